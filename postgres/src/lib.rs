@@ -1,0 +1,1 @@
+//! What the operator and the worker both ask of a source.

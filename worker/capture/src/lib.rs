@@ -1,0 +1,1 @@
+//! Reads PostgreSQL: the replication stream and the initial copy.

@@ -1,0 +1,1 @@
+//! The vocabulary that capture and destinations share.

@@ -1,0 +1,1 @@
+//! The Iceberg table format and its catalogs.

@@ -1,0 +1,1 @@
+//! The loop: table states, commit rounds and acknowledgement.
