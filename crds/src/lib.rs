@@ -1,1 +1,29 @@
-//! The CdcPipeline API.
+//! The CdcPipeline API: its types, their validation and the faults that everything reports. No I/O.
+
+mod fault;
+mod lsn;
+mod manifest;
+mod names;
+mod partition;
+mod pipeline;
+mod report;
+mod schema;
+mod secrets;
+mod spec;
+mod status;
+mod units;
+mod validate;
+
+pub use fault::{Class, Fault, Reason};
+pub use lsn::Lsn;
+pub use manifest::{Manifest, ManifestError};
+pub use names::{TableName, closest, quote_ident, quote_literal, spell_ident};
+pub use partition::{PartitionTerm, PartitionTransform};
+pub use pipeline::{RESYNC_ANNOTATION, ResyncRequest, SecretKey};
+pub use report::{TableReport, TableState, WorkerPhase, WorkerReport};
+pub use schema::crd;
+pub use secrets::{SecretName, SecretRef, Secrets};
+pub use spec::*;
+pub use status::{CdcPipelineStatus, Phase, SlotStatus, TableCounts};
+pub use units::{Interval, Size};
+pub use validate::FieldError;

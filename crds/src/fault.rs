@@ -1,0 +1,94 @@
+//! What went wrong, in the same words for the terminal, the log, the Event and the condition.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! reasons {
+    ($($name:ident),* $(,)?) => {
+        /// The machine-readable kind of a fault. `docs/troubleshooting.md` has an entry for each.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Reason { $($name),* }
+
+        impl Reason {
+            pub const ALL: &[Reason] = &[$(Reason::$name),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Reason::$name => stringify!($name)),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    InvalidSpec,
+    SecretMissing,
+    SourceUnreachable,
+    AuthenticationFailed,
+    PoolerInTheWay,
+    SourceIsStandby,
+    UnsupportedVersion,
+    SourceBusy,
+    SourceError,
+    SourceChanged,
+    WalLevelNotLogical,
+    MissingPrivilege,
+    RowSecurityHidesRows,
+    TableNotFound,
+    TableUnsupported,
+    ColumnNotFound,
+    ReplicaIdentityMissing,
+    PublicationMismatch,
+    NoFreeSlot,
+    SlotNotFound,
+    SlotInUse,
+    SlotLost,
+    WalRetentionUnlimited,
+    RetainedWalHigh,
+    DestinationUnreachable,
+    DestinationUnwritable,
+    TargetExists,
+    CommitConflict,
+    Fenced,
+    KeyMissing,
+    InvalidTransform,
+    SchemaChanged,
+    UnrepresentableValue,
+    ScratchFull,
+    Internal,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Whether a fault can pass by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Class {
+    /// Trying again may be enough.
+    Retry,
+    /// A person has to act.
+    Stall,
+}
+
+/// A reason, a message that names the object, and the SQL or field that mends it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[error("{reason}: {message}")]
+pub struct Fault {
+    pub reason: Reason,
+    pub message: String,
+    pub fix: String,
+    pub class: Class,
+}
+
+impl Fault {
+    pub fn stall(reason: Reason, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), fix: fix.into(), class: Class::Stall }
+    }
+
+    pub fn retry(reason: Reason, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { class: Class::Retry, ..Self::stall(reason, message, fix) }
+    }
+}

@@ -1,0 +1,105 @@
+//! What follows from a pipeline's metadata and spec.
+
+use sha2::{Digest, Sha256};
+
+use crate::{CdcPipeline, SecretName, SecretRef, TableName, names::split_unquoted};
+
+/// `TOKEN` asks for all tables to be copied again, and `TOKEN:a.b,c.d` for some.
+pub const RESYNC_ANNOTATION: &str = "tailrace.dev/resync";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResyncRequest {
+    pub token: String,
+    /// Empty for all tables.
+    pub tables: Vec<TableName>,
+}
+
+/// A Secret's name, a key in it, and whether the key may be absent.
+pub type SecretKey = (String, String, bool);
+
+impl CdcPipeline {
+    /// `namespace/name`. A manifest with no namespace is in `default`.
+    pub fn id(&self) -> String {
+        let namespace = self.metadata.namespace.as_deref().unwrap_or("default");
+        format!("{namespace}/{}", self.metadata.name.as_deref().unwrap_or_default())
+    }
+
+    pub fn slot_name(&self) -> String {
+        self.spec.source.slot.name.clone().unwrap_or_else(|| self.derived_name())
+    }
+
+    pub fn publication_name(&self) -> String {
+        self.spec.source.publication.name.clone().unwrap_or_else(|| self.derived_name())
+    }
+
+    /// Never from the UID, so that a restored cluster finds its slot. The hash tells `a-b/c` from `a/b-c`.
+    fn derived_name(&self) -> String {
+        let id = self.id();
+        let readable: String =
+            id.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(45).collect();
+        format!("tailrace_{readable}_{}", short_hash(&id))
+    }
+
+    /// Tells apart two pipelines of one name that write to different places.
+    pub fn destination_fingerprint(&self) -> String {
+        let Some(iceberg) = &self.spec.destination.iceberg else { return String::new() };
+        let endpoint = iceberg.s3.endpoint.as_deref().unwrap_or_default();
+        let place = [endpoint, &iceberg.warehouse].map(|part| part.trim_end_matches('/'));
+        short_hash(&place.join(" "))
+    }
+
+    /// Every Secret key that the pipeline reads.
+    pub fn secret_keys(&self) -> Vec<SecretKey> {
+        let source = &self.spec.source;
+        let mut single: Vec<Option<&SecretRef>> = vec![
+            source.uri_secret_ref.as_ref(),
+            source.password_secret_ref.as_ref(),
+            source.ca_secret_ref.as_ref(),
+        ];
+        let mut fixed: Vec<(&Option<SecretName>, &str, bool)> = vec![
+            (&source.client_cert_secret_ref, "tls.crt", false),
+            (&source.client_cert_secret_ref, "tls.key", false),
+        ];
+        if let Some(iceberg) = &self.spec.destination.iceberg {
+            let credentials = &iceberg.s3.credentials_secret_ref;
+            fixed.push((credentials, "AWS_ACCESS_KEY_ID", false));
+            fixed.push((credentials, "AWS_SECRET_ACCESS_KEY", false));
+            fixed.push((credentials, "AWS_SESSION_TOKEN", true));
+            single.push(iceberg.s3.ca_secret_ref.as_ref());
+            if let Some(rest) = &iceberg.catalog.rest {
+                let credential = rest.oauth2.as_ref().map(|oauth2| &oauth2.credential_secret_ref);
+                single.extend([rest.token_secret_ref.as_ref(), rest.ca_secret_ref.as_ref(), credential]);
+            }
+            single.push(iceberg.catalog.sql.as_ref().and_then(|sql| sql.uri_secret_ref.as_ref()));
+        }
+        let single =
+            single.into_iter().flatten().map(|secret| (secret.name.clone(), secret.key.clone(), false));
+        let fixed = fixed.into_iter().filter_map(|(secret, key, optional)| {
+            Some((secret.as_ref()?.name.clone(), key.to_owned(), optional))
+        });
+        let mut keys: Vec<SecretKey> = single.chain(fixed).collect();
+        keys.sort();
+        keys.dedup_by(|later, first| (&later.0, &later.1) == (&first.0, &first.1));
+        keys
+    }
+
+    /// A malformed annotation is no request; `validate` reports it.
+    pub fn resync_request(&self) -> Option<ResyncRequest> {
+        self.parse_resync_request()?.ok()
+    }
+
+    pub(crate) fn parse_resync_request(&self) -> Option<Result<ResyncRequest, String>> {
+        let text = self.metadata.annotations.as_ref()?.get(RESYNC_ANNOTATION)?.trim();
+        // A token may be a timestamp, with colons of its own. No table name starts with a digit.
+        let split =
+            text.match_indices(':').find(|(at, _)| !text[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
+        let (token, tables) = split.map_or((text, ""), |(at, _)| (&text[..at], &text[at + 1..]));
+        let tables: Result<_, String> =
+            split_unquoted(tables, ',').filter(|name| !name.trim().is_empty()).map(str::parse).collect();
+        (!token.is_empty()).then(|| Ok(ResyncRequest { token: token.to_owned(), tables: tables? }))
+    }
+}
+
+fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..4])
+}

@@ -1,0 +1,73 @@
+//! What a worker says of itself at `GET /status`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, Lsn};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkerReport {
+    pub phase: WorkerPhase,
+    /// Of class `Stall` while stalled, and `Retry` while retrying.
+    pub fault: Option<Fault>,
+    pub warnings: Vec<Fault>,
+    /// All that was committed before this position, DDL and copies too, is in the destination.
+    pub synced_lsn: Option<Lsn>,
+    pub lag_seconds: Option<u64>,
+    /// Changes applied since the process started.
+    pub changes: u64,
+    /// The token of a resync request, once its tables are copied.
+    pub handled_resync: Option<String>,
+    pub tables: Vec<TableReport>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum WorkerPhase {
+    #[default]
+    Starting,
+    Copying,
+    Streaming,
+    Completed,
+}
+
+/// The state of one table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TableReport {
+    /// The table's name in the source.
+    pub name: String,
+    /// The table's name in the destination.
+    pub target: String,
+    /// What the worker is doing with the table.
+    pub state: TableState,
+    /// Rows that the current or last copy has read.
+    #[serde(default)]
+    pub copied_rows: u64,
+    /// PostgreSQL's estimate of the table's rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_rows: Option<u64>,
+    /// Changes applied since the worker started.
+    #[serde(default)]
+    pub changes: u64,
+    /// Infinite dates and times stored as the nearest value that the lake has.
+    #[serde(default)]
+    pub clamped: u64,
+    /// Values stored as NULL under `onUnrepresentable: SetNull`.
+    #[serde(default)]
+    pub nulled: u64,
+    /// Why the table is in this state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum TableState {
+    #[default]
+    Pending,
+    Copying,
+    Streaming,
+    Copied,
+    Skipped,
+    Dropped,
+}

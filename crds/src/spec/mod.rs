@@ -1,0 +1,126 @@
+//! What a user asks for. Doc comments on fields become the CRD's descriptions and `docs/api.md`.
+//!
+//! Each CEL rule here has a twin in `validate.rs`, for manifests that never meet an API server.
+
+mod iceberg;
+mod source;
+mod table;
+mod worker;
+
+use std::time::Duration;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{iceberg::*, source::*, table::*, worker::*};
+use crate::{CdcPipelineStatus, Interval};
+
+/// The source, its tables and where they go.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "tailrace.dev",
+    version = "v1alpha1",
+    kind = "CdcPipeline",
+    shortname = "cdc",
+    namespaced,
+    status = "CdcPipelineStatus",
+    derive = "PartialEq",
+    doc = "Keeps an exact copy of PostgreSQL tables in a destination.",
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Lag", type_ = "string", json_path = ".status.lag"),
+    printcolumn(name = "Retained WAL", type_ = "string", json_path = ".status.slot.retained"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct CdcPipelineSpec {
+    /// The PostgreSQL database to follow.
+    pub source: Source,
+    /// The tables to follow. The first entry that matches a table decides how it is treated.
+    #[schemars(length(min = 1, max = 1000))]
+    pub tables: Vec<TableEntry>,
+    /// Where the rows go.
+    pub destination: Destination,
+    /// How often changes are committed to the lake.
+    #[serde(default = "default_commit_interval")]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "self.matches('[1-9]')", "message": "must be longer than zero"},
+    ]))]
+    pub commit_interval: Interval,
+    /// What to do when a target table exists and is not this pipeline's. `Fail` stalls, `Replace` replaces its
+    /// rows, and `Adopt` keeps them and upserts on top.
+    #[serde(default)]
+    pub if_target_exists: IfTargetExists,
+    /// Whether a change to a source table's columns is followed or stalls the pipeline.
+    #[serde(default)]
+    pub on_schema_change: OnSchemaChange,
+    /// Whether a value that the destination's type cannot hold stalls the pipeline, or is stored as NULL and
+    /// counted.
+    #[serde(default)]
+    pub on_unrepresentable: OnUnrepresentable,
+    /// Compaction, snapshot expiry and removal of orphan files, which the worker does beside the stream.
+    #[serde(default)]
+    pub maintenance: Maintenance,
+    /// Stops the worker. The slot stays, and holds WAL on the source until the pipeline resumes.
+    #[serde(default)]
+    pub suspend: bool,
+    /// The worker's pod.
+    #[serde(default)]
+    pub worker: Worker,
+}
+
+fn default_commit_interval() -> Interval {
+    Duration::from_secs(10).into()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.iceberg)", "message": "set exactly one destination: iceberg"},
+]))]
+pub struct Destination {
+    /// Apache Iceberg tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iceberg: Option<IcebergDestination>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum IfTargetExists {
+    #[default]
+    Fail,
+    Replace,
+    Adopt,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum OnSchemaChange {
+    #[default]
+    Follow,
+    Stall,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum OnUnrepresentable {
+    #[default]
+    Stall,
+    SetNull,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Maintenance {
+    /// Turn this off only if another engine maintains the tables.
+    pub enabled: bool,
+    /// How long a replaced snapshot stays readable. Set it above your longest query.
+    pub snapshot_retention: Interval,
+}
+
+impl Default for Maintenance {
+    fn default() -> Self {
+        Self { enabled: true, snapshot_retention: Duration::from_secs(3600).into() }
+    }
+}

@@ -1,0 +1,169 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Lsn, SecretName, SecretRef, Size};
+
+/// Finds a password in a connection string of either form.
+pub(crate) const PASSWORD_IN_URI: &str = "://[^/:]*:[^/]*@|(^|[ ?&])password *=";
+
+pub(crate) fn uri_rules() -> serde_json::Value {
+    serde_json::json!([{
+        "rule": format!("!self.matches('{PASSWORD_IN_URI}')"),
+        "message": "must not hold a password: keep that in a Secret",
+    }])
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.uri) != has(self.uriSecretRef)", "message": "set exactly one of uri and uriSecretRef"},
+]))]
+pub struct Source {
+    /// The connection string, as a `postgresql://` URI or in key=value form, with no password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2048), extend("x-kubernetes-validations" = uri_rules()))]
+    pub uri: Option<String>,
+    /// The connection string in a Secret, where it may hold a password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uri_secret_ref: Option<SecretRef>,
+    /// The password. It overrides one in the connection string.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_secret_ref: Option<SecretRef>,
+    /// The PEM certificates that the server's certificate must chain to. Without it, `verify-full` uses the
+    /// system's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<SecretRef>,
+    /// A Secret with a client certificate in `tls.crt` and its key in `tls.key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_cert_secret_ref: Option<SecretName>,
+    /// The publication that says which tables' changes are sent.
+    #[serde(default)]
+    pub publication: PublicationSpec,
+    /// The replication slot that keeps changes until they are in the destination.
+    #[serde(default)]
+    pub slot: SlotSpec,
+    /// Lets Tailrace set `REPLICA IDENTITY FULL` on the tables that need it. The role must own them.
+    #[serde(default)]
+    pub manage_replica_identity: bool,
+    /// Where a new pipeline begins.
+    #[serde(default)]
+    pub start: Start,
+    /// How tables are copied.
+    #[serde(default)]
+    pub copy: CopySpec,
+}
+
+const NAME_IS_KEPT: &str =
+    "has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.manage || has(self.name)", "message": "name is required when manage is false"},
+    {"rule": NAME_IS_KEPT, "message": "name cannot change: delete the pipeline and create it again"},
+]))]
+pub struct PublicationSpec {
+    /// The publication's name. By default it is derived from the pipeline's namespace and name. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 63))]
+    pub name: Option<String>,
+    /// Whether Tailrace creates the publication and keeps its tables right. If false, an administrator made it,
+    /// and it is only validated.
+    pub manage: bool,
+}
+
+impl Default for PublicationSpec {
+    fn default() -> Self {
+        Self { name: None, manage: true }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": NAME_IS_KEPT, "message": "name cannot change: delete the pipeline and create it again"},
+]))]
+pub struct SlotSpec {
+    /// The slot's name. By default it is derived from the pipeline's namespace and name. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9_]+$"), extend("example" = "orders_slot"))]
+    pub name: Option<String>,
+    /// Whether deleting the pipeline drops the slot and the publication. Only what Tailrace created is dropped.
+    pub reclaim_policy: ReclaimPolicy,
+    /// What to do when the slot no longer has every change: stall, or copy all tables again.
+    pub on_lost: OnLost,
+    /// `SlotHealthy` turns false when the slot holds more WAL than this.
+    pub warn_retained_wal: Size,
+    /// The operator drops the slot when it holds more WAL than this, to save the source's disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_retained_wal: Option<Size>,
+}
+
+impl Default for SlotSpec {
+    fn default() -> Self {
+        Self {
+            name: None,
+            reclaim_policy: ReclaimPolicy::default(),
+            on_lost: OnLost::default(),
+            warn_retained_wal: Size::from(10 << 30),
+            max_retained_wal: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum ReclaimPolicy {
+    #[default]
+    Delete,
+    Retain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum OnLost {
+    #[default]
+    Stall,
+    Resync,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "(self.mode == 'Lsn') == has(self.lsn)", "message": "set lsn with mode Lsn, and with no other mode"},
+    {
+        "rule": "(self.mode == 'SnapshotOnly') == (oldSelf.mode == 'SnapshotOnly')",
+        "message": "mode cannot change to or from SnapshotOnly: delete the pipeline and create it again",
+    },
+]))]
+pub struct Start {
+    /// `Initial` copies the tables and then streams. `SnapshotOnly` copies them and ends. The others copy
+    /// nothing: `Slot` streams from an existing slot's position, `Latest` from now, and `Lsn` from `lsn` in an
+    /// existing slot.
+    pub mode: StartMode,
+    /// The position to start from, with mode `Lsn`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lsn: Option<Lsn>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum StartMode {
+    #[default]
+    Initial,
+    SnapshotOnly,
+    Slot,
+    Latest,
+    Lsn,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CopySpec {
+    /// How many connections read at once.
+    #[schemars(range(min = 1, max = 64))]
+    pub parallelism: u32,
+}
+
+impl Default for CopySpec {
+    fn default() -> Self {
+        Self { parallelism: 4 }
+    }
+}

@@ -1,0 +1,127 @@
+use std::collections::BTreeMap;
+
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, PartitionTerm, Reason, TableName, names::split_name};
+
+/// One table by name, or several by pattern.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.name) != has(self.pattern)", "message": "set exactly one of name and pattern"},
+    {"rule": "!has(self.exclude) || has(self.pattern)", "message": "exclude needs pattern"},
+    {"rule": "!has(self.target) || has(self.name)", "message": "target needs name"},
+]))]
+pub struct TableEntry {
+    /// A table as SQL spells it: `inventory.orders`, `public."Odd Name"`. The default schema is `public`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub name: Option<String>,
+    /// A regular expression over the whole of `schema.table`, unquoted. Tables created later join too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub pattern: Option<String>,
+    /// A regular expression for tables that `pattern` must not match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 4096))]
+    pub exclude: Option<String>,
+    /// The table's name in the destination, as `namespace.table`. By default, the source's schema and name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub target: Option<String>,
+    /// The columns that identify a row. By default, the replica identity index or the primary key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<String>,
+    /// `Mirror` keeps the source's rows. `SoftDelete` also keeps deleted rows, marked `_deleted`. `Changelog`
+    /// appends a row for each change.
+    pub mode: Mode,
+    /// The kinds of change to apply.
+    #[schemars(length(min = 1))]
+    pub operations: Vec<Operation>,
+    /// One SELECT over each row, `from dual`, with an optional WHERE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 65536))]
+    pub transform: Option<String>,
+    /// Columns that never reach the destination, by their exact names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude_columns: Vec<String>,
+    /// Columns to store as PostgreSQL's text, by their exact names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub text_columns: Vec<String>,
+    /// Partition terms: `COLUMN`, `year(COLUMN)`, `month(COLUMN)`, `day(COLUMN)`, `hour(COLUMN)`,
+    /// `bucket(N, COLUMN)` or `truncate(N, COLUMN)`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partition_by: Vec<String>,
+    /// Properties to set on the target table.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Default for TableEntry {
+    fn default() -> Self {
+        Self {
+            name: None,
+            pattern: None,
+            exclude: None,
+            target: None,
+            key: Vec::new(),
+            mode: Mode::default(),
+            operations: vec![Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate],
+            transform: None,
+            exclude_columns: Vec::new(),
+            text_columns: Vec::new(),
+            partition_by: Vec::new(),
+            properties: BTreeMap::new(),
+        }
+    }
+}
+
+impl TableEntry {
+    /// The table that `name` names, if it is set and valid.
+    pub fn table_name(&self) -> Option<TableName> {
+        self.name.as_ref()?.parse().ok()
+    }
+
+    /// Where `source` goes. The levels of a nested namespace are joined by dots in `schema`.
+    pub fn target_of(&self, source: &TableName) -> TableName {
+        let parts = self.target.as_deref().and_then(|target| split_name(target).ok()).unwrap_or_default();
+        match parts.split_last() {
+            None => source.clone(),
+            Some((name, [])) => TableName::new(&source.schema, name),
+            Some((name, namespace)) => TableName::new(namespace.join("."), name),
+        }
+    }
+
+    pub fn partition_terms(&self) -> Result<Vec<PartitionTerm>, Fault> {
+        let terms: Result<_, String> = self.partition_by.iter().map(|term| term.parse()).collect();
+        terms.map_err(|message| Fault::stall(Reason::InvalidSpec, message, "correct partitionBy"))
+    }
+}
+
+/// Compiles `pattern` or `exclude`, which must match the whole of a name.
+pub fn table_regex(pattern: &str) -> Result<Regex, String> {
+    // Alone first: `a)(b` is valid only inside the group.
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?s:{pattern})$"))).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("{pattern} is not a regular expression ({cause}); all tables of a schema are 'public\\..*'")
+    })
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Mirror,
+    SoftDelete,
+    Changelog,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Operation {
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}

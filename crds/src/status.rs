@@ -1,0 +1,87 @@
+//! What the operator reports on a pipeline.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Lsn, TableReport};
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CdcPipelineStatus {
+    /// The generation of the spec that this status describes; -1 until the operator has seen one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `Ready`, `Reconciling` and `Stalled` as kstatus reads them, and `SourceValid` and `SlotHealthy`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The pipeline's state in one word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// The replication slot, as PostgreSQL reports it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<SlotStatus>,
+    /// How many seconds the destination is behind the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<u64>,
+    /// `lagSeconds` for people to read, such as `2m5s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag: Option<String>,
+    /// How many tables are in each state, including those that `tables` leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_counts: Option<TableCounts>,
+    /// State and copy progress by table. A long list is cut short.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<TableReport>,
+    /// The token of the last `tailrace.dev/resync` annotation whose tables have been copied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_handled_resync: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Starting,
+    Copying,
+    Streaming,
+    Completed,
+    Suspended,
+    Stalled,
+    Terminating,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SlotStatus {
+    /// The slot's name.
+    pub name: String,
+    /// Whether a connection is reading from the slot.
+    pub active: bool,
+    /// PostgreSQL's `wal_status`: `reserved`, `extended`, `unreserved` or `lost`.
+    pub wal_status: String,
+    /// The position up to which changes have been acknowledged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirmed_lsn: Option<Lsn>,
+    /// Bytes of WAL written since `confirmedLsn`.
+    pub lag_bytes: u64,
+    /// Bytes of WAL that the slot keeps on the source.
+    pub retained_bytes: u64,
+    /// `retainedBytes` for people to read, such as `1.5Gi`.
+    pub retained: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TableCounts {
+    /// All tables that the spec selects.
+    pub total: u64,
+    /// Tables that are being copied or wait for their copy.
+    pub copying: u64,
+    /// Tables whose changes flow.
+    pub streaming: u64,
+    /// Tables that match a pattern and cannot be followed.
+    pub skipped: u64,
+}

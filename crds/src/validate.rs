@@ -1,0 +1,162 @@
+//! The schema's CEL rules again, and what CEL cannot check: names, regular expressions and partition terms.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use regex::Regex;
+
+use crate::{
+    CdcPipeline, Fault, IcebergDestination, PASSWORD_IN_URI, PartitionTerm, RESYNC_ANNOTATION, Reason,
+    SecretRef, Source, SseAlgorithm, StartMode, TableEntry, TableName, names::split_name, schema::check_spec,
+    table_regex,
+};
+
+/// One refusal, with the path of its field.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}: {message}")]
+pub struct FieldError {
+    pub path: String,
+    pub message: String,
+}
+
+impl FieldError {
+    pub(crate) fn new(path: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { path: path.into(), message: message.into() }
+    }
+}
+
+impl From<FieldError> for Fault {
+    fn from(error: FieldError) -> Self {
+        Fault::stall(Reason::InvalidSpec, error.to_string(), format!("correct {}", error.path))
+    }
+}
+
+impl CdcPipeline {
+    /// Everything that is wrong with the pipeline on its own.
+    pub fn validate(&self) -> Result<(), Vec<FieldError>> {
+        let mut check = Check(check_spec(&mut serde_json::json!(self.spec)));
+        check.metadata(self);
+        check.source(&self.spec.source);
+        check.tables(&self.spec.tables);
+        check.rule(
+            !self.spec.commit_interval.get().is_zero(),
+            "spec.commitInterval",
+            "must be longer than zero",
+        );
+        match &self.spec.destination.iceberg {
+            Some(iceberg) => check.iceberg(iceberg),
+            None => check.rule(false, "spec.destination", "set exactly one destination: iceberg"),
+        }
+        if check.0.is_empty() { Ok(()) } else { Err(check.0) }
+    }
+}
+
+struct Check(Vec<FieldError>);
+
+impl Check {
+    fn rule(&mut self, holds: bool, path: &str, message: &str) {
+        if !holds {
+            self.0.push(FieldError::new(path, message));
+        }
+    }
+
+    fn parsed<T>(&mut self, result: Option<Result<T, String>>, path: &str) {
+        if let Some(Err(message)) = result {
+            self.0.push(FieldError::new(path, message));
+        }
+    }
+
+    fn metadata(&mut self, pipeline: &CdcPipeline) {
+        let is_name = |name: &str| {
+            let edge = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+            name.len() <= 253
+                && name.starts_with(edge)
+                && name.ends_with(edge)
+                && name.chars().all(|c| edge(c) || c == '-' || c == '.')
+        };
+        let form = "must be lower-case letters, digits, '-' and '.'";
+        match &pipeline.metadata.name {
+            Some(name) => self.rule(is_name(name), "metadata.name", form),
+            None => self.rule(false, "metadata.name", "is required"),
+        }
+        self.rule(pipeline.metadata.namespace.as_deref().is_none_or(is_name), "metadata.namespace", form);
+        self.parsed(pipeline.parse_resync_request(), &format!("metadata.annotations.{RESYNC_ANNOTATION}"));
+    }
+
+    fn uri(&mut self, uri: Option<&str>, secret: Option<&SecretRef>, path: &str) {
+        static PASSWORD: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(PASSWORD_IN_URI).expect("a valid pattern"));
+        self.rule(uri.is_some() != secret.is_some(), path, "set exactly one of uri and uriSecretRef");
+        let clean = !uri.is_some_and(|uri| PASSWORD.is_match(uri));
+        self.rule(clean, &format!("{path}.uri"), "must not hold a password: keep that in a Secret");
+    }
+
+    fn source(&mut self, source: &Source) {
+        self.uri(source.uri.as_deref(), source.uri_secret_ref.as_ref(), "spec.source");
+        let publication = &source.publication;
+        let named = publication.manage || publication.name.is_some();
+        self.rule(named, "spec.source.publication", "name is required when manage is false");
+        let fits = publication.name.as_ref().is_none_or(|name| name.is_ascii() || name.len() <= 63);
+        self.rule(fits, "spec.source.publication.name", "must be at most 63 bytes");
+        let paired = (source.start.mode == StartMode::Lsn) == source.start.lsn.is_some();
+        self.rule(paired, "spec.source.start", "set lsn with mode Lsn, and with no other mode");
+    }
+
+    fn tables(&mut self, entries: &[TableEntry]) {
+        let mut first_entry: BTreeMap<TableName, usize> = BTreeMap::new();
+        for (index, entry) in entries.iter().enumerate() {
+            let path = format!("spec.tables[{index}]");
+            self.table(entry, &path);
+            let Some(name) = entry.table_name() else { continue };
+            let first = *first_entry.entry(name).or_insert(index);
+            self.rule(first == index, &format!("{path}.name"), &format!("repeats spec.tables[{first}]"));
+        }
+    }
+
+    fn table(&mut self, entry: &TableEntry, path: &str) {
+        self.rule(
+            entry.name.is_some() != entry.pattern.is_some(),
+            path,
+            "set exactly one of name and pattern",
+        );
+        self.rule(entry.exclude.is_none() || entry.pattern.is_some(), path, "exclude needs pattern");
+        self.rule(entry.target.is_none() || entry.name.is_some(), path, "target needs name");
+        self.parsed(entry.name.as_deref().map(str::parse::<TableName>), &format!("{path}.name"));
+        self.parsed(entry.target.as_deref().map(split_name), &format!("{path}.target"));
+        self.parsed(entry.pattern.as_deref().map(table_regex), &format!("{path}.pattern"));
+        self.parsed(entry.exclude.as_deref().map(table_regex), &format!("{path}.exclude"));
+        for (index, term) in entry.partition_by.iter().enumerate() {
+            self.parsed(Some(term.parse::<PartitionTerm>()), &format!("{path}.partitionBy[{index}]"));
+        }
+        for (index, column) in entry.key.iter().enumerate() {
+            let path = format!("{path}.key[{index}]");
+            self.rule(!entry.key[..index].contains(column), &path, &format!("repeats {column}"));
+            self.rule(
+                !entry.exclude_columns.contains(column),
+                &path,
+                &format!("{column} is in excludeColumns"),
+            );
+        }
+    }
+
+    fn iceberg(&mut self, iceberg: &IcebergDestination) {
+        let path = |field: &str| format!("spec.destination.iceberg.{field}");
+        if let Some(encryption) = &iceberg.s3.server_side_encryption {
+            let fits = encryption.kms_key_id.is_none() || encryption.algorithm != SseAlgorithm::Aes256;
+            self.rule(fits, &path("s3.serverSideEncryption"), "kmsKeyId needs a KMS algorithm");
+        }
+        let catalog = &iceberg.catalog;
+        self.rule(
+            catalog.rest.is_none() || catalog.sql.is_none(),
+            &path("catalog"),
+            "set at most one of rest and sql",
+        );
+        if let Some(rest) = &catalog.rest {
+            let ways = [rest.token_secret_ref.is_some(), rest.oauth2.is_some(), rest.sigv4.is_some()];
+            let one = ways.into_iter().filter(|set| *set).count() <= 1;
+            self.rule(one, &path("catalog.rest"), "set at most one of tokenSecretRef, oauth2 and sigv4");
+        }
+        if let Some(sql) = &catalog.sql {
+            self.uri(sql.uri.as_deref(), sql.uri_secret_ref.as_ref(), &path("catalog.sql"));
+        }
+    }
+}
