@@ -1,0 +1,68 @@
+TESTBED_HOME ?= $(HOME)/.cache/tailrace-testbed
+export TESTBED_HOME
+
+CARGO_FLAGS := --workspace --locked
+INSTALL := e2e/testbed/install.sh
+PYTHON := $(TESTBED_HOME)/venv/bin/python
+LINT_PATH := PATH="$(TESTBED_HOME)/lint/bin:$(TESTBED_HOME)/lint-python/bin:$$PATH"
+PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --numprocesses $(or $(JOBS),3) --dist worksteal
+
+PG_MAJORS ?= 14 15 16 17 18
+SOAK_MINUTES ?= 30
+
+.NOTPARALLEL:
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-matrix soak bench prerequisites
+
+help: ## List the targets
+	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+build: ## Build the programs into target/debug
+	@e2e/prerequisites.sh
+	cargo build $(CARGO_FLAGS)
+
+demo: prerequisites build ## Mirror a table of a throw-away PostgreSQL into a local warehouse
+	@$(INSTALL) postgres readers
+	@cd e2e && $(PYTHON) demo.py
+
+demo-cluster: prerequisites build ## The same through Helm and kubectl, into S3; needs root
+	@$(INSTALL) postgres s3 readers cluster
+	e2e/demo-cluster.sh
+
+test: prerequisites lint test-unit test-e2e test-cluster ## Everything that CI runs; the cluster needs root
+
+lint: prerequisites ## Formatters, linters and type checks
+	@$(INSTALL) readers lint
+	cargo fmt --all --check
+	$(LINT_PATH) shellcheck --external-sources .ci/run $$(find e2e -name '*.sh')
+	cd e2e && $(LINT_PATH) ruff check . && $(LINT_PATH) ruff format --check .
+	cd e2e && $(LINT_PATH) mypy --python-executable $(PYTHON) .
+	$(LINT_PATH) helm lint --strict charts/tailrace
+	e2e/check-dependencies.sh
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+
+test-unit: ## The tests that need no server
+	@e2e/prerequisites.sh
+	cargo test $(CARGO_FLAGS)
+
+test-e2e: prerequisites build ## The worker against real servers; ARGS goes to pytest
+	@$(INSTALL) postgres s3 readers
+	$(PYTEST) $(ARGS)
+
+test-cluster: prerequisites build ## The operator on a real Kubernetes; needs root
+	@$(INSTALL) postgres s3 readers cluster
+	e2e/cluster-test.sh
+
+test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
+	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done
+
+soak: prerequisites build ## The model test for SOAK_MINUTES; SEED repeats a run's choices
+	@$(INSTALL) postgres s3 readers
+	cd e2e && SOAK_MINUTES=$(SOAK_MINUTES) $(PYTHON) -m pytest --capture no tests/test_model.py
+
+bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the options
+	@$(INSTALL) postgres readers
+	cargo build $(CARGO_FLAGS) --release --bin tailrace
+	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
+
+prerequisites:
+	@e2e/prerequisites.sh servers

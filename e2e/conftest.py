@@ -1,0 +1,59 @@
+"""Fixtures. A test gets a database and a lake of its own, on servers that its pytest process shares."""
+
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import S3, IcebergLake, Lake, Pipeline, Postgres, Source
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with Postgres(reuse=True) as server:
+        yield server.hurry()
+
+
+@pytest.fixture
+def own_postgres() -> Iterator[Postgres]:
+    """For a test that restarts or reconfigures the server, or holds a transaction open for long."""
+    with Postgres() as server:
+        yield server.hurry()
+
+
+@pytest.fixture(scope="session")
+def s3() -> Iterator[S3]:
+    with S3(reuse=True) as server:
+        yield server
+
+
+@pytest.fixture
+def source(request: pytest.FixtureRequest) -> Iterator[Source]:
+    """On `own_postgres` if the test asks for that too. Its indirect parameter is the encoding."""
+    encoding = getattr(request, "param", "UTF8")
+    if "own_postgres" in request.fixturenames:
+        database = Source(request.getfixturevalue("own_postgres"), encoding)
+        yield database
+        database.disconnect()
+    else:
+        with Source(request.getfixturevalue("postgres"), encoding) as database:
+            yield database
+
+
+@pytest.fixture
+def lake(request: pytest.FixtureRequest, tmp_path: Path) -> Lake:
+    """Its indirect parameter is the kind of lake."""
+    match getattr(request, "param", "iceberg-file"):
+        case "iceberg-file":
+            return IcebergLake(tmp_path / "warehouse")
+        case "iceberg-s3":
+            return IcebergLake(uuid.uuid4().hex, request.getfixturevalue("s3"))
+        case kind:
+            raise ValueError(f"no such kind of lake: {kind}")
+
+
+@pytest.fixture
+def pipeline(source: Source, lake: Lake, tmp_path: Path) -> Iterator[Pipeline]:
+    with Pipeline(source, lake, tmp_path) as made:
+        yield made

@@ -1,0 +1,20 @@
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Only a failing test waits this long.
+PATIENCE = 120.0
+
+
+def wait_for(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+    """Returns the probe's first truthy result."""
+    deadline = time.monotonic() + timeout
+    pause = 0.02
+    while not (result := probe()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout:g} s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.25)
+    return result
