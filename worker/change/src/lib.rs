@@ -1,1 +1,32 @@
 //! The vocabulary that capture and destinations share.
+//!
+//! ```text
+//! capture -> Changes -> transform -> Changes -> Destination
+//! ```
+
+mod changes;
+mod checkpoint;
+mod destination;
+mod key;
+mod schema;
+
+pub use changes::{Changes, Event, Op};
+pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
+pub use destination::{CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, RowStream, Written};
+pub use key::{describe_key, hash_rows};
+pub use schema::{Column, ColumnType, Scalar, TableDef, arrow_schema};
+pub use tailrace_crds::{Fault, Lsn, Reason, TableName};
+
+/// A failure that no input should be able to cause.
+pub fn internal(cause: impl std::fmt::Display) -> Fault {
+    Fault::stall(Reason::Internal, format!("internal error: {cause}"), "report this as a bug, with the log")
+}
+
+/// A failure to use the worker's own disk.
+pub fn scratch_fault(cause: impl std::fmt::Display) -> Fault {
+    Fault::retry(
+        Reason::ScratchFull,
+        format!("cannot use the scratch disk: {cause}"),
+        "free space in --state-dir, or raise spec.worker.storage",
+    )
+}

@@ -1,0 +1,118 @@
+//! Columns and tables as a destination sees them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+use tailrace_crds::{Mode, PartitionTerm, TableName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scalar {
+    Boolean,
+    SmallInt,
+    Int,
+    Long,
+    Float,
+    Double,
+    Decimal { precision: u8, scale: u8 },
+    Date,
+    Time,
+    Timestamp,
+    TimestampTz,
+    String,
+    Uuid,
+    Binary,
+}
+
+impl Scalar {
+    pub fn arrow(self) -> DataType {
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::SmallInt => DataType::Int16,
+            Self::Int => DataType::Int32,
+            Self::Long => DataType::Int64,
+            Self::Float => DataType::Float32,
+            Self::Double => DataType::Float64,
+            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into())),
+            Self::String => DataType::Utf8,
+            Self::Uuid => DataType::FixedSizeBinary(16),
+            Self::Binary => DataType::Binary,
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
+            plain => f.write_str(&format!("{plain:?}").to_lowercase()),
+        }
+    }
+}
+
+/// A scalar, or a one-dimensional list of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ColumnType {
+    pub scalar: Scalar,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub list: bool,
+}
+
+impl ColumnType {
+    pub fn arrow(self) -> DataType {
+        if self.list {
+            DataType::List(Arc::new(Field::new("element", self.scalar.arrow(), true)))
+        } else {
+            self.scalar.arrow()
+        }
+    }
+}
+
+impl From<Scalar> for ColumnType {
+    fn from(scalar: Scalar) -> Self {
+        Self { scalar, list: false }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.list { write!(f, "list<{}>", self.scalar) } else { self.scalar.fmt(f) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    pub ty: ColumnType,
+    /// What the column stays the same by across a rename: its table and attribute number at the source.
+    pub origin: String,
+}
+
+/// Every column is nullable, since the old image of a row may hold only its key.
+pub fn arrow_schema(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(|c| Field::new(&c.name, c.ty.arrow(), true)).collect::<Vec<_>>()))
+}
+
+/// One table as the destination is to hold it, after any transform.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableDef {
+    pub source: TableName,
+    pub target: TableName,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`. With none, the table is a multiset.
+    pub key: Vec<usize>,
+    /// Whether the source guarantees that no key column is ever NULL.
+    pub key_required: bool,
+    /// Whether an insert may meet a row with its key, which it then replaces.
+    pub upsert: bool,
+    pub mode: Mode,
+    pub partition_by: Vec<PartitionTerm>,
+    pub properties: BTreeMap<String, String>,
+}

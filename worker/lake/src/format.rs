@@ -1,0 +1,154 @@
+//! What a table format does for the lake: it lists files, and commits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use async_trait::async_trait;
+use roaring::RoaringBitmap;
+use tailrace_change::{Checkpoint, ColumnType, Fault, Notes, TableName};
+use tailrace_crds::PartitionTerm;
+
+use crate::Storage;
+
+/// A column with the ids that Parquet files know it by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub id: i32,
+    /// Set for a list.
+    pub element_id: Option<i32>,
+    pub name: String,
+    pub ty: ColumnType,
+    pub required: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct WantedColumn {
+    pub name: String,
+    pub ty: ColumnType,
+    /// The present field that this continues, with the same or a promoted type. Otherwise it gets a new id.
+    pub continues: Option<i32>,
+}
+
+/// How a table should be.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted {
+    pub columns: Vec<WantedColumn>,
+    /// Columns that are never NULL and identify a row. It changes only along with all the table's files.
+    pub identifier: Vec<usize>,
+    pub partition_by: Vec<PartitionTerm>,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// Computes partition values as the format defines them.
+pub trait Partitioner: Send + Sync {
+    /// The partition spec that new files belong to.
+    fn spec_id(&self) -> i64;
+
+    /// One array for each partition field, none if unpartitioned. `rows` has the layout's fields.
+    fn values(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>, Fault>;
+}
+
+/// All that is needed to write a table's data files.
+#[derive(Clone)]
+pub struct Layout {
+    /// In the order of [`Wanted::columns`].
+    pub fields: Vec<Field>,
+    pub partitioner: Arc<dyn Partitioner>,
+    pub storage: Storage,
+    /// The URI of the folder for new data files, without a closing slash.
+    pub data_location: String,
+    pub compression: parquet::basic::Compression,
+    pub target_file_bytes: u64,
+    /// Whether the stored table differs from this, so that it needs a commit even with no new rows.
+    pub uncommitted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Partition {
+    pub spec_id: i64,
+    /// A one-element array for each partition field.
+    pub values: Vec<ArrayRef>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DataFile {
+    /// The whole URI, spelled exactly as the table's metadata has it.
+    pub path: String,
+    pub rows: u64,
+    pub bytes: u64,
+    pub partition: Partition,
+}
+
+/// A data file that is durable and not yet committed.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    pub file: DataFile,
+    /// The fields that it was written with, which may be older than the commit's layout.
+    pub fields: Vec<Field>,
+    /// The Parquet footer, with statistics that are not truncated, except that a string or binary bound may be
+    /// cut as Parquet does it: still a true bound, with the upper one rounded up.
+    pub footer: Arc<parquet::file::metadata::ParquetMetaData>,
+    /// By field id, for float and double columns.
+    pub nan_counts: BTreeMap<i32, u64>,
+}
+
+/// A table as last committed.
+pub struct Stored {
+    pub fields: Vec<Field>,
+    pub storage: Storage,
+    /// Live data files, each with its deleted positions.
+    pub files: Vec<(DataFile, RoaringBitmap)>,
+    /// The id of the pipeline that made or took over the table.
+    pub owner: Option<String>,
+    /// [`Commit::state`] of the last commit.
+    pub state: Option<String>,
+    /// Another engine has added, changed or deleted rows since that commit. Compaction does not count.
+    pub tampered: bool,
+    /// Why `fields` and `files` do not give the table's rows, such as equality deletes or a struct column.
+    /// Such a table can only be replaced.
+    pub unreadable: Option<String>,
+}
+
+pub struct Commit {
+    pub target: TableName,
+    pub layout: Layout,
+    /// Drops every file that the table had, before `added` goes in.
+    pub clear: bool,
+    pub added: Vec<NewFile>,
+    /// Paths of data files that leave the table, along with their deletes.
+    pub removed: Vec<String>,
+    /// For each live or added file whose deletes grew: its path, and all its deleted positions.
+    pub deletes: Vec<(String, RoaringBitmap)>,
+    /// Stored with the table so that it outlives snapshot expiry.
+    pub state: String,
+    /// What `state` says of the source, for the snapshot's summary.
+    pub checkpoint: Checkpoint,
+}
+
+/// A format belongs to one pipeline, and remembers the version of each table that it last loaded or committed.
+#[async_trait]
+pub trait Format: Send + Sync {
+    fn notes(&self) -> Arc<dyn Notes>;
+
+    /// The type that holds values of `ty`.
+    fn stored_type(&self, ty: ColumnType) -> ColumnType;
+
+    /// Whether files written with `from` can be read as `to`, both being stored types that differ.
+    fn promotes(&self, from: ColumnType, to: ColumnType) -> bool;
+
+    /// Everything that stands in the way of writing these tables. Leaves nothing behind.
+    async fn check(&self, tables: &[(TableName, Wanted)]) -> Vec<Fault>;
+
+    async fn load(&self, target: &TableName) -> Result<Option<Stored>, Fault>;
+
+    /// Assigns field ids and a partition spec, after `load`. Nothing about an existing table changes before a
+    /// commit with the layout. Several layouts of a table may be in use at once, and any may be the one that is
+    /// committed, so new ids are never handed out twice; `continues` may name a field of any of them.
+    async fn prepare(&self, target: &TableName, wanted: &Wanted) -> Result<Layout, Fault>;
+
+    /// Commits each table, on condition that its files, deletes and state are as remembered; other outside
+    /// changes are rebased over. Otherwise the fault is `Fenced` or `CommitConflict`, to be retried from
+    /// `load`. An unknown outcome is looked up. No file is deleted that a commit may have taken.
+    async fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault>;
+}
