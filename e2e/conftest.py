@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import S3, IcebergLake, Lake, Pipeline, Postgres, Source
+from harness import S3, Bank, HttpProxy, IcebergLake, Lake, Pipeline, Postgres, Source
 
 
 @pytest.fixture(scope="session")
@@ -43,8 +43,8 @@ def source(request: pytest.FixtureRequest) -> Iterator[Source]:
 
 @pytest.fixture
 def lake(request: pytest.FixtureRequest, tmp_path: Path) -> Lake:
-    """Its indirect parameter is the kind of lake."""
-    match getattr(request, "param", "iceberg-file"):
+    """Its indirect parameter is the kind of lake. By default it is a folder, or on S3 if the test asks for `store`."""
+    match getattr(request, "param", "iceberg-s3" if "store" in request.fixturenames else "iceberg-file"):
         case "iceberg-file":
             return IcebergLake(tmp_path / "warehouse")
         case "iceberg-s3":
@@ -57,3 +57,17 @@ def lake(request: pytest.FixtureRequest, tmp_path: Path) -> Lake:
 def pipeline(source: Source, lake: Lake, tmp_path: Path) -> Iterator[Pipeline]:
     with Pipeline(source, lake, tmp_path) as made:
         yield made
+
+
+@pytest.fixture
+def store(s3: S3, lake: Lake, pipeline: Pipeline) -> Iterator[HttpProxy]:
+    """A proxy between the worker and S3. The readers go straight to S3."""
+    with HttpProxy(s3.endpoint) as proxy:
+        lake.worker_endpoint = proxy.url
+        pipeline.configure(destination=lake.destination())
+        yield proxy
+
+
+@pytest.fixture
+def bank(source: Source) -> Bank:
+    return Bank(source)

@@ -18,6 +18,7 @@ class Lake(ABC):
     def __init__(self, folder: Path | str, s3: S3 | None = None) -> None:
         self.s3 = s3
         self.root = f"lake/{folder}" if s3 else str(folder)
+        self.worker_endpoint = s3 and s3.endpoint
         self.files = _s3_files(s3) if s3 else fs.LocalFileSystem()
 
     @abstractmethod
@@ -54,9 +55,8 @@ class Lake(ABC):
     def s3_field(self) -> dict[str, Any]:
         if not self.s3:
             return {}
-        return {
-            "s3": {"endpoint": self.s3.endpoint, "region": self.s3.region, "credentialsSecretRef": {"name": "lake"}}
-        }
+        place = {"endpoint": self.worker_endpoint, "region": self.s3.region}
+        return {"s3": place | {"credentialsSecretRef": {"name": "lake"}}}
 
     def paths(self, under: str | None = None) -> list[str]:
         listing = self.files.get_file_info(fs.FileSelector(under or self.root, allow_not_found=True, recursive=True))

@@ -1,7 +1,9 @@
 """A manifest, and the commands that take one."""
 
 import os
+import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -81,16 +83,19 @@ class Pipeline:
         state = ["--state-dir", str(self.state_dir)] if verb == "run" else []
         return [binary(), verb, "-f", str(self.write()), *state, *arguments]
 
-    def start(self, *arguments: str, failpoints: str = "") -> Worker:
+    def start(self, *arguments: str, failpoints: str = "", wrapper: Sequence[str] = ()) -> Worker:
         env = clean_environment() | ({"FAILPOINTS": failpoints} if failpoints else {})
         log = self.folder / f"worker-{len(self.workers) + 1}.log"
-        self.workers.append(Worker(self.command("run", *arguments), env, log, self.source))
+        self.workers.append(Worker([*wrapper, *self.command("run", *arguments)], env, log, self.source))
         return self.workers[-1]
 
     def start_synced(self, *arguments: str) -> Worker:
         worker = self.start(*arguments)
         worker.wait_synced()
         return worker
+
+    def lose_disk(self) -> None:
+        shutil.rmtree(self.state_dir, ignore_errors=True)
 
     def call(self, verb: str, *arguments: str, expect: int | None = 0) -> subprocess.CompletedProcess[str]:
         """Runs `tailrace VERB -f MANIFEST ARGUMENTS` to its end; `expect=None` accepts any exit code."""

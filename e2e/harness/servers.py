@@ -165,3 +165,30 @@ class Postgres(Server):
         """Points psql, pgbench and the like at a database."""
         address = {name: self.env[name] for name in ("PGHOST", "PGPORT", "PGUSER", "PGPASSWORD")}
         return clean_environment() | address | {"PGDATABASE": database, "PGSSLMODE": "disable"}
+
+
+class Standby(Postgres):
+    """A physical copy that follows `primary` until promoted."""
+
+    def __init__(self, primary: Postgres) -> None:
+        self.primary = primary
+        super().__init__()
+
+    def prepare(self) -> None:
+        data, port = self.home / "data", free_port()
+        backup = [self.primary.program("pg_basebackup"), "--no-sync", "--checkpoint=fast", f"--pgdata={data}"]
+        following = ["--write-recovery-conf", "--create-slot", "--slot=standby", "--dbname=dbname=postgres"]
+        subprocess.run(backup + following, env=self.primary.client_environment("postgres"), check=True)
+        (self.home / "port").write_text(f"{port}\n")
+        with (data / "postgresql.auto.conf").open("a") as settings:
+            settings.write(f"port = {port}\nhot_standby_feedback = on\n")
+
+    def wait_replayed(self) -> None:
+        with self.primary.connect() as primary, self.connect() as standby:
+            [(position,)] = primary.execute("select pg_current_wal_lsn()")
+            replayed = "select where pg_last_wal_replay_lsn() >= %s"
+            wait_for(lambda: standby.execute(replayed, [position]).rowcount, f"the standby to replay {position}")
+
+    def promote(self) -> None:
+        with self.connect() as connection:
+            connection.execute("select pg_promote()")

@@ -118,6 +118,13 @@ class Source:
         listed = "select slot_name from pg_replication_slots where database = %s and not temporary order by 1"
         return [name for (name,) in self.query(listed, self.name)]
 
+    def slot(self, expression: str) -> Any:
+        """SQL over the row of this database's one slot in pg_replication_slots."""
+        return self.value(f"select {expression} from pg_replication_slots where slot_name = %s", *self.slots())
+
+    def wait_slot_released(self) -> None:
+        wait_for(lambda: not self.slot("active"), "the slot to be released")
+
     def mark(self) -> str:
         """A position after all that is committed, which the WAL then moves past."""
         position: str = self.value("select pg_current_wal_insert_lsn()::text")

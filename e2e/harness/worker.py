@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import signal
 import subprocess
 from collections.abc import Callable
@@ -58,6 +59,15 @@ class Worker:
         """One table's part of the status, by its SQL name; empty if it is not listed."""
         return next((table for table in self.status().get("tables", []) if table["name"] == name), {})
 
+    def metric(self, name: str) -> float:
+        """The sum of the samples of `tailrace_worker_NAME`."""
+        samples = re.findall(rf"^tailrace_worker_{name}(?:{{.*}})? (\S+)$", self.get("/metrics")[1], re.MULTILINE)
+        return sum(map(float, samples))
+
+    def copied_rows(self) -> int:
+        """Since the process started. It tells a table that was followed from one that was copied again."""
+        return int(self.metric("copied_rows_total"))
+
     def wait(self, probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
         """Like `wait_for`, but fails at once if the worker exits."""
 
@@ -90,6 +100,11 @@ class Worker:
 
     def wait_exit(self, timeout: float = PATIENCE) -> int:
         return self.process.wait(timeout)
+
+    def wait_crash(self) -> None:
+        """Expects the abort at a fail point."""
+        code = self.wait_exit()
+        assert code == -signal.SIGABRT, f"expected an abort, got exit {code}:\n{self.log[-4000:]}"
 
     def wait_stall(self, reason: str) -> str:
         """Expects exit 1 with this reason and a fix, and returns the log from the reason on."""

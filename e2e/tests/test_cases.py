@@ -1,7 +1,5 @@
 """Every file in cases/: after each block, the lake's tables equal the source's."""
 
-import shutil
-
 import pytest
 
 from harness import ROOT, assert_mirrors, sql_blocks
@@ -27,7 +25,7 @@ def test_a_running_worker_follows(case, source, lake, pipeline):
 def test_a_worker_with_an_empty_disk_catches_up_on_each_block_that_it_missed(case, source, lake, pipeline):
     for block in sql_blocks(case):
         source.script(block)
-        shutil.rmtree(pipeline.state_dir, ignore_errors=True)
+        pipeline.lose_disk()
         pipeline.run_once()
         assert_mirrors(source, lake)
 
