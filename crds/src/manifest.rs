@@ -52,9 +52,8 @@ impl Manifest {
 
 fn documents(file: &str, text: &str) -> Result<Vec<Value>, ManifestError> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| {
-        // The parser's own message may quote the line, which may be a Secret's.
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-        ManifestError(format!("{file}: not valid YAML{}", place.unwrap_or_default()))
+        ManifestError(format!("{file}: not valid YAML{}: {}", place.unwrap_or_default(), yaml_cause(&error)))
     })?;
     let unlisted =
         documents.into_iter().flat_map(|mut document| match document.get_mut("items").map(Value::take) {
@@ -62,6 +61,21 @@ fn documents(file: &str, text: &str) -> Result<Vec<Value>, ManifestError> {
             _ => vec![document],
         });
     Ok(unlisted.collect())
+}
+
+/// The parser's own message quotes the file, and so perhaps a Secret.
+fn yaml_cause(error: &serde_saphyr::Error) -> &str {
+    use serde_saphyr::Error;
+    match error.without_snippet() {
+        Error::ExternalMessage { msg, .. } => {
+            msg.split([':', '`', '\'', '"']).next().unwrap_or_default().trim_end()
+        }
+        Error::DuplicateMappingKey { .. } => "the key is repeated; is a --- missing between two documents?",
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
+            "it is too large or too deeply nested"
+        }
+        _ => "put a value that starts with *, & or ! in quotes",
+    }
 }
 
 fn only_pipeline<'a>(

@@ -93,8 +93,6 @@ impl Check {
     fn source(&mut self, source: &Source) {
         self.uri(source.uri.as_deref(), source.uri_secret_ref.as_ref(), "spec.source");
         let publication = &source.publication;
-        let named = publication.manage || publication.name.is_some();
-        self.rule(named, "spec.source.publication", "name is required when manage is false");
         let fits = publication.name.as_ref().is_none_or(|name| name.is_ascii() || name.len() <= 63);
         self.rule(fits, "spec.source.publication.name", "must be at most 63 bytes");
         let paired = (source.start.mode == StartMode::Lsn) == source.start.lsn.is_some();

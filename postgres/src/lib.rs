@@ -1,1 +1,30 @@
-//! What the operator and the worker both ask of a source.
+//! What the operator and the worker both ask of a source: connect, preflight, provision and slot figures.
+//!
+//! An [`Endpoint`] reaches a server. A [`Database`] is one pipeline's view of it. Both programs may use their
+//! `Database`s at once: every change is decided again, and made, in a session that holds the pipeline's lock.
+
+mod catalog;
+mod database;
+mod endpoint;
+mod faults;
+mod fitness;
+mod identity;
+mod ownership;
+mod preflight;
+mod provision;
+mod publication;
+mod selection;
+mod server;
+mod session;
+mod slot;
+mod socket;
+mod teardown;
+mod tls;
+mod uri;
+
+pub use database::Database;
+pub use endpoint::{AFTER_LOGIN, Endpoint, SESSION_SETTINGS};
+pub use preflight::Preflight;
+pub use selection::{Selected, Selection};
+pub use slot::Slot;
+pub use socket::{Duplex, Socket};

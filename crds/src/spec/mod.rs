@@ -2,6 +2,8 @@
 //!
 //! Each CEL rule here has a twin in `validate.rs`, for manifests that never meet an API server.
 
+#![allow(clippy::duplicated_attributes, reason = "each printer column has a type of its own")]
+
 mod iceberg;
 mod source;
 mod table;

@@ -59,7 +59,6 @@ const NAME_IS_KEPT: &str =
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.manage || has(self.name)", "message": "name is required when manage is false"},
     {"rule": NAME_IS_KEPT, "message": "name cannot change: delete the pipeline and create it again"},
 ]))]
 pub struct PublicationSpec {

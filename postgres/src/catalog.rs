@@ -1,0 +1,150 @@
+//! What the catalog says of tables. Nothing here locks one.
+
+use std::collections::HashMap;
+
+use tailrace_crds::{Fault, TableName};
+use tokio_postgres::{Row, types::Type};
+
+use crate::session::Session;
+
+/// Anything that a user might take for a table.
+pub(crate) struct Listed {
+    pub oid: u32,
+    pub name: TableName,
+    /// `pg_class.relkind`.
+    pub kind: u8,
+    pub logged: bool,
+    /// The table that it is a partition of.
+    pub parent: Option<u32>,
+}
+
+impl Listed {
+    pub fn is_table(&self) -> bool {
+        matches!(self.kind, b'r' | b'p')
+    }
+
+    pub fn is_system(&self) -> bool {
+        self.name.schema.starts_with("pg_") || self.name.schema == "information_schema"
+    }
+}
+
+pub(crate) async fn list(session: Session<'_>) -> Result<Vec<Listed>, Fault> {
+    let sql = "
+        SELECT c.oid, nspname::text, relname::text, relkind, relpersistence = 'p', inhparent
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        LEFT JOIN pg_inherits ON inhrelid = c.oid AND relispartition
+        WHERE relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY nspname, relname";
+    let listed = |row: &Row| Listed {
+        oid: row.get(0),
+        name: TableName { schema: row.get(1), name: row.get(2) },
+        kind: row.get::<_, i8>(3) as u8,
+        logged: row.get(4),
+        parent: row.get(5),
+    };
+    Ok(session.query(sql, &[]).await?.iter().map(listed).collect())
+}
+
+/// The columns of a deleted or updated row that reach the WAL.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Identity {
+    None,
+    Columns(Vec<String>),
+    Full,
+}
+
+/// A selected table, or one of its partitions.
+pub(crate) struct Relation {
+    pub oid: u32,
+    pub name: TableName,
+    pub schema_oid: u32,
+    pub partitioned: bool,
+    /// Whether its changes reach the WAL, which those of foreign and unlogged tables do not.
+    pub logged: bool,
+    pub identity: Identity,
+    /// Whether it has a primary key that could be its identity.
+    pub has_key: bool,
+    pub owner: String,
+    pub owner_is_superuser: bool,
+    /// Whether our role has the owner's rights.
+    pub owned: bool,
+    pub schema_usable: bool,
+    pub readable: bool,
+    pub row_security: bool,
+    pub has_stored_generated: bool,
+    pub has_virtual_generated: bool,
+}
+
+/// A table with its partitions at every level.
+pub(crate) struct Table {
+    pub root: Relation,
+    pub partitions: Vec<Relation>,
+}
+
+impl Table {
+    /// The root, and the partitions that hold rows.
+    pub fn relations(&self) -> impl Iterator<Item = &Relation> {
+        std::iter::once(&self.root).chain(self.partitions.iter().filter(|partition| !partition.partitioned))
+    }
+}
+
+// The has_… functions give NULL for what has just been dropped.
+const TABLES_SQL: &str = "
+    WITH RECURSIVE tree(root, oid, kind) AS (
+        SELECT oid, oid, relkind FROM pg_class WHERE oid = ANY($1)
+        UNION ALL
+        SELECT root, c.oid, relkind FROM tree JOIN pg_inherits ON inhparent = tree.oid
+        JOIN pg_class c ON c.oid = inhrelid WHERE kind = 'p')
+    SELECT root, c.oid, nspname::text, relname::text, relnamespace, relkind = 'p',
+           relpersistence = 'p' AND relkind <> 'f', relreplident = 'f',
+           ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+                 WHERE indrelid = c.oid AND indimmediate AND (indisvalid OR relkind = 'p')
+                   AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])
+                   AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
+           EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
+           rolname::text, rolsuper, coalesce(pg_has_role(relowner, 'USAGE'), true),
+           coalesce(has_schema_privilege(relnamespace, 'USAGE'), true),
+           coalesce(has_table_privilege(c.oid, 'SELECT'), true), row_security_active(c.oid),
+           ARRAY(SELECT attgenerated::text FROM pg_attribute
+                 WHERE $2 AND attrelid = c.oid AND attnum > 0 AND attgenerated <> '' AND NOT attisdropped)
+    FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+    JOIN pg_roles r ON r.oid = relowner
+    ORDER BY root, c.oid <> root, c.oid";
+
+/// Those of the tables that still exist. Generated columns matter to publications only from version 18.
+pub(crate) async fn tables(
+    session: Session<'_>,
+    oids: &[u32],
+    version: i32,
+) -> Result<HashMap<u32, Table>, Fault> {
+    let rows = session.query(TABLES_SQL, &[(&oids, Type::OID_ARRAY), (&(version >= 18), Type::BOOL)]).await?;
+    let table = |rows: &[Row]| {
+        let root = relation(&rows[0]);
+        (root.oid, Table { root, partitions: rows[1..].iter().map(relation).collect() })
+    };
+    Ok(rows.chunk_by(|a, b| a.get::<_, u32>(0) == b.get::<_, u32>(0)).map(table).collect())
+}
+
+fn relation(row: &Row) -> Relation {
+    let generated: Vec<&str> = row.get(16);
+    Relation {
+        oid: row.get(1),
+        name: TableName { schema: row.get(2), name: row.get(3) },
+        schema_oid: row.get(4),
+        partitioned: row.get(5),
+        logged: row.get(6),
+        identity: match row.get::<_, Vec<String>>(8) {
+            _ if row.get(7) => Identity::Full,
+            columns if columns.is_empty() => Identity::None,
+            columns => Identity::Columns(columns),
+        },
+        has_key: row.get(9),
+        owner: row.get(10),
+        owner_is_superuser: row.get(11),
+        owned: row.get(12),
+        schema_usable: row.get(13),
+        readable: row.get(14),
+        row_security: row.get(15),
+        has_stored_generated: generated.contains(&"s"),
+        has_virtual_generated: generated.contains(&"v"),
+    }
+}

@@ -1,0 +1,106 @@
+//! One pipeline's view of its source.
+
+use std::time::Duration;
+
+use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, StartMode, quote_literal, spell_ident};
+use tokio_postgres::Client;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::endpoint::Login;
+use crate::selection::Matchers;
+use crate::{Endpoint, session::Session};
+
+/// While DDL waits for a lock, the application's statements may queue behind it.
+const DDL_WAIT: Duration = Duration::from_secs(2);
+const TURN_WAIT: Duration = Duration::from_secs(60);
+/// The first keys of our advisory locks.
+const SLOT_LOCK: i32 = i32::from_be_bytes(*b"tlrS");
+const PUBLICATION_LOCK: i32 = i32::from_be_bytes(*b"tlrP");
+
+/// Every method may be called again, and may be cancelled. Dropping it closes the connection at once.
+pub struct Database {
+    pub endpoint: Endpoint,
+    pub client: Client,
+    pub(crate) pipeline: CdcPipeline,
+    pub(crate) matchers: Matchers,
+    /// The server's major version.
+    pub(crate) version: i32,
+    _connection: AbortOnDropHandle<()>,
+}
+
+impl Database {
+    pub async fn connect(pipeline: &CdcPipeline, secrets: &Secrets) -> Result<Self, Fault> {
+        let matchers = Matchers::new(&pipeline.spec.tables)?;
+        let endpoint = Endpoint::new(&pipeline.spec.source, secrets)?;
+        let Login { client, connection, .. } = endpoint.log_in().await?;
+        let sql = "SELECT current_setting('server_version_num')::int / 10000";
+        let version = Session::new(&endpoint, &client).query_one(sql, &[]).await?.get(0);
+        Ok(Self { endpoint, client, pipeline: pipeline.clone(), matchers, version, _connection: connection })
+    }
+
+    pub(crate) fn session(&self) -> Session<'_> {
+        Session::new(&self.endpoint, &self.client)
+    }
+
+    /// The role, as a statement spells it.
+    pub(crate) fn role(&self) -> String {
+        spell_ident(self.endpoint.user())
+    }
+
+    pub(crate) fn streams(&self) -> bool {
+        self.pipeline.spec.source.start.mode != StartMode::SnapshotOnly
+    }
+
+    pub(crate) fn creates_slot(&self) -> bool {
+        matches!(self.pipeline.spec.source.start.mode, StartMode::Initial | StartMode::Latest)
+    }
+
+    pub(crate) fn manages_publication(&self) -> bool {
+        self.streams() && self.pipeline.spec.source.publication.manage
+    }
+
+    /// Waits until nobody else is changing this pipeline's slot or publication.
+    pub(crate) async fn take_turn(&self) -> Result<Turn<'_>, Fault> {
+        let turn = Turn { endpoint: &self.endpoint, login: self.endpoint.log_in().await? };
+        // So that the server gives up a wait once we are gone. One on Windows cannot, and refuses this.
+        let _ = turn.session().execute("SET client_connection_check_interval = '1s'", DDL_WAIT).await;
+        let lock = |class, name: &str| {
+            format!("SELECT pg_advisory_lock({class}, hashtext({}));", quote_literal(name))
+        };
+        let slot = self.pipeline.slot_name();
+        let locks = lock(SLOT_LOCK, &slot) + &lock(PUBLICATION_LOCK, &self.pipeline.publication_name());
+        let waited = turn
+            .session()
+            .execute(&format!("SET default_transaction_read_only = off; {locks}"), TURN_WAIT)
+            .await;
+        waited.map_err(|fault| {
+            while_busy(fault, &format!("waiting for another session that is creating slot {slot}"))
+        })?;
+        Ok(turn)
+    }
+}
+
+/// A session of its own that holds the pipeline's locks, so that they end however its holder does.
+pub(crate) struct Turn<'a> {
+    endpoint: &'a Endpoint,
+    login: Login,
+}
+
+impl Turn<'_> {
+    pub fn session(&self) -> Session<'_> {
+        Session::new(self.endpoint, &self.login.client)
+    }
+
+    /// Runs DDL as one transaction. `doing` names it in the log and in a fault.
+    pub async fn alter(&self, statements: &str, doing: &str) -> Result<(), Fault> {
+        tracing::info!("{doing}");
+        self.session().execute(statements, DDL_WAIT).await.map_err(|fault| while_busy(fault, doing))
+    }
+}
+
+pub(crate) fn while_busy(mut fault: Fault, doing: &str) -> Fault {
+    if fault.reason == Reason::SourceBusy {
+        fault.message = format!("{}, while {doing}", fault.message);
+    }
+    fault
+}

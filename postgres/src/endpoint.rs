@@ -1,0 +1,277 @@
+//! A database's address and credentials, and logging in to it.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use rustls::ClientConfig;
+use tailrace_crds::{Class, Fault, Reason, Secrets, Source};
+use tokio::task::JoinHandle;
+use tokio_postgres::config::{ChannelBinding, SslNegotiation};
+use tokio_postgres::{Client, Config};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::socket::{Negotiated, Socket, SocketError};
+use crate::tls;
+use crate::uri::{BadUri, SslMode, Uri};
+
+/// Set at login, over the defaults of the database and the role, so that values always print alike.
+pub const SESSION_SETTINGS: [(&str, &str); 17] = [
+    ("DateStyle", "ISO,MDY"),
+    ("IntervalStyle", "postgres"),
+    ("TimeZone", "UTC"),
+    ("bytea_output", "hex"),
+    ("client_min_messages", "error"),
+    ("default_transaction_isolation", "read committed"),
+    ("extra_float_digits", "3"),
+    ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
+    ("jit", "off"),
+    ("lc_monetary", "C"),
+    ("lock_timeout", "0"),
+    ("quote_all_identifiers", "off"),
+    // A policy then raises an error where it would have hidden rows.
+    ("row_security", "off"),
+    ("search_path", "pg_catalog"),
+    ("standard_conforming_strings", "on"),
+    ("statement_timeout", "0"),
+];
+
+/// Pins what servers before 17 would refuse at login.
+pub const AFTER_LOGIN: &str = "SELECT set_config('transaction_timeout', '0', false) \
+    WHERE current_setting('transaction_timeout', true) <> '0'";
+
+/// Displays as `host:port/database`.
+#[derive(Clone)]
+pub struct Endpoint(Arc<Inner>);
+
+struct Inner {
+    uri: Uri,
+    ssl_mode: SslMode,
+    tls: Arc<ClientConfig>,
+    last_login: Mutex<Option<Route>>,
+}
+
+#[derive(Clone, Copy)]
+struct Route {
+    host: usize,
+    encrypted: bool,
+}
+
+pub(crate) struct Login {
+    pub client: Client,
+    pub connection: AbortOnDropHandle<()>,
+    route: Route,
+    standby: bool,
+}
+
+struct Refusal {
+    fault: Fault,
+    /// Whether the same host might accept us with TLS if we came without, or the reverse.
+    about_encryption: bool,
+}
+
+impl Endpoint {
+    pub fn new(source: &Source, secrets: &Secrets) -> Result<Self, Fault> {
+        let (text, place) = match &source.uri_secret_ref {
+            Some(secret) => {
+                (secrets.get(secret)?, format!("the connection string in Secret {}", secret.name))
+            }
+            None => (source.uri.as_deref().unwrap_or_default(), "the connection string".to_owned()),
+        };
+        let invalid = |BadUri(cause, fix)| Fault::stall(Reason::InvalidSpec, format!("{place} {cause}"), fix);
+        let mut uri = Uri::parse(text).map_err(invalid)?;
+        let is_set = |field| match field {
+            "caSecretRef" => source.ca_secret_ref.is_some(),
+            "clientCertSecretRef" => source.client_cert_secret_ref.is_some(),
+            _ => source.password_secret_ref.is_some(),
+        };
+        if let Some((key, field)) = uri.files.iter().find(|(_, field)| !is_set(*field)) {
+            return Err(invalid(BadUri(
+                format!("names a file in {key}, and no file is read"),
+                format!("put what the file holds in a Secret, and name that in spec.source.{field}"),
+            )));
+        }
+        if let Some(secret) = &source.password_secret_ref {
+            uri.password = Some(secrets.get(secret)?.to_owned());
+        }
+        let (ssl_mode, tls) = tls::configure(uri.ssl_mode, source, secrets)?;
+        Ok(Self(Arc::new(Inner { uri, ssl_mode, tls, last_login: Mutex::default() })))
+    }
+
+    pub fn from_uri(uri: &str) -> Result<Self, Fault> {
+        Self::new(&Source { uri: Some(uri.to_owned()), ..Source::default() }, &Secrets::default())
+    }
+
+    pub fn user(&self) -> &str {
+        &self.0.uri.user
+    }
+
+    pub fn database(&self) -> &str {
+        &self.0.uri.database
+    }
+
+    pub fn password(&self) -> Option<&str> {
+        self.0.uri.password.as_deref()
+    }
+
+    /// The connection string's `options`, for the startup message.
+    pub fn options(&self) -> Option<&str> {
+        self.0.uri.options.as_deref()
+    }
+
+    /// Whether a login must fail unless it is SCRAM bound to the TLS channel.
+    pub fn requires_channel_binding(&self) -> bool {
+        self.0.uri.channel_binding == ChannelBinding::Require
+    }
+
+    /// The connection string as a URI with no password.
+    pub fn public_uri(&self) -> String {
+        self.0.uri.without_password()
+    }
+
+    /// A socket to the primary, ready for the startup message.
+    pub async fn open_socket(&self) -> Result<Socket, Fault> {
+        // Only a login tells which of several hosts is the primary now, and whether pg_hba.conf wants TLS.
+        let known = self.last_login().take().filter(|_| self.0.uri.hosts.len() == 1);
+        let route = match known {
+            Some(route) => route,
+            None => self.log_in().await?.route,
+        };
+        let socket = self.limited(route, self.open(route)).await.map_err(|refusal| refusal.fault)?;
+        *self.last_login() = Some(route);
+        Ok(socket)
+    }
+
+    /// A client of the primary, or of a standby if no host is one, with [`SESSION_SETTINGS`].
+    pub async fn connect(&self) -> Result<Client, Fault> {
+        let login = self.log_in().await?;
+        let _runs_until_the_client_is_dropped: JoinHandle<()> = login.connection.detach();
+        Ok(login.client)
+    }
+
+    pub(crate) async fn log_in(&self) -> Result<Login, Fault> {
+        let (mut standby, mut faults) = (None, Vec::new());
+        for host in 0..self.0.uri.hosts.len() {
+            match self.log_in_to_host(host).await {
+                Ok(login) if login.standby => standby = standby.or(Some(login)),
+                Ok(login) => {
+                    *self.last_login() = Some(login.route);
+                    return Ok(login);
+                }
+                Err(fault) => faults.push(fault),
+            }
+        }
+        *self.last_login() = None;
+        // A host that refuses says more than one that is down. While one is down, it may be the primary.
+        match (faults.into_iter().min_by_key(|fault| fault.class == Class::Retry), standby) {
+            (Some(fault), _) => Err(fault),
+            (None, standby) => Ok(standby.expect("a connection string has a host")),
+        }
+    }
+
+    async fn log_in_to_host(&self, host: usize) -> Result<Login, Fault> {
+        let attempt = |encrypted| {
+            let route = Route { host, encrypted };
+            self.limited(route, self.log_in_by(route))
+        };
+        let encrypted = self.0.ssl_mode >= SslMode::Prefer;
+        let may_switch = matches!(self.0.ssl_mode, SslMode::Allow | SslMode::Prefer);
+        match attempt(encrypted).await {
+            Err(first) if first.about_encryption && may_switch => {
+                attempt(!encrypted).await.map_err(|second| {
+                    let says_more =
+                        !second.about_encryption || first.fault.reason != Reason::AuthenticationFailed;
+                    if says_more { second.fault } else { first.fault }
+                })
+            }
+            result => result.map_err(|refusal| refusal.fault),
+        }
+    }
+
+    async fn log_in_by(&self, route: Route) -> Result<Login, Refusal> {
+        let refusal = |error: tokio_postgres::Error| Refusal {
+            fault: self.fault(&error),
+            about_encryption: error
+                .as_db_error()
+                .is_some_and(|error| error.message().contains("pg_hba.conf")),
+        };
+        let socket = self.open(route).await?;
+        let (client, connection) = self.config().connect_raw(socket, Negotiated).await.map_err(refusal)?;
+        let connection = AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(error) = connection.await {
+                tracing::debug!(%error, "a connection to PostgreSQL ended");
+            }
+        }));
+        let sql = "SELECT pg_is_in_recovery(), (SELECT source FROM pg_settings WHERE name = 'row_security')";
+        let (state, ()) =
+            tokio::try_join!(client.query_typed_one(sql, &[]), client.batch_execute(AFTER_LOGIN))
+                .map_err(refusal)?;
+        // A pooler's server sessions began without our startup message.
+        if state.get::<_, Option<&str>>(1) != Some("client") {
+            return Err(Refusal {
+                fault: self.pooler("it drops the settings sent at login"),
+                about_encryption: false,
+            });
+        }
+        Ok(Login { client, connection, route, standby: state.get(0) })
+    }
+
+    fn config(&self) -> Config {
+        let pinned = SESSION_SETTINGS.map(|(name, value)| format!("-c {name}={}", value.replace(' ', "\\ ")));
+        let mut config = Config::new();
+        config
+            .user(self.user())
+            .dbname(self.database())
+            .application_name("tailrace")
+            .options(format!("{} {}", self.options().unwrap_or_default(), pinned.join(" ")).trim_start())
+            .channel_binding(self.0.uri.channel_binding)
+            // Together these make tokio-postgres take the socket as it is.
+            .ssl_mode(tokio_postgres::config::SslMode::Require)
+            .ssl_negotiation(SslNegotiation::Direct);
+        if let Some(password) = self.password() {
+            config.password(password);
+        }
+        config
+    }
+
+    async fn open(&self, route: Route) -> Result<Socket, Refusal> {
+        let host = &self.0.uri.hosts[route.host];
+        let socket = Socket::open(host, route.encrypted.then_some(&self.0.tls)).await;
+        let mut socket = socket.map_err(|error| Refusal {
+            about_encryption: matches!(error, SocketError::TlsNotOffered | SocketError::Handshake(_)),
+            fault: error.into_fault(host),
+        })?;
+        socket.channel_binding.take_if(|_| self.0.uri.channel_binding == ChannelBinding::Disable);
+        Ok(socket)
+    }
+
+    async fn limited<T>(
+        &self,
+        route: Route,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let limit = self.0.uri.connect_timeout;
+        tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+            let silence = std::io::Error::other(format!("no answer within {} s", limit.as_secs()));
+            let fault = SocketError::Network(silence).into_fault(&self.0.uri.hosts[route.host]);
+            Err(Refusal { fault, about_encryption: false })
+        })
+    }
+
+    fn last_login(&self) -> std::sync::MutexGuard<'_, Option<Route>> {
+        self.0.last_login.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts: Vec<String> = self.0.uri.hosts.iter().map(ToString::to_string).collect();
+        write!(f, "{}/{}", hosts.join(","), self.database())
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

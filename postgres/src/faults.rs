@@ -1,0 +1,200 @@
+//! Turns what the network and the server say into faults.
+
+use std::error::Error as _;
+use std::fmt::Display;
+
+use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+use tailrace_crds::{Fault, Reason, spell_ident};
+
+use crate::{Endpoint, socket::SocketError, uri::Host};
+
+const CHECK_NETWORK: &str =
+    "check the host and port, that PostgreSQL is up, and that the network lets us reach it";
+pub(crate) const USE_PRIMARY: &str = "name the primary in the connection string, or list every host in it";
+pub(crate) const RESYNC: &str =
+    "set spec.source.slot.onLost to Resync, which makes a new slot and copies every table again";
+
+impl SocketError {
+    pub(crate) fn into_fault(self, host: &Host) -> Fault {
+        let (cause, fix) = match self {
+            Self::Network(cause) => {
+                return Fault::retry(
+                    Reason::SourceUnreachable,
+                    format!("cannot reach {host}: {cause}"),
+                    CHECK_NETWORK,
+                );
+            }
+            Self::NotPostgres => {
+                let message = format!("{host} does not answer as PostgreSQL does");
+                return Fault::retry(Reason::SourceUnreachable, message, CHECK_NETWORK);
+            }
+            Self::TlsNotOffered => {
+                ("the server does not offer it".to_owned(), "set ssl = on in PostgreSQL, or sslmode=disable")
+            }
+            Self::Handshake(error) => (
+                error.to_string(),
+                match error {
+                    rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+                        "connect by a name in the certificate's subjectAltName, or set sslmode=verify-ca"
+                    }
+                    rustls::Error::InvalidCertificate(_) => {
+                        "put the authority that signed the server's certificate in spec.source.caSecretRef, and \
+                         check that the certificate is in date"
+                    }
+                    _ => "check the server's TLS settings, and spec.source.clientCertSecretRef",
+                },
+            ),
+        };
+        Fault::stall(Reason::SourceUnreachable, format!("no TLS with {host}: {cause}"), fix)
+    }
+}
+
+impl Endpoint {
+    pub fn fault(&self, error: &tokio_postgres::Error) -> Fault {
+        if let Some(error) = error.as_db_error() {
+            return self.server_fault(error.code().code(), error.message());
+        }
+        let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+        // TLS 1.3 tells of a refused client certificate only after the handshake.
+        let alert = io.and_then(|io| io.get_ref()?.downcast_ref::<rustls::Error>());
+        if matches!(alert, Some(rustls::Error::AlertReceived(_))) {
+            self.login_refused(&format!("its certificate: {cause}"))
+        } else if io.is_some() || error.is_closed() {
+            self.lost(cause)
+        } else if cause == "password missing" {
+            self.server_fault("28P01", "the server asks for a password, and none is set")
+        } else if error.to_string() == "authentication error" {
+            self.login_refused(&cause)
+        } else {
+            Fault::retry(Reason::SourceError, format!("{self}: {error}: {cause}"), "see PostgreSQL's log")
+        }
+    }
+
+    /// The fault for an ErrorResponse. It goes by the message only where one SQLSTATE has several causes.
+    pub fn server_fault(&self, sqlstate: &str, message: &str) -> Fault {
+        let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+        let stall = |reason, fix: &str| Fault::stall(reason, format!("{self}: {message}"), fix);
+        let retry = |reason, fix: &str| Fault::retry(reason, format!("{self}: {message}"), fix);
+        let (role, database) = (spell_ident(self.user()), spell_ident(self.database()));
+        match sqlstate {
+            _ if says(&["unsupported startup parameter", "command-line options"]) => self.pooler(message),
+            // One of the settings sent at login, and new in 14.
+            "42704" if says(&["idle_session_timeout"]) => Fault::stall(
+                Reason::UnsupportedVersion,
+                format!("{self} is older than PostgreSQL 14"),
+                "upgrade it to PostgreSQL 14 or later",
+            ),
+            "28000" | "28P01" => self.login_refused(message),
+            "3D000" => {
+                stall(Reason::SourceUnreachable, "correct the database's name in the connection string")
+            }
+            "42501" if says(&["row-level security"]) => {
+                stall(Reason::RowSecurityHidesRows, &format!("ALTER ROLE {role} BYPASSRLS;"))
+            }
+            "42501" if says(&["for database"]) => {
+                stall(Reason::MissingPrivilege, &format!("GRANT CONNECT ON DATABASE {database} TO {role};"))
+            }
+            "42501" if says(&["replication", "walsender", "WAL sender"]) => {
+                stall(Reason::MissingPrivilege, &format!("ALTER ROLE {role} REPLICATION;"))
+            }
+            "42501" => stall(
+                Reason::MissingPrivilege,
+                "run tailrace check, which prints the grants that are missing",
+            ),
+            "53300" if says(&["max_wal_senders"]) => {
+                retry(Reason::NoFreeSlot, "raise max_wal_senders, and restart PostgreSQL")
+            }
+            "53300" => {
+                retry(Reason::SourceBusy, "allow more connections, or lower spec.source.copy.parallelism")
+            }
+            "53400" if says(&["replication slot"]) => retry(
+                Reason::NoFreeSlot,
+                "drop an unused slot, or raise max_replication_slots and restart PostgreSQL",
+            ),
+            "55006" => {
+                retry(Reason::SlotInUse, "stop the slot's other consumer; one that has died times out")
+            }
+            "55P03" | "57014" | "40001" | "40P01" => {
+                retry(Reason::SourceBusy, "end the transaction that is in the way; pg_stat_activity lists it")
+            }
+            "55000" if says(&["wal_level"]) => {
+                stall(Reason::WalLevelNotLogical, crate::server::SET_WAL_LEVEL)
+            }
+            "25006" | "55000" | "0A000" if says(&["recovery", "standby"]) => {
+                stall(Reason::SourceIsStandby, USE_PRIMARY)
+            }
+            // A slot cannot be read past a change that was made while its publication did not exist.
+            "55000" | "42704" | "58P01" if says(&["replication slot", "publication", "WAL segment"]) => {
+                stall(Reason::SlotLost, RESYNC)
+            }
+            "22021" | "22P05" => {
+                stall(Reason::UnrepresentableValue, "correct the value, or list its column in excludeColumns")
+            }
+            "42P01" | "42703" | "3F000" => {
+                retry(Reason::SourceError, "none, if the table has just been altered")
+            }
+            _ if sqlstate.starts_with("08") || sqlstate.starts_with("57") => {
+                retry(Reason::SourceUnreachable, CHECK_NETWORK)
+            }
+            _ => retry(Reason::SourceError, &format!("look for SQLSTATE {sqlstate} in PostgreSQL's log")),
+        }
+    }
+
+    fn login_refused(&self, cause: &str) -> Fault {
+        let (role, database) = (spell_ident(self.user()), spell_ident(self.database()));
+        let fix = match self.password() {
+            _ if cause.contains("pg_hba.conf") => {
+                let address =
+                    cause.split('"').nth(1).and_then(|address| address.parse::<std::net::IpAddr>().ok());
+                let range = address.map_or("all".to_owned(), |address| {
+                    format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 })
+                });
+                format!(
+                    "add the line `host {database} {role} {range} scram-sha-256` to pg_hba.conf, above any that \
+                     rejects it, and reload PostgreSQL"
+                )
+            }
+            _ if cause.contains("certificate") => format!(
+                "name a Secret in spec.source.clientCertSecretRef whose certificate has the common name {} and is \
+                 signed by the server's ssl_ca_file",
+                self.user()
+            ),
+            _ if cause.contains("not permitted to log in") => format!("ALTER ROLE {role} LOGIN;"),
+            _ if cause.contains("channel binding") => {
+                "use TLS and scram-sha-256, or remove channel_binding=require".to_owned()
+            }
+            _ if cause.contains("unsupported") => {
+                "let pg_hba.conf ask for a password or a certificate".to_owned()
+            }
+            None => "name the password's Secret in spec.source.passwordSecretRef".to_owned(),
+            Some(password) if password.ends_with(['\n', '\r']) => {
+                "the password ends with a newline, which is the likely cause: write the Secret again with \
+                 printf %s or --from-literal, not echo"
+                    .to_owned()
+            }
+            Some(_) => format!("check that the role {role} exists, and that the Secret holds its password"),
+        };
+        Fault::stall(
+            Reason::AuthenticationFailed,
+            format!("{self} refused the login of {role}: {cause}"),
+            fix,
+        )
+    }
+
+    pub(crate) fn pooler(&self, evidence: &str) -> Fault {
+        Fault::stall(
+            Reason::PoolerInTheWay,
+            format!("{self} is a connection pooler ({evidence}), and replication needs sessions of its own"),
+            "name PostgreSQL's own host and port in the connection string",
+        )
+    }
+
+    pub(crate) fn lost(&self, cause: impl Display) -> Fault {
+        Fault::retry(
+            Reason::SourceUnreachable,
+            format!("lost the connection to {self}: {cause}"),
+            CHECK_NETWORK,
+        )
+    }
+}

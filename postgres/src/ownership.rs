@@ -1,0 +1,144 @@
+//! Whose a slot and a publication are.
+//!
+//! A slot cannot carry a comment, so the comment of a managed publication claims both. It is committed before
+//! the slot is made.
+
+use serde::{Deserialize, Serialize};
+use tailrace_crds::{Fault, Reason, quote_literal, spell_ident};
+
+use crate::publication::Publication;
+use crate::{Database, Selection, session::Session};
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    #[serde(rename = "tailrace")]
+    pipeline: String,
+    slot: String,
+    /// Tells apart two clusters' pipelines of one name.
+    destination: String,
+    /// Lets a pipeline in a cluster change its destination and stay the owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    uid: Option<String>,
+}
+
+impl Claim {
+    fn parse(comment: Option<&str>) -> Option<Self> {
+        serde_json::from_str(comment?).ok()
+    }
+
+    fn is_same_owner(&self, other: &Self) -> bool {
+        let same_object = self.uid.is_some() && self.uid == other.uid;
+        (&self.pipeline, &self.slot) == (&other.pipeline, &other.slot)
+            && (self.destination == other.destination || same_object)
+    }
+}
+
+pub(crate) enum SlotOwner {
+    Us,
+    Another(Fault),
+    Unknown,
+}
+
+impl Database {
+    fn claim(&self) -> Claim {
+        Claim {
+            pipeline: self.pipeline.id(),
+            slot: self.pipeline.slot_name(),
+            destination: self.pipeline.destination_fingerprint(),
+            uid: self.pipeline.metadata.uid.clone(),
+        }
+    }
+
+    pub(crate) fn comment_statement(&self, publication: &str) -> String {
+        let claim = serde_json::json!(self.claim()).to_string();
+        format!("COMMENT ON PUBLICATION {publication} IS {};", quote_literal(&claim))
+    }
+
+    pub(crate) fn created(&self, publication: &Publication) -> bool {
+        Claim::parse(publication.comment.as_deref()).is_some_and(|claim| claim.is_same_owner(&self.claim()))
+    }
+
+    /// Only a pipeline in a cluster has a UID, and one run beside it must not erase that.
+    pub(crate) fn claim_is_stale(&self, publication: &Publication) -> bool {
+        self.pipeline.metadata.uid.is_some()
+            && Claim::parse(publication.comment.as_deref()) != Some(self.claim())
+    }
+
+    fn claimed(&self, claim: &Claim, publication: &str) -> Fault {
+        let ours = self.claim();
+        let (reason, object) = match claim.slot == ours.slot {
+            true => (Reason::SlotInUse, format!("slot {}", claim.slot)),
+            false => (Reason::PublicationMismatch, format!("publication {publication}")),
+        };
+        let mut message = format!("{object} belongs to the pipeline {}", claim.pipeline);
+        let mut fix =
+            "give this pipeline its own spec.source.slot.name and spec.source.publication.name".to_owned();
+        if claim.pipeline == ours.pipeline && claim.slot == ours.slot {
+            message += " that writes to another destination";
+            fix += &format!(
+                "; if it is this pipeline and has moved, run {}",
+                self.comment_statement(publication)
+            );
+        } else if claim.pipeline == ours.pipeline {
+            message += &format!(" that has the slot {}", claim.slot);
+        }
+        Fault::stall(reason, message, fix)
+    }
+
+    pub(crate) async fn slot_owner(&self, session: Session<'_>) -> Result<SlotOwner, Fault> {
+        let sql = "SELECT pubname::text, obj_description(oid, 'pg_publication') FROM pg_publication";
+        let ours = self.claim();
+        for row in session.query(sql, &[]).await? {
+            match Claim::parse(row.get(1)).filter(|claim| claim.slot == ours.slot) {
+                Some(claim) if claim.is_same_owner(&ours) => return Ok(SlotOwner::Us),
+                Some(claim) => return Ok(SlotOwner::Another(self.claimed(&claim, &spell_ident(row.get(0))))),
+                None => {}
+            }
+        }
+        // Nobody else would choose the derived name.
+        let derived = self.pipeline.spec.source.slot.name.is_none();
+        Ok(if derived && self.creates_slot() { SlotOwner::Us } else { SlotOwner::Unknown })
+    }
+
+    /// What is wrong with the publication as a whole.
+    pub(crate) fn check_publication(
+        &self,
+        publication: Option<&Publication>,
+        selection: &Selection,
+    ) -> Option<Fault> {
+        let name = spell_ident(&self.pipeline.publication_name());
+        let mismatch = |message, fix: &str| Some(Fault::stall(Reason::PublicationMismatch, message, fix));
+        match (self.manages_publication(), publication) {
+            (true, None) if self.creates_slot() => None,
+            // PostgreSQL reads publications as of each change, so a new one would lose the slot's backlog.
+            (true, None) => mismatch(
+                format!(
+                    "an existing slot can be read only through a publication that is older than its position, and {name} does not exist"
+                ),
+                "set spec.source.publication to {name: PUBLICATION, manage: false}, naming the slot's own publication",
+            ),
+            (true, Some(publication)) => match Claim::parse(publication.comment.as_deref()) {
+                Some(claim) if !claim.is_same_owner(&self.claim()) => Some(self.claimed(&claim, &name)),
+                Some(_) if !publication.owned => Some(Fault::stall(
+                    Reason::MissingPrivilege,
+                    format!("{} does not own publication {name}", self.role()),
+                    format!("ALTER PUBLICATION {name} OWNER TO {};", self.role()),
+                )),
+                Some(_) => None,
+                None => mismatch(
+                    format!("publication {name} exists, and Tailrace did not create it"),
+                    "set spec.source.publication.manage to false to use it as it is, or choose another name",
+                ),
+            },
+            (false, None) => mismatch(
+                format!("there is no publication {name} in {}", self.endpoint),
+                &self.create_publication(selection.tables.iter().map(|table| &table.name)),
+            ),
+            (false, Some(publication)) => {
+                let wanted: Vec<_> =
+                    self.pipeline.spec.tables.iter().flat_map(|entry| entry.operations.clone()).collect();
+                publication.check_operations(&wanted)
+            }
+        }
+    }
+}

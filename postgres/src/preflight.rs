@@ -1,0 +1,117 @@
+//! Everything that stands between a pipeline and its source, all at once.
+
+use tailrace_crds::{Fault, Reason, StartMode, spell_ident};
+
+use crate::catalog::Identity;
+use crate::faults::{RESYNC, USE_PRIMARY};
+use crate::fitness::LEAVE_TO_ADMINISTRATOR;
+use crate::selection::Survey;
+use crate::server::Server;
+use crate::slot::FoundSlot;
+use crate::{Database, Selection};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Preflight {
+    /// What stops the pipeline. It includes `selection.faults`, and not `selection.missing`.
+    pub faults: Vec<Fault>,
+    /// What does not. Skipped tables are in `selection` only.
+    pub warnings: Vec<Fault>,
+    pub selection: Selection,
+}
+
+impl Database {
+    /// Changes nothing.
+    pub async fn preflight(&self) -> Result<Preflight, Fault> {
+        let session = self.session();
+        let slot = self.find_slot(session).await?;
+        let server = Server::read(session).await?;
+        let mut survey = self.survey(session).await?;
+        let mut found =
+            Preflight { warnings: std::mem::take(&mut survey.idle_entries), ..Preflight::default() };
+        if server.standby {
+            found.faults.push(Fault::stall(
+                Reason::SourceIsStandby,
+                format!("{} is a standby", self.endpoint),
+                USE_PRIMARY,
+            ));
+        }
+        if self.streams() {
+            found.faults.extend(server.check_wal_level());
+            found.faults.extend(server.check_replication(&self.role()));
+            found.faults.extend(self.check_create(&server, &survey));
+            match self.check_slot(session, slot.as_ref()).await? {
+                Some(fault) => found.faults.push(fault),
+                None => self.check_slot_state(slot.as_ref(), &mut found),
+            }
+            self.check_capacity(&server, slot.as_ref(), &mut found);
+            found.warnings.extend(server.check_retention());
+            found.warnings.extend(fragile_partitions(&survey));
+        }
+        let new: Vec<Fault> =
+            survey.selection.faults.iter().filter(|fault| !found.faults.contains(fault)).cloned().collect();
+        found.faults.extend(new);
+        Ok(Preflight { selection: survey.selection, ..found })
+    }
+
+    fn check_create(&self, server: &Server, survey: &Survey) -> Option<Fault> {
+        let (role, database) = (self.role(), spell_ident(self.endpoint.database()));
+        (self.manages_publication() && survey.publication.is_none() && !server.may_create).then(|| {
+            Fault::stall(
+                Reason::MissingPrivilege,
+                format!("{role} may not create a publication in database {database}"),
+                format!("GRANT CREATE ON DATABASE {database} TO {role}; {LEAVE_TO_ADMINISTRATOR}"),
+            )
+        })
+    }
+
+    /// Only the lake's record tells whether a slot that is missing or has moved on was lost, so the worker
+    /// judges that. These are warnings here.
+    fn check_slot_state(&self, slot: Option<&FoundSlot>, found: &mut Preflight) {
+        let name = self.pipeline.slot_name();
+        let Some(slot) = slot else {
+            let remade = self.pipeline.spec.source.slot.on_lost == tailrace_crds::OnLost::Resync;
+            let findings = if remade { &mut found.warnings } else { &mut found.faults };
+            return findings.extend((!self.creates_slot()).then(|| self.slot_not_found()));
+        };
+        let Some(figures) = &slot.figures else { return };
+        if figures.lost {
+            let message = format!("PostgreSQL has invalidated slot {name}, so changes are missing");
+            found.warnings.push(Fault::stall(Reason::SlotLost, message, RESYNC));
+        }
+        if let Some((pid, consumer)) =
+            figures.active_pid.zip(slot.consumer.as_ref()).filter(|(_, name)| *name != "tailrace")
+        {
+            found.faults.push(Fault::retry(
+                Reason::SlotInUse,
+                format!("slot {name} is being read by process {pid}, whose application_name is {consumer:?}"),
+                "stop that consumer, or choose another spec.source.slot.name",
+            ));
+        }
+    }
+
+    /// A copy takes a second slot and sender for a moment. A pipeline that has its slot may never need them.
+    fn check_capacity(&self, server: &Server, slot: Option<&FoundSlot>, found: &mut Preflight) {
+        let copies_now = slot.is_none() && self.pipeline.spec.source.start.mode == StartMode::Initial;
+        let active = slot.is_some_and(|slot| slot.consumer.is_some());
+        for (capacity, held) in [(&server.slots, slot.is_some()), (&server.senders, active)] {
+            let for_stream = i64::from(!held);
+            match server.check_room(capacity, for_stream + i64::from(copies_now)) {
+                Some(fault) => found.faults.push(fault),
+                None => found.warnings.extend(server.check_room(capacity, for_stream + 1)),
+            }
+        }
+    }
+}
+
+/// A new partition inherits a primary key, but no other kind of replica identity.
+fn fragile_partitions(survey: &Survey) -> impl Iterator<Item = Fault> {
+    let roots =
+        survey.selection.tables.iter().filter_map(|table| Some(&survey.matched.get(&table.oid)?.root));
+    roots.filter(|root| root.partitioned && !root.has_key && root.identity != Identity::None).map(|root| {
+        Fault::stall(
+            Reason::ReplicaIdentityMissing,
+            format!("{} has no primary key, so a new partition refuses UPDATEs until it has a replica identity", root.name),
+            "give the table a primary key, or set REPLICA IDENTITY FULL in the transaction that creates a partition",
+        )
+    })
+}

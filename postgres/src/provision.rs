@@ -1,0 +1,163 @@
+//! Brings the publication and the slot in line with the spec.
+//!
+//! The worker copies a table again when its row in `pg_publication_rel`, or the publication's own row, has
+//! changed. So nothing here touches what is right already.
+
+use std::collections::HashSet;
+
+use tailrace_crds::{Fault, TableName, spell_ident};
+
+use crate::database::Turn;
+use crate::publication::{OPERATIONS, Publication, publish_option, table_list};
+use crate::selection::Survey;
+use crate::{Database, Selection};
+
+/// DDL for one transaction, and what it does in words.
+struct Step {
+    statements: String,
+    doing: String,
+}
+
+impl Database {
+    /// Creates a managed publication, or adds and drops the difference; validates an administrator's. Call it
+    /// even when the selection has faults: it withdraws a table that has lost its replica identity.
+    ///
+    /// `selection` only tells whether there is anything to do. What is done follows a fresh look under the lock,
+    /// so that a caller with an old selection undoes nobody's work.
+    pub async fn sync_publication(&self, selection: &Selection) -> Result<(), Fault> {
+        if !self.streams() || self.is_in_line(selection).await? {
+            return Ok(());
+        }
+        let survey = self.survey(self.session()).await?;
+        if self.steps(&survey)?.is_empty() && survey.set_full.is_empty() {
+            return Ok(());
+        }
+        let turn = self.take_turn().await?;
+        self.sync(&turn).await.map(drop)
+    }
+
+    /// Syncs the publication, then creates the slot if it is missing. A publication that it made is dropped
+    /// again if the slot cannot be made. A replica identity stays, since others may rely on it by then.
+    pub async fn provision(&self, selection: &Selection) -> Result<(), Fault> {
+        if !self.streams() {
+            return Ok(());
+        }
+        let found = self.find_slot(self.session()).await?;
+        if found.as_ref().is_some_and(|found| found.figures.is_some()) {
+            self.check_slot(self.session(), found.as_ref()).await?.map_or(Ok(()), Err)?;
+            self.sync_publication(selection).await?;
+            return self.renew_claim().await;
+        }
+        if !self.creates_slot() {
+            return Err(self.slot_not_found());
+        }
+        let turn = self.take_turn().await?;
+        let made_publication = self.sync(&turn).await?;
+        let slot = match self.find_slot(turn.session()).await {
+            Ok(None) => self.create_slot(&turn).await,
+            other => other.map(drop),
+        };
+        // If the connection is lost, the slot may exist after all, and then it needs its publication.
+        if slot.is_err() && made_publication && matches!(self.find_slot(turn.session()).await, Ok(None)) {
+            self.drop_publication(&turn).await?;
+        }
+        slot
+    }
+
+    pub(crate) async fn drop_publication(&self, turn: &Turn<'_>) -> Result<(), Fault> {
+        let name = spell_ident(&self.pipeline.publication_name());
+        turn.alter(&format!("DROP PUBLICATION IF EXISTS {name}"), &format!("dropping publication {name}"))
+            .await
+    }
+
+    async fn renew_claim(&self) -> Result<(), Fault> {
+        let publication = self.publication(self.session()).await?;
+        let stale = |publication: &Publication| self.created(publication) && self.claim_is_stale(publication);
+        let Some(Publication { name, .. }) = publication.filter(stale).filter(|_| self.manages_publication())
+        else {
+            return Ok(());
+        };
+        let doing = format!("recording the owner of publication {name}");
+        self.take_turn().await?.alter(&self.comment_statement(&name), &doing).await
+    }
+
+    /// The usual case, told by one query.
+    async fn is_in_line(&self, selection: &Selection) -> Result<bool, Fault> {
+        let Some(publication) = self.publication(self.session()).await? else { return Ok(false) };
+        self.check_publication(Some(&publication), selection).map_or(Ok(()), Err)?;
+        let is_whole = |oid| publication.members.get(oid).is_some_and(|member| !member.narrowed);
+        let as_we_made_it = has_our_options(&publication, true)
+            && publication.members.len() == selection.tables.len()
+            && selection.tables.iter().all(|table| is_whole(&table.oid));
+        Ok(!self.pipeline.spec.source.manage_replica_identity
+            && (as_we_made_it || !self.manages_publication()))
+    }
+
+    /// Says whether it created the publication.
+    async fn sync(&self, turn: &Turn<'_>) -> Result<bool, Fault> {
+        let found = self.find_slot(turn.session()).await?;
+        self.check_slot(turn.session(), found.as_ref()).await?.map_or(Ok(()), Err)?;
+        let survey = self.survey(turn.session()).await?;
+        let steps = self.steps(&survey)?;
+        for name in &survey.set_full {
+            turn.set_full_identity(name).await?;
+        }
+        for step in steps {
+            turn.alter(&step.statements, &step.doing).await?;
+        }
+        Ok(survey.publication.is_none())
+    }
+
+    fn steps(&self, survey: &Survey) -> Result<Vec<Step>, Fault> {
+        self.check_publication(survey.publication.as_ref(), &survey.selection).map_or(Ok(()), Err)?;
+        let name = spell_ident(&self.pipeline.publication_name());
+        let tables = &survey.selection.tables;
+        let publication = match &survey.publication {
+            _ if !self.manages_publication() => return Ok(Vec::new()),
+            Some(publication) => publication,
+            None => {
+                let create = self.create_publication(tables.iter().map(|table| &table.name));
+                let statements = create + &self.comment_statement(&name);
+                return Ok(vec![Step { statements, doing: format!("creating publication {name}") }]);
+            }
+        };
+
+        let selected: HashSet<u32> = tables.iter().map(|table| table.oid).collect();
+        let stays = |oid: &u32| {
+            let wanted = selected.contains(oid) || survey.held.contains(oid);
+            wanted && publication.members.get(oid).is_some_and(|member| !member.narrowed)
+        };
+        let leaving =
+            publication.members.iter().filter(|(oid, _)| !stays(oid)).map(|(_, member)| &member.name);
+        let joining = tables.iter().filter(|table| !stays(&table.oid)).map(|table| &table.name);
+        let change = |verb: &str, doing: &str, names: Vec<&TableName>| {
+            let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+            Some(Step {
+                doing: format!("{doing} {}{more} in publication {name}", names.first()?),
+                statements: format!("ALTER PUBLICATION {name} {verb} TABLE {}", table_list(names)?),
+            })
+        };
+        let generated = survey.matched.values().any(|table| table.root.has_stored_generated);
+        let options = (!has_our_options(publication, generated)).then(|| Step {
+            statements: format!(
+                "ALTER PUBLICATION {name} SET ({}, {})",
+                publish_option(OPERATIONS),
+                self.publication_options()
+            ),
+            doing: format!("restoring the options of publication {name}"),
+        });
+        let steps = [
+            change("DROP", "unlisting", leaving.collect()),
+            options,
+            change("ADD", "listing", joining.collect()),
+        ];
+        Ok(steps.into_iter().flatten().collect())
+    }
+}
+
+/// A publication from before an upgrade to 18 lacks the option for generated columns, and seldom needs it.
+fn has_our_options(publication: &Publication, generated_columns_matter: bool) -> bool {
+    publication.operations == OPERATIONS
+        && publication.via_root
+        && (publication.generated_columns || !generated_columns_matter)
+}

@@ -1,0 +1,163 @@
+//! The replication slot: its figures, making it and dropping it.
+
+use std::time::Duration;
+
+use tailrace_crds::{Fault, Lsn, Reason, quote_literal};
+use tokio_postgres::types::Type;
+
+use crate::database::{Turn, while_busy};
+use crate::ownership::SlotOwner;
+use crate::{Database, session::Session};
+
+/// A new slot waits for the write transactions that are open, and blocks nobody meanwhile.
+const CREATION_WAIT: Duration = Duration::from_secs(600);
+/// How long a consumer that has just stopped gets to release the slot.
+const RELEASE_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Slot {
+    pub active_pid: Option<i32>,
+    pub wal_status: String,
+    /// Whether PostgreSQL has invalidated it.
+    pub lost: bool,
+    pub confirmed: Lsn,
+    pub lag_bytes: u64,
+    pub retained_bytes: u64,
+}
+
+/// Whatever slot has our slot's name.
+pub(crate) struct FoundSlot {
+    /// `None` while it is being created.
+    pub figures: Option<Slot>,
+    /// Why it is of no use to any pipeline on this database.
+    pub unusable: Option<String>,
+    /// The `application_name` of its consumer.
+    pub consumer: Option<String>,
+}
+
+const SLOT_SQL: &str = "
+    SELECT active_pid, coalesce(wal_status, 'lost'), to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,
+           (confirmed_flush_lsn - '0/0')::bigint, (restart_lsn - '0/0')::bigint,
+           (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - '0/0')::bigint,
+           CASE WHEN slot_type <> 'logical' THEN 'is a physical slot'
+                WHEN database <> current_database() THEN 'belongs to the database ' || quote_ident(database)
+                WHEN plugin <> 'pgoutput' THEN 'decodes with ' || plugin || ', not pgoutput' END,
+           (SELECT application_name FROM pg_stat_activity WHERE pid = active_pid)
+    FROM pg_replication_slots s WHERE slot_name = $1";
+
+impl Database {
+    /// `None` also while the slot is being created.
+    pub async fn slot(&self) -> Result<Option<Slot>, Fault> {
+        let Some(found) = self.find_slot(self.session()).await? else { return Ok(None) };
+        found.unusable.map_or(Ok(found.figures), |why| Err(self.slot_taken(&why)))
+    }
+
+    /// Drops the slot if it is there, and creates it, in any start mode.
+    pub async fn remake_slot(&self) -> Result<(), Fault> {
+        let turn = self.take_turn().await?;
+        if self.may_drop_slot(&turn).await? {
+            self.drop_idle_slot(&turn).await?;
+        }
+        self.create_slot(&turn).await
+    }
+
+    /// Ends the slot's consumer and drops the slot, to save the source's disk.
+    pub async fn drop_slot(&self) -> Result<(), Fault> {
+        let turn = self.take_turn().await?;
+        if !self.may_drop_slot(&turn).await? {
+            return Ok(());
+        }
+        let sql = "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1";
+        turn.session().query(sql, &[(&self.pipeline.slot_name(), Type::TEXT)]).await?;
+        self.drop_idle_slot(&turn).await
+    }
+
+    pub(crate) async fn find_slot(&self, session: Session<'_>) -> Result<Option<FoundSlot>, Fault> {
+        let rows = session.query(SLOT_SQL, &[(&self.pipeline.slot_name(), Type::TEXT)]).await?;
+        Ok(rows.first().map(|row| {
+            let position = |column| row.get::<_, Option<i64>>(column).map(|position| position as u64);
+            let behind =
+                |column| position(5).zip(position(column)).map_or(0, |(end, at)| end.saturating_sub(at));
+            let wal_status: String = row.get(1);
+            let lost = wal_status == "lost" || row.get(2);
+            let figures = position(3).map(|confirmed| Slot {
+                active_pid: row.get(0),
+                wal_status,
+                lost,
+                confirmed: Lsn(confirmed),
+                lag_bytes: behind(3),
+                retained_bytes: if lost { 0 } else { behind(4) },
+            });
+            FoundSlot { figures, unusable: row.get(6), consumer: row.get(7) }
+        }))
+    }
+
+    /// Why this pipeline cannot have the slot, or start without it.
+    pub(crate) async fn check_slot(
+        &self,
+        session: Session<'_>,
+        found: Option<&FoundSlot>,
+    ) -> Result<Option<Fault>, Fault> {
+        // Read after the slot, so that a slot that was made meanwhile is never seen without its claim.
+        Ok(match (self.slot_owner(session).await?, found) {
+            (SlotOwner::Another(fault), _) => Some(fault),
+            (_, Some(FoundSlot { unusable: Some(why), .. })) => Some(self.slot_taken(why)),
+            (SlotOwner::Unknown, Some(_)) if self.manages_publication() && self.creates_slot() => {
+                let mut fault = self.slot_taken("exists, and this pipeline did not create it");
+                fault.fix += ", or go on from its position with spec.source.start.mode Slot";
+                Some(fault)
+            }
+            _ => None,
+        })
+    }
+
+    pub(crate) fn slot_not_found(&self) -> Fault {
+        let (name, mode) = (self.pipeline.slot_name(), self.pipeline.spec.source.start.mode);
+        Fault::stall(
+            Reason::SlotNotFound,
+            format!(
+                "start mode {mode:?} needs an existing slot, and {} has none called {name}",
+                self.endpoint
+            ),
+            "correct spec.source.slot.name, or set spec.source.start.mode to Initial",
+        )
+    }
+
+    fn slot_taken(&self, why: &str) -> Fault {
+        let message = format!("slot {} {why}", self.pipeline.slot_name());
+        Fault::stall(Reason::SlotInUse, message, "choose another spec.source.slot.name")
+    }
+
+    async fn may_drop_slot(&self, turn: &Turn<'_>) -> Result<bool, Fault> {
+        let found = self.find_slot(turn.session()).await?;
+        self.check_slot(turn.session(), found.as_ref()).await?.map_or(Ok(found.is_some()), Err)
+    }
+
+    pub(crate) async fn create_slot(&self, turn: &Turn<'_>) -> Result<(), Fault> {
+        let name = self.pipeline.slot_name();
+        let doing = format!("creating slot {name}, which waits for open write transactions");
+        tracing::info!("{doing}");
+        let failover = if self.version >= 17 { ", failover => true" } else { "" };
+        let sql = format!(
+            "SELECT pg_create_logical_replication_slot({}, 'pgoutput'{failover})",
+            quote_literal(&name)
+        );
+        turn.session().execute(&sql, CREATION_WAIT).await.map_err(|fault| while_busy(fault, &doing))
+    }
+
+    /// A slot that stays in use is `SlotInUse`.
+    pub(crate) async fn drop_idle_slot(&self, turn: &Turn<'_>) -> Result<(), Fault> {
+        let name = self.pipeline.slot_name();
+        tracing::info!("dropping slot {name}");
+        let sql = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
+        let deadline = tokio::time::Instant::now() + RELEASE_WAIT;
+        loop {
+            match turn.session().query(sql, &[(&name, Type::TEXT)]).await {
+                Err(fault) if fault.reason == Reason::SlotInUse && tokio::time::Instant::now() < deadline => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                result => return result.map(drop),
+            }
+        }
+    }
+}

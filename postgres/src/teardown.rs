@@ -1,0 +1,45 @@
+//! Removes from the source what Tailrace put there.
+
+use tailrace_crds::Fault;
+
+use crate::{Database, ownership::SlotOwner};
+
+impl Database {
+    /// Drops the slot and the publication if this pipeline created them, whatever `reclaimPolicy` says. Gives a
+    /// sentence for each that it dropped or left. A slot that is being read is `SlotInUse`.
+    pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
+        let mut said = Vec::new();
+        if !self.streams() {
+            return Ok(said);
+        }
+        let turn = self.take_turn().await?;
+        // The slot goes first: the publication's comment is the proof that it is ours.
+        if let Some(found) = self.find_slot(turn.session()).await? {
+            let name = self.pipeline.slot_name();
+            said.push(match (self.slot_owner(turn.session()).await?, found.unusable) {
+                (_, Some(why)) => format!("left slot {name}, which {why}"),
+                (SlotOwner::Another(fault), _) => format!("left slot {name}: {}", fault.message),
+                (SlotOwner::Unknown, _) => format!(
+                    "left slot {name}, as nothing shows that Tailrace created it; it holds WAL until you run \
+                     SELECT pg_drop_replication_slot('{name}');"
+                ),
+                (SlotOwner::Us, _) => {
+                    self.drop_idle_slot(&turn).await?;
+                    format!("dropped slot {name}")
+                }
+            });
+        }
+        if let Some(publication) = self.publication(turn.session()).await? {
+            let name = &publication.name;
+            said.push(if !self.created(&publication) {
+                format!("left publication {name}, which this pipeline did not create")
+            } else if !self.manages_publication() || !publication.owned {
+                format!("left publication {name}, which an administrator has taken over")
+            } else {
+                self.drop_publication(&turn).await?;
+                format!("dropped publication {name}")
+            });
+        }
+        Ok(said)
+    }
+}
