@@ -1,0 +1,201 @@
+//! Object stores and local folders, addressed by whole URIs.
+
+mod connect;
+mod failure;
+mod local;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AwsCredentialProvider;
+use object_store::path::Path;
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use tailrace_crds::{Fault, Reason, S3, Secrets};
+
+use self::connect::{Access, LOCAL};
+
+/// A URI is taken as written, with no percent-decoding, as table formats do.
+#[derive(Clone)]
+pub struct Storage(Arc<Shared>);
+
+struct Shared {
+    access: Access,
+    /// By scheme and bucket.
+    stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    folders: local::DurableFolders,
+}
+
+impl Storage {
+    /// Checks that `location` can be addressed, and sends no request.
+    pub fn new(location: &str, s3: Option<&S3>, secrets: &Secrets) -> Result<Self, Fault> {
+        split(location)?;
+        Ok(Self::with_access(Access::new(s3.cloned().unwrap_or_default(), secrets)?))
+    }
+
+    fn with_access(access: Access) -> Self {
+        Self(Arc::new(Shared { access, stores: Mutex::default(), folders: Default::default() }))
+    }
+
+    /// The same storage under a catalog's credentials. Its settings fill in those that the spec leaves out.
+    pub fn vended(&self, settings: S3, credentials: AwsCredentialProvider) -> Self {
+        Self::with_access(self.0.access.vended(settings, credentials))
+    }
+
+    /// The S3 credentials, for signing requests to other services.
+    pub fn aws_credentials(&self) -> Result<AwsCredentialProvider, Fault> {
+        Ok(self.0.access.s3("any")?.credentials().clone())
+    }
+
+    pub fn locate(&self, uri: &str) -> Result<(Arc<dyn ObjectStore>, Path), Fault> {
+        let (root, path) = split(uri)?;
+        let mut stores = self.0.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        if !stores.contains_key(root) {
+            stores.insert(root.to_owned(), self.0.access.connect(root)?);
+        }
+        Ok((stores[root].clone(), path))
+    }
+
+    /// Makes a file written through [`Self::locate`] outlast a power cut.
+    pub async fn make_durable(&self, uri: &str) -> Result<(), Fault> {
+        self.on_disk(uri, |file, folders| folders.sync(file)).await.unwrap_or(Ok(()))
+    }
+
+    pub fn fault(&self, uri: &str, cause: &(dyn std::error::Error + 'static)) -> Fault {
+        failure::explain(uri, cause)
+    }
+
+    pub async fn read(&self, uri: &str) -> Result<Bytes, Fault> {
+        self.get(uri).await?.map_err(|error| self.fault(uri, &error))
+    }
+
+    pub async fn read_if_present(&self, uri: &str) -> Result<Option<Bytes>, Fault> {
+        match self.get(uri).await? {
+            Err(error) if failure::is_absent(&error) => Ok(None),
+            other => other.map(Some).map_err(|error| self.fault(uri, &error)),
+        }
+    }
+
+    async fn get(&self, uri: &str) -> Result<object_store::Result<Bytes>, Fault> {
+        let (store, path) = self.locate(uri)?;
+        Ok(async { store.get(&path).await?.bytes().await }.await)
+    }
+
+    pub async fn exists(&self, uri: &str) -> Result<bool, Fault> {
+        let (store, path) = self.locate(uri)?;
+        match store.head(&path).await {
+            Err(error) if failure::is_absent(&error) => Ok(false),
+            other => other.map(|_| true).map_err(|error| self.fault(uri, &error)),
+        }
+    }
+
+    /// Writes a whole file, atomically and durably.
+    pub async fn write(&self, uri: &str, content: Bytes) -> Result<(), Fault> {
+        self.put(uri, content, PutMode::Overwrite).await.map(drop)
+    }
+
+    /// Writes a file unless another is there. True if it now holds `content`, which must be unique to the caller.
+    pub async fn create(&self, uri: &str, content: Bytes) -> Result<bool, Fault> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            let outcome = self.put(uri, content.clone(), PutMode::Create).await;
+            match &outcome {
+                Ok(true) => return outcome,
+                Err(fault) if fault.reason != Reason::DestinationUnreachable => return outcome,
+                _ => {}
+            }
+            // A refusal may answer the retry of a request that landed, and a timeout may hide a success.
+            match self.read_if_present(uri).await? {
+                Some(found) => return Ok(found == content),
+                None if tries < 3 => {}
+                None => return outcome.and_then(|_| Err(failure::contended(uri))),
+            }
+        }
+    }
+
+    /// False if `mode` forbids the write.
+    async fn put(&self, uri: &str, content: Bytes, mode: PutMode) -> Result<bool, Fault> {
+        let (local_content, replace) = (content.clone(), mode == PutMode::Overwrite);
+        let written = self.on_disk(uri, move |file, folders| folders.write(file, &local_content, replace));
+        if let Some(outcome) = written.await {
+            return outcome;
+        }
+        let (store, path) = self.locate(uri)?;
+        match store.put_opts(&path, content.into(), mode.into()).await {
+            Err(Error::AlreadyExists { .. }) if !replace => Ok(false),
+            other => other.map(|_| true).map_err(|error| self.fault(uri, &error)),
+        }
+    }
+
+    /// Every file below a folder, by its URI.
+    pub async fn list(&self, folder: &str) -> Result<Vec<(String, ObjectMeta)>, Fault> {
+        let (store, path) = self.locate(folder)?;
+        let named = store.list(Some(&path)).map_ok(|file| {
+            let rest = file.location.as_ref().strip_prefix(path.as_ref()).unwrap_or_default();
+            (format!("{}/{}", folder.trim_end_matches('/'), rest.trim_start_matches('/')), file)
+        });
+        named.try_collect().await.map_err(|error| self.fault(folder, &error))
+    }
+
+    /// Files that are already gone are no fault.
+    pub async fn delete(&self, uris: &[String]) -> Result<(), Fault> {
+        let mut by_root: HashMap<&str, (&str, Vec<Path>)> = HashMap::new();
+        for uri in uris {
+            let (root, path) = split(uri)?;
+            by_root.entry(root).or_insert((uri, Vec::new())).1.push(path);
+        }
+        for (first, paths) in by_root.into_values() {
+            let mut outcomes = self.locate(first)?.0.delete_stream(stream::iter(paths).map(Ok).boxed());
+            while let Some(outcome) = outcomes.next().await {
+                match outcome {
+                    Err(error) if !failure::is_absent(&error) => return Err(self.fault(first, &error)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `work` if `uri` is a local file.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        uri: &str,
+        work: impl FnOnce(&std::path::Path, &local::DurableFolders) -> std::io::Result<T> + Send + 'static,
+    ) -> Option<Result<T, Fault>> {
+        let (file, shared) = (local_path(uri)?, self.0.clone());
+        let done = tokio::task::spawn_blocking(move || work(&file, &shared.folders)).await;
+        Some(done.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.fault(uri, &error)))
+    }
+}
+
+pub fn local_path(uri: &str) -> Option<std::path::PathBuf> {
+    let (root, path) = split(uri).ok()?;
+    (root == LOCAL).then(|| format!("/{path}").into())
+}
+
+/// The scheme with the bucket, and the path within it. Other engines spell local files `file:/a` and `/a`.
+fn split(uri: &str) -> Result<(&str, Path), Fault> {
+    let invalid = |why: &dyn std::fmt::Display| {
+        Fault::stall(
+            Reason::InvalidSpec,
+            format!("{uri} is not a storage location: {why}"),
+            "write s3://bucket/prefix, gs://bucket/prefix, az://container/prefix or file:///absolute/path",
+        )
+    };
+    let (root, path) = match uri.split_once("://") {
+        _ if uri.starts_with('/') => (LOCAL, uri),
+        Some(("file", path)) if path.starts_with('/') => (LOCAL, path),
+        Some(("file", _)) => return Err(invalid(&"a local path needs three slashes")),
+        Some((scheme, _)) if !connect::SCHEMES.contains(&scheme) => {
+            return Err(invalid(&"its scheme is unknown"));
+        }
+        Some((_, rest)) if rest.is_empty() || rest.starts_with('/') => {
+            return Err(invalid(&"it names no bucket"));
+        }
+        Some((scheme, rest)) => uri.split_at(scheme.len() + 3 + rest.find('/').unwrap_or(rest.len())),
+        None => (LOCAL, uri.strip_prefix("file:").ok_or_else(|| invalid(&"it has no scheme"))?),
+    };
+    Ok((root, Path::parse(path).map_err(|error| invalid(&error))?))
+}

@@ -1,0 +1,47 @@
+//! Local writes that outlast a power cut, which object_store's do not.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
+use std::io::{ErrorKind, Result, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+/// The folders whose own entries are known to be on disk.
+#[derive(Default)]
+pub struct DurableFolders(Mutex<HashSet<PathBuf>>);
+
+impl DurableFolders {
+    pub fn sync(&self, file: &Path) -> Result<()> {
+        File::open(file)?.sync_all()?;
+        self.sync_name(file)
+    }
+
+    /// The content is on disk before the name appears. False if the name is taken and not to be replaced.
+    pub fn write(&self, file: &Path, content: &[u8], replace: bool) -> Result<bool> {
+        let folder = file.parent().unwrap_or(file);
+        fs::create_dir_all(folder)?;
+        let mut staged =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        staged.write_all(content)?;
+        staged.as_file().sync_all()?;
+        match if replace { staged.persist(file) } else { staged.persist_noclobber(file) } {
+            Ok(_) => self.sync_name(file).map(|()| true),
+            Err(refusal) if refusal.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            Err(refusal) => Err(refusal.error),
+        }
+    }
+
+    fn sync_name(&self, file: &Path) -> Result<()> {
+        let folder = file.parent().unwrap_or(file);
+        File::open(folder)?.sync_all()?;
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.insert(folder.to_owned()) {
+            // A folder that is closed to us is not one that we made.
+            for above in folder.ancestors().skip(1) {
+                let _ = File::open(above).and_then(|above| above.sync_all());
+            }
+        }
+        Ok(())
+    }
+}
