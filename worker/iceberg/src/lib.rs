@@ -1,1 +1,155 @@
 //! The Iceberg table format and its catalogs.
+//!
+//! ```text
+//! Commit -> evolve (schema, spec) -> deletes -> manifests -> Catalog::commit
+//! ```
+//!
+//! The live entries of each table's manifests stay in memory, so a commit reads nothing.
+
+mod catalog;
+mod check;
+mod commit;
+mod deletes;
+mod evolve;
+mod failure;
+mod listing;
+mod manifests;
+mod names;
+mod notes;
+mod partition;
+mod properties;
+mod schema;
+mod seal;
+mod statistics;
+mod summary;
+mod table;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use iceberg::spec::FormatVersion;
+use tailrace_change::{ColumnType, Fault, Notes, TableName, internal};
+use tailrace_crds::{CdcPipeline, Deletes, Secrets};
+use tailrace_lake::{Commit, Format, Layout, Stored, Wanted};
+
+use crate::catalog::Catalog;
+use crate::commit::{Change, Progress};
+use crate::listing::CONCURRENCY;
+use crate::table::Table;
+
+/// What all of a pipeline's tables share.
+struct Context {
+    catalog: Arc<dyn Catalog>,
+    pipeline: String,
+    warehouse: String,
+    /// Tables of an older format are upgraded to this.
+    format: FormatVersion,
+}
+
+type SharedTable = Arc<tokio::sync::Mutex<Table>>;
+
+pub struct Iceberg {
+    context: Arc<Context>,
+    tables: Mutex<HashMap<TableName, SharedTable>>,
+}
+
+impl Iceberg {
+    /// Sends no request.
+    pub async fn new(pipeline: &CdcPipeline, secrets: &Secrets) -> Result<Self, Fault> {
+        let destination = pipeline.spec.destination.iceberg.as_ref();
+        let destination = destination.ok_or_else(|| internal("the destination is not Iceberg"))?;
+        let context = Context {
+            catalog: catalog::connect(destination, secrets, &pipeline.id())?,
+            pipeline: pipeline.id(),
+            warehouse: destination.warehouse.trim_end_matches('/').to_owned(),
+            format: match destination.deletes {
+                Deletes::DeletionVector => FormatVersion::V3,
+                Deletes::Position | Deletes::CopyOnWrite => FormatVersion::V2,
+            },
+        };
+        Ok(Self { context: Arc::new(context), tables: Mutex::default() })
+    }
+
+    fn tables(&self) -> MutexGuard<'_, HashMap<TableName, SharedTable>> {
+        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn table(&self, target: &TableName) -> Result<SharedTable, Fault> {
+        self.tables().get(target).cloned().ok_or_else(|| internal(format!("{target} is not loaded")))
+    }
+
+    fn remember(&self, table: Table) {
+        self.tables().insert(table.name.clone(), Arc::new(table.into()));
+    }
+
+    async fn commit_one(&self, commit: Commit) -> Result<(), Fault> {
+        let Commit { target, layout, clear, added, removed, deletes, state, checkpoint } = commit;
+        let progress = Some(Progress { layout, state, checkpoint });
+        let change = Change { clear, added, removed, deletes, progress };
+        self.table(&target)?.lock().await.commit(&self.context, &change).await?;
+        fail::fail_point!("table-committed");
+        Ok(())
+    }
+
+    async fn check_warehouse(&self) -> Result<(), Fault> {
+        match self.context.catalog.home(false).await? {
+            Some((storage, home)) => check::probe(&storage, &home).await,
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Format for Iceberg {
+    fn notes(&self) -> Arc<dyn Notes> {
+        let Context { catalog, pipeline, .. } = &*self.context;
+        Arc::new(notes::NumberedNotes { catalog: catalog.clone(), pipeline: pipeline.clone() })
+    }
+
+    fn stored_type(&self, ty: ColumnType) -> ColumnType {
+        schema::stored_type(ty)
+    }
+
+    fn promotes(&self, from: ColumnType, to: ColumnType) -> bool {
+        schema::promotes(from, to)
+    }
+
+    async fn check(&self, tables: &[(TableName, Wanted)]) -> Vec<Fault> {
+        let mut faults: Vec<Fault> = self.check_warehouse().await.err().into_iter().collect();
+        faults.extend(
+            tables.iter().filter_map(|(name, wanted)| table::draft(&self.context, name, wanted).err()),
+        );
+        faults
+    }
+
+    async fn load(&self, target: &TableName) -> Result<Option<Stored>, Fault> {
+        self.tables().remove(target);
+        let Some(version) = self.context.catalog.load(target, None).await? else { return Ok(None) };
+        let (table, stored) = Table::load(target, version).await?;
+        self.remember(table);
+        Ok(Some(stored))
+    }
+
+    async fn prepare(&self, target: &TableName, wanted: &Wanted) -> Result<Layout, Fault> {
+        if let Ok(table) = self.table(target) {
+            let mut table = table.lock().await;
+            if table.prepared.specs.is_empty() {
+                self.context.catalog.complete(&table.version).await?;
+            }
+            return table.prepare(&self.context, wanted);
+        }
+        let (mut table, wanted) = Table::create(&self.context, target, wanted).await?;
+        let layout = table.prepare(&self.context, &wanted)?;
+        self.remember(table);
+        Ok(layout)
+    }
+
+    async fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault> {
+        // Every commit runs to its end, so that none is cut off between its metadata and its hint.
+        let outcomes =
+            stream::iter(commits).map(|commit| self.commit_one(commit)).buffer_unordered(CONCURRENCY);
+        outcomes.collect::<Vec<_>>().await.into_iter().collect()
+    }
+}

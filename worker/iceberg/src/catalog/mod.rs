@@ -1,0 +1,100 @@
+//! The one thing that catalogs differ in: how a table's next version is made current.
+
+mod hadoop;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use iceberg::io::FileIO;
+use iceberg::spec::{TableMetadata, TableMetadataBuildResult};
+use tailrace_change::internal;
+use tailrace_crds::{Fault, IcebergDestination, Secrets, TableName};
+use tailrace_lake::Storage;
+
+use crate::failure::unreadable;
+
+/// One state of a table.
+#[derive(Clone)]
+pub struct Version {
+    /// The metadata file. None for a table that its first commit will create.
+    pub location: Option<String>,
+    pub metadata: Arc<TableMetadata>,
+    pub storage: Storage,
+    /// In the name of every file that Tailrace writes for this table, and of no other.
+    pub mark: String,
+}
+
+impl Version {
+    pub fn data_folder(&self) -> String {
+        format!("{}/data/{}", self.metadata.location(), self.mark)
+    }
+
+    /// What the URIs of our manifests and manifest lists start with.
+    pub fn metadata_prefix(&self) -> String {
+        format!("{}/metadata/{}.", self.metadata.location(), self.mark)
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.metadata.properties().get(key).map(String::as_str)
+    }
+}
+
+pub enum Outcome {
+    Committed(Version),
+    /// It lost a race, or its reply was lost. Only the table can tell which.
+    InDoubt(Option<Fault>),
+}
+
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// `known` saves reading a metadata file that is still current.
+    async fn load(&self, table: &TableName, known: Option<&Version>) -> Result<Option<Version>, Fault>;
+
+    /// Starts a table like `draft`, perhaps with other field ids and another location.
+    async fn create(&self, table: &TableName, draft: TableMetadata) -> Result<Version, Fault>;
+
+    /// Makes `next` current if `base` still is.
+    async fn commit(
+        &self,
+        table: &TableName,
+        base: &Version,
+        next: TableMetadataBuildResult,
+    ) -> Result<Outcome, Fault>;
+
+    /// Does what a crash may have left undone after `version` became current.
+    async fn complete(&self, _version: &Version) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// A folder for the pipeline's own records. None if it does not exist yet and is not to be created.
+    async fn home(&self, create: bool) -> Result<Option<(Storage, String)>, Fault>;
+}
+
+pub fn connect(
+    destination: &IcebergDestination,
+    secrets: &Secrets,
+    _pipeline: &str,
+) -> Result<Arc<dyn Catalog>, Fault> {
+    let warehouse = destination.warehouse.trim_end_matches('/').to_owned();
+    let storage = Storage::new(&warehouse, Some(&destination.s3), secrets)?;
+    Ok(Arc::new(hadoop::Hadoop { storage, warehouse }))
+}
+
+/// The metadata at `location`, which may be compressed.
+async fn read_metadata(
+    storage: &Storage,
+    location: &str,
+    known: Option<&Version>,
+) -> Result<Arc<TableMetadata>, Fault> {
+    if let Some(known) = known.filter(|known| known.location.as_deref() == Some(location)) {
+        return Ok(known.metadata.clone());
+    }
+    let (memory, name) = (FileIO::new_with_memory(), "memory://metadata");
+    memory
+        .new_output(name)
+        .map_err(internal)?
+        .write(storage.read(location).await?)
+        .await
+        .map_err(internal)?;
+    TableMetadata::read_from(&memory, name).await.map(Arc::new).map_err(|error| unreadable(location, error))
+}

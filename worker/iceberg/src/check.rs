@@ -1,0 +1,42 @@
+//! Proves that the warehouse does what commits rest on.
+
+use object_store::{Error, PutMode};
+use tailrace_change::{Fault, Reason};
+use tailrace_lake::{Storage, local_path};
+use uuid::Uuid;
+
+/// Writes, lists and deletes one object.
+pub async fn probe(storage: &Storage, warehouse: &str) -> Result<(), Fault> {
+    let folder = format!("{warehouse}/{}/probe-{}", crate::names::OWN_FOLDER, Uuid::new_v4().simple());
+    let local = local_path(&folder).unwrap_or_default();
+    let new_folders: Vec<_> = local.ancestors().take_while(|folder| !folder.exists()).collect();
+    let uri = format!("{folder}/probe");
+    storage.write(&uri, "first".into()).await?;
+    let outcome = try_out(storage, warehouse, &folder, &uri).await;
+    let removal = storage.delete(&[uri]).await;
+    for folder in new_folders {
+        // This fails, rightly, where a worker has put something since.
+        let _ = std::fs::remove_dir(folder);
+    }
+    outcome.and(removal)
+}
+
+async fn try_out(storage: &Storage, warehouse: &str, folder: &str, uri: &str) -> Result<(), Fault> {
+    let unfit = |what: &str| {
+        Fault::stall(
+            Reason::DestinationUnwritable,
+            format!("the store of {warehouse} {what}, so two workers could overwrite each other's commits"),
+            "use a store, or a release of it, with conditional writes and consistent listings",
+        )
+    };
+    let (store, path) = storage.locate(uri)?;
+    match store.put_opts(&path, "second".into(), PutMode::Create.into()).await {
+        Ok(_) => return Err(unfit("ignores If-None-Match")),
+        Err(Error::AlreadyExists { .. }) => {}
+        Err(error) => return Err(storage.fault(uri, &error)),
+    }
+    if storage.read(uri).await? != "first" || storage.list(folder).await?.is_empty() {
+        return Err(unfit("does not show what was just written"));
+    }
+    Ok(())
+}

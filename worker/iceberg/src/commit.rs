@@ -1,0 +1,224 @@
+//! One table's commit: delete files, manifests, and the conditional swap of its metadata.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use iceberg::spec::{
+    DataFile, FormatVersion, MAIN_BRANCH, Snapshot, TableMetadata, TableMetadataBuildResult,
+};
+use roaring::RoaringBitmap;
+use tailrace_change::{Checkpoint, Fault, internal};
+use tailrace_lake::{Layout, NewFile};
+use uuid::Uuid;
+
+use crate::Context;
+use crate::catalog::Outcome;
+use crate::deletes::{self, Covered, Deleted};
+use crate::evolve::{Evolved, Shape, evolve, unchanged};
+use crate::failure::{conflict, inadmissible};
+use crate::listing::{FileKey, Listing, is_data, key};
+use crate::partition::{Terms, literals, typed};
+use crate::properties::{Properties, SEAL, STATE};
+use crate::seal::Seal;
+use crate::summary::summarize;
+use crate::table::{Table, live_rows};
+use crate::{manifests, statistics};
+
+const ATTEMPTS: u32 = 8;
+
+pub struct Change {
+    pub clear: bool,
+    pub added: Vec<NewFile>,
+    pub removed: Vec<String>,
+    pub deletes: Vec<(String, RoaringBitmap)>,
+    /// None for a compaction, which changes no row.
+    pub progress: Option<Progress>,
+}
+
+pub struct Progress {
+    pub layout: Layout,
+    pub state: String,
+    pub checkpoint: Checkpoint,
+}
+
+/// The table's files after one attempt.
+struct Files {
+    snapshot: Option<Snapshot>,
+    listing: Listing,
+    covered: HashMap<String, Covered>,
+}
+
+impl Table {
+    /// The files of a failed attempt are left for the sweep of orphans, since it may yet land.
+    pub async fn commit(&mut self, context: &Context, change: &Change) -> Result<(), Fault> {
+        let (catalog, id) = (&context.catalog, Uuid::new_v4().simple().to_string());
+        let mut doubt = None;
+        for attempt in 0..ATTEMPTS {
+            let (next, files) = self.propose(context, change, &id).await?;
+            let landed = match catalog.commit(&self.name, &self.version, next).await? {
+                Outcome::Committed(version) => version,
+                Outcome::InDoubt(fault) => {
+                    doubt = fault;
+                    tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
+                    match catalog.load(&self.name, Some(&self.version)).await? {
+                        Some(latest) if Seal::of(&latest.metadata)?.is_some_and(|seal| seal.commit == id) => {
+                            catalog.complete(&latest).await?;
+                            latest
+                        }
+                        latest => {
+                            self.rebase(latest).await?;
+                            continue;
+                        }
+                    }
+                }
+            };
+            (self.listing, self.covered) = (files.listing, files.covered);
+            self.tampered &= change.progress.is_none();
+            return self.advance(landed).await;
+        }
+        Err(doubt.unwrap_or_else(|| conflict(&self.name, "keeps committing to")))
+    }
+
+    async fn propose(
+        &self,
+        context: &Context,
+        change: &Change,
+        id: &str,
+    ) -> Result<(TableMetadataBuildResult, Files), Fault> {
+        let refused = |error| inadmissible(&self.name, error);
+        let evolved = self.evolve(context, change)?;
+        let mut files = self.write_files(&evolved, change).await?;
+        let Evolved { mut builder, table, .. } = evolved;
+        let current = files.snapshot.as_ref().or(table.current_snapshot().map(AsRef::as_ref));
+        let seal = Seal::new(id, current, live_rows(&files.listing, &files.covered));
+        let mut properties =
+            Properties::from([(SEAL.into(), serde_json::to_string(&seal).map_err(internal)?)]);
+        if let Some(progress) = &change.progress {
+            properties.extend(self.prepared.properties.clone());
+            properties.insert(STATE.into(), progress.state.clone());
+        }
+        properties.retain(|key, value| table.properties().get(key) != Some(value));
+        if let Some(snapshot) = files.snapshot.take() {
+            builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH).map_err(refused)?;
+        }
+        Ok((builder.set_properties(properties).and_then(|builder| builder.build()).map_err(refused)?, files))
+    }
+
+    fn terms(&self, handle: i64) -> Result<&Terms, Fault> {
+        self.prepared
+            .specs
+            .get(&handle)
+            .ok_or_else(|| internal("a layout is from before the table was loaded"))
+    }
+
+    fn evolve(&self, context: &Context, change: &Change) -> Result<Evolved, Fault> {
+        let refused = |error| inadmissible(&self.name, error);
+        let mut evolved = match &change.progress {
+            None => unchanged(&self.version),
+            Some(Progress { layout, .. }) => {
+                let terms = self.terms(layout.partitioner.spec_id())?;
+                let keeps_files = !change.clear && self.listing.files().next().is_some();
+                let shape = Shape { fields: &layout.fields, terms, format: context.format, keeps_files };
+                evolve(&self.version, &shape).map_err(refused)?
+            }
+        };
+        for new in &change.added {
+            evolved = evolved.admit(new, self.terms(new.file.partition.spec_id)?).map_err(refused)?;
+        }
+        Ok(evolved)
+    }
+
+    /// The entries of the new data files, each with its spec id.
+    fn describe(&self, evolved: &Evolved, added: &[NewFile]) -> Result<Vec<(i32, DataFile)>, Fault> {
+        let entries = added.iter().map(|new| {
+            let spec_id = evolved.spec_id(self.terms(new.file.partition.spec_id)?);
+            let spec = spec_id.and_then(|id| evolved.table.partition_spec_by_id(id));
+            let spec = spec.ok_or_else(|| internal("a new file's spec was not added"))?;
+            let partition = literals(&new.file.partition.values, &typed(&evolved.table, spec)?.1)?;
+            Ok((spec.spec_id(), statistics::describe(new, partition)?))
+        });
+        entries.collect()
+    }
+
+    async fn write_files(&self, evolved: &Evolved, change: &Change) -> Result<Files, Fault> {
+        let table = &*evolved.table;
+        let dropped: HashSet<&str> = change.removed.iter().map(String::as_str).collect();
+        let stays = |path: &str| !change.clear && !dropped.contains(path);
+        let mut added = self.describe(evolved, &change.added)?;
+        let mut covered = self.covered.clone();
+        covered.retain(|path, _| stays(path));
+
+        let old = self.listing.entries().map(|(spec_id, entry)| (spec_id, &entry.data_file));
+        let old = old.filter(|(_, file)| is_data(file) && stays(file.file_path()));
+        let live: HashMap<&str, _> = old
+            .chain(added.iter().map(|(spec_id, file)| (*spec_id, file)))
+            .map(|(spec_id, file)| (file.file_path(), (spec_id, file.partition())))
+            .collect();
+        let (mut owners, mut deleted) = (Vec::new(), Vec::new());
+        for (path, positions) in &change.deletes {
+            if positions.is_empty() || dropped.contains(path.as_str()) {
+                continue;
+            }
+            let &(spec_id, partition) =
+                live.get(path.as_str()).ok_or_else(|| internal(format!("{path} is not live")))?;
+            owners.push((spec_id, path));
+            deleted.push(Deleted {
+                path: path.clone(),
+                partition: partition.clone(),
+                positions: positions.clone(),
+            });
+        }
+        let delete_files = deletes::write(&self.version, table.format_version(), deleted).await?;
+        for ((spec_id, path), file) in owners.into_iter().zip(delete_files) {
+            let by = vec![(file.file_path().to_owned(), file.content_offset())];
+            covered.insert(path.clone(), Covered { count: file.record_count(), by });
+            added.push((spec_id, file));
+        }
+
+        let needed: HashSet<FileKey> =
+            covered.values().flat_map(|covered| &covered.by).map(|(path, at)| (path.as_str(), *at)).collect();
+        let leaves = |file: &&DataFile| match is_data(file) {
+            true => !stays(file.file_path()),
+            false => change.clear || (deletes::is_readable(file) && !needed.contains(&key(file))),
+        };
+        let removed: Vec<&DataFile> = self.listing.files().filter(leaves).collect();
+        if added.is_empty() && !removed.iter().any(|file| is_data(file)) {
+            return Ok(Files { snapshot: None, listing: self.listing.clone(), covered });
+        }
+        let checkpoint = change.progress.as_ref().map(|progress| &progress.checkpoint);
+        let (snapshot, listing) = self.write_snapshot(table, &added, &removed, checkpoint).await?;
+        Ok(Files { snapshot: Some(snapshot), listing, covered })
+    }
+
+    async fn write_snapshot(
+        &self,
+        table: &TableMetadata,
+        added: &[(i32, DataFile)],
+        removed: &[&DataFile],
+        checkpoint: Option<&Checkpoint>,
+    ) -> Result<(Snapshot, Listing), Fault> {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let snapshot_id = ((high ^ low) >> 1).cast_signed();
+        let writer = manifests::Writer { version: &self.version, table, snapshot_id };
+        let removed_keys = removed.iter().map(|file| key(file)).collect();
+        let written = writer.write(&self.listing, added.to_vec(), &removed_keys).await?;
+        let added: Vec<_> = added.iter().map(|(_, file)| file).collect();
+        let snapshot = Snapshot::builder()
+            .with_snapshot_id(snapshot_id)
+            .with_parent_snapshot_id(table.current_snapshot_id())
+            .with_sequence_number(table.next_sequence_number())
+            // Another writer's clock may be ahead of ours.
+            .with_timestamp_ms(chrono::Utc::now().timestamp_millis().max(table.last_updated_ms() + 1))
+            .with_manifest_list(written.list)
+            .with_summary(summarize(&added, removed, &written.listing, checkpoint))
+            .with_schema_id(table.current_schema_id());
+        let first_row_id = table.next_row_id();
+        let snapshot = match table.format_version() {
+            FormatVersion::V3 => {
+                snapshot.with_row_range(first_row_id, written.next_row_id - first_row_id).build()
+            }
+            _ => snapshot.build(),
+        };
+        Ok((snapshot, written.listing))
+    }
+}

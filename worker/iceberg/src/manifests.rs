@@ -1,0 +1,184 @@
+//! Writes a snapshot's manifests and their list.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use iceberg::io::FileIO;
+use iceberg::spec::{
+    DataFile, FormatVersion, ManifestContentType, ManifestEntry, ManifestFile, ManifestList,
+    ManifestListWriter, ManifestStatus, ManifestWriterBuilder, TableMetadata,
+};
+use tailrace_change::{Fault, internal};
+use uuid::Uuid;
+
+use crate::catalog::Version;
+use crate::listing::{FileKey, Listing, Manifest, is_data, key, rebuild};
+use crate::partition::{promoted, typed};
+
+/// Changing one entry rewrites at most this many.
+const MOST_ENTRIES: usize = 1000;
+/// A manifest this small is always merged into the next.
+const FEW_ENTRIES: usize = 16;
+/// iceberg encodes only into a `FileIO`.
+const BUFFER: &str = "memory://avro";
+
+pub struct Writer<'a> {
+    pub version: &'a Version,
+    /// The table with this commit's schema and specs.
+    pub table: &'a TableMetadata,
+    pub snapshot_id: i64,
+}
+
+pub struct Written {
+    pub list: String,
+    pub listing: Listing,
+    pub next_row_id: u64,
+}
+
+/// What one manifest may mix: delete files or not, and a spec id.
+type Kind = (bool, i32);
+
+impl Writer<'_> {
+    /// `added` has each file with its spec id.
+    pub async fn write(
+        &self,
+        base: &Listing,
+        added: Vec<(i32, DataFile)>,
+        removed: &HashSet<FileKey<'_>>,
+    ) -> Result<Written, Fault> {
+        let (fresh, kept) = plan(base, added, removed);
+        let chunks =
+            fresh.iter().flat_map(|(kind, entries)| entries.chunks(MOST_ENTRIES).map(|some| (*kind, some)));
+        let mut encoded = Vec::new();
+        for (kind, entries) in chunks.collect::<Vec<_>>() {
+            encoded.push((self.encode_manifest(kind, entries).await?, entries));
+        }
+        let files =
+            encoded.iter().map(|((file, _), _)| file).chain(kept.iter().map(|manifest| &manifest.file));
+        let (content, next_row_id) = self.encode_list(files.cloned().collect()).await?;
+        let list = self.new_path("list");
+        let uploads = encoded.iter().map(|((file, content), _)| (&file.manifest_path, content));
+        let uploads: Vec<_> = uploads.chain([(&list, &content)]).collect();
+        let uploads: Vec<_> = uploads
+            .into_iter()
+            .map(|(uri, content)| self.version.storage.write(uri, content.clone()))
+            .collect();
+        try_join_all(uploads).await?;
+
+        // The list has assigned sequence numbers and row ids.
+        let listed =
+            ManifestList::parse_with_version(&content, self.table.format_version()).map_err(internal)?;
+        let entries = encoded.iter().map(|(_, entries)| *entries).chain(kept.iter().map(|old| &old.live[..]));
+        let manifests = listed.consume_entries().into_iter().zip(entries);
+        let manifests = manifests.map(|(file, entries)| Manifest::new(file, entries.to_vec()).map(Arc::new));
+        let listing =
+            Listing { snapshot_id: Some(self.snapshot_id), manifests: manifests.collect::<Result<_, _>>()? };
+        Ok(Written { list, listing, next_row_id })
+    }
+
+    fn new_path(&self, kind: &str) -> String {
+        format!("{}{}.{kind}.avro", self.version.metadata_prefix(), Uuid::now_v7().simple())
+    }
+
+    async fn encode_manifest(
+        &self,
+        (deletes, spec_id): Kind,
+        entries: &[Arc<ManifestEntry>],
+    ) -> Result<(ManifestFile, bytes::Bytes), Fault> {
+        let spec =
+            self.table.partition_spec_by_id(spec_id).ok_or_else(|| internal("a file's spec is gone"))?;
+        let (schema, partition_type) = typed(self.table, spec)?;
+        let memory = FileIO::new_with_memory();
+        let output = memory.new_output(BUFFER).map_err(internal)?;
+        let builder = ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, (**spec).clone());
+        let mut writer = match (self.table.format_version(), deletes) {
+            (FormatVersion::V3, true) => builder.build_v3_deletes(),
+            (FormatVersion::V3, false) => builder.build_v3_data(),
+            (_, true) => builder.build_v2_deletes(),
+            (_, false) => builder.build_v2_data(),
+        };
+        for entry in entries {
+            let partition = promoted(entry.data_file.partition(), &partition_type);
+            let file = match partition == *entry.data_file.partition() {
+                true => entry.data_file.clone(),
+                false => rebuild(&entry.data_file).partition(partition).build().map_err(internal)?,
+            };
+            let file_number = entry.file_sequence_number;
+            match (entry.status, entry.snapshot_id.zip(entry.sequence_number)) {
+                (_, None) => writer.add_file(file, -1),
+                (ManifestStatus::Deleted, Some((_, number))) => {
+                    writer.add_delete_file(file, number, file_number)
+                }
+                (_, Some((snapshot, number))) => {
+                    writer.add_existing_file(file, snapshot, number, file_number)
+                }
+            }
+            .map_err(internal)?;
+        }
+        let file = writer.write_manifest_file().await.map_err(internal)?;
+        Ok((ManifestFile { manifest_path: self.new_path("manifest"), ..file }, take(&memory).await?))
+    }
+
+    async fn encode_list(&self, manifests: Vec<ManifestFile>) -> Result<(bytes::Bytes, u64), Fault> {
+        let memory = FileIO::new_with_memory();
+        let output = memory.new_output(BUFFER).map_err(internal)?.writer().await.map_err(internal)?;
+        let (id, parent) = (self.snapshot_id, self.table.current_snapshot_id());
+        let number = self.table.next_sequence_number();
+        let mut writer = match self.table.format_version() {
+            FormatVersion::V3 => {
+                ManifestListWriter::v3(output, id, parent, number, Some(self.table.next_row_id()))
+            }
+            _ => ManifestListWriter::v2(output, id, parent, number),
+        };
+        writer.add_manifests(manifests.into_iter()).map_err(internal)?;
+        let next_row_id = writer.next_row_id().unwrap_or_default();
+        writer.close().await.map_err(internal)?;
+        Ok((take(&memory).await?, next_row_id))
+    }
+}
+
+async fn take(memory: &FileIO) -> Result<bytes::Bytes, Fault> {
+    memory.new_input(BUFFER).map_err(internal)?.read().await.map_err(internal)
+}
+
+/// The entries to write, and the manifests that stay. A new manifest absorbs those no larger than itself, like
+/// a carry in addition, so there are few manifests and an entry is seldom rewritten.
+fn plan<'a>(
+    base: &'a Listing,
+    added: Vec<(i32, DataFile)>,
+    removed: &HashSet<FileKey<'_>>,
+) -> (BTreeMap<Kind, Vec<Arc<ManifestEntry>>>, Vec<&'a Manifest>) {
+    let kind = |manifest: &Manifest| {
+        (manifest.file.content == ManifestContentType::Deletes, manifest.file.partition_spec_id)
+    };
+    let is_removed = |entry: &ManifestEntry| removed.contains(&key(&entry.data_file));
+    let mut fresh: BTreeMap<Kind, Vec<Arc<ManifestEntry>>> = BTreeMap::new();
+    for (spec_id, file) in added {
+        let entries = fresh.entry((!is_data(&file), spec_id)).or_default();
+        entries
+            .push(Arc::new(ManifestEntry::builder().status(ManifestStatus::Added).data_file(file).build()));
+    }
+    let present = base.manifests.iter().map(Arc::as_ref).filter(|manifest| !manifest.live.is_empty());
+    let (touched, mut kept): (Vec<&Manifest>, Vec<_>) =
+        present.partition(|manifest| manifest.live.iter().any(|entry| is_removed(entry)));
+    for manifest in touched {
+        fresh.entry(kind(manifest)).or_default().extend(manifest.live.iter().map(|entry| {
+            match is_removed(entry) {
+                true => Arc::new(ManifestEntry { status: ManifestStatus::Deleted, ..(**entry).clone() }),
+                false => entry.clone(),
+            }
+        }));
+    }
+    kept.sort_by_key(|manifest| manifest.live.len());
+    kept.retain(|manifest| {
+        let Some(entries) = fresh.get_mut(&kind(manifest)) else { return true };
+        let size = manifest.live.len();
+        let absorbed = size <= entries.len().max(FEW_ENTRIES) && size + entries.len() <= MOST_ENTRIES;
+        if absorbed {
+            entries.extend_from_slice(&manifest.live);
+        }
+        !absorbed
+    });
+    (fresh, kept)
+}

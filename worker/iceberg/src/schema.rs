@@ -1,0 +1,109 @@
+//! The lake's fields as an Iceberg schema, and back.
+
+use std::sync::Arc;
+
+use iceberg::spec::{ListType, NestedField, PrimitiveType, Schema, Type};
+use tailrace_change::{ColumnType, Scalar};
+use tailrace_lake::{Field, Wanted};
+
+pub fn stored_type(ty: ColumnType) -> ColumnType {
+    let scalar = match ty.scalar {
+        Scalar::SmallInt => Scalar::Int,
+        // parquet would store one digit as INT64, where Iceberg asks for INT32.
+        Scalar::Decimal { precision: 1, scale } => Scalar::Decimal { precision: 2, scale },
+        other => other,
+    };
+    ColumnType { scalar, ..ty }
+}
+
+pub fn promotes(from: ColumnType, to: ColumnType) -> bool {
+    from.list == to.list
+        && match (from.scalar, to.scalar) {
+            (Scalar::Int, Scalar::Long) | (Scalar::Float, Scalar::Double) => true,
+            (Scalar::Decimal { precision, scale }, Scalar::Decimal { precision: wider, scale: same }) => {
+                precision < wider && scale == same
+            }
+            _ => false,
+        }
+}
+
+const TWINS: [(Scalar, PrimitiveType); 12] = [
+    (Scalar::Boolean, PrimitiveType::Boolean),
+    (Scalar::Int, PrimitiveType::Int),
+    (Scalar::Long, PrimitiveType::Long),
+    (Scalar::Float, PrimitiveType::Float),
+    (Scalar::Double, PrimitiveType::Double),
+    (Scalar::Date, PrimitiveType::Date),
+    (Scalar::Time, PrimitiveType::Time),
+    (Scalar::Timestamp, PrimitiveType::Timestamp),
+    (Scalar::TimestampTz, PrimitiveType::Timestamptz),
+    (Scalar::String, PrimitiveType::String),
+    (Scalar::Uuid, PrimitiveType::Uuid),
+    (Scalar::Binary, PrimitiveType::Binary),
+];
+
+pub fn primitive(scalar: Scalar) -> PrimitiveType {
+    if let Scalar::Decimal { precision, scale } = scalar {
+        return PrimitiveType::Decimal { precision: precision.into(), scale: scale.into() };
+    }
+    // Only smallint has no twin.
+    TWINS.into_iter().find(|(ours, _)| *ours == scalar).map_or(PrimitiveType::Int, |(_, theirs)| theirs)
+}
+
+pub fn scalar(ty: &Type) -> Option<Scalar> {
+    match ty.as_primitive_type()? {
+        &PrimitiveType::Decimal { precision, scale } => {
+            Some(Scalar::Decimal { precision: precision.try_into().ok()?, scale: scale.try_into().ok()? })
+        }
+        plain => TWINS.into_iter().find(|(_, theirs)| theirs == plain).map(|(ours, _)| ours),
+    }
+}
+
+/// None for a type that the lake cannot hold.
+pub fn lake_field(field: &NestedField) -> Option<Field> {
+    let (ty, element_id) = match &*field.field_type {
+        Type::List(list) => (&*list.element_field.field_type, Some(list.element_field.id)),
+        plain => (plain, None),
+    };
+    let ty = ColumnType { scalar: scalar(ty)?, list: element_id.is_some() };
+    Some(Field { id: field.id, element_id, name: field.name.clone(), ty, required: field.required })
+}
+
+/// The wanted columns as fields. `element_of` knows the element ids of present lists.
+pub fn assign_ids(wanted: &Wanted, last_id: &mut i32, element_of: impl Fn(i32) -> Option<i32>) -> Vec<Field> {
+    let identifiable = wanted.identifier.iter().all(|&at| {
+        let ty = wanted.columns[at].ty;
+        !ty.list && !matches!(ty.scalar, Scalar::Float | Scalar::Double)
+    });
+    let mut fresh = || {
+        *last_id += 1;
+        *last_id
+    };
+    let fields = wanted.columns.iter().enumerate().map(|(at, column)| {
+        let id = column.continues.unwrap_or_else(&mut fresh);
+        Field {
+            id,
+            element_id: column.ty.list.then(|| element_of(id).unwrap_or_else(&mut fresh)),
+            name: column.name.clone(),
+            ty: stored_type(column.ty),
+            required: identifiable && wanted.identifier.contains(&at),
+        }
+    });
+    fields.collect()
+}
+
+/// The required fields are the identifier. Comments that users put on the columns of `present` stay.
+pub fn iceberg_schema(fields: &[Field], present: Option<&Schema>) -> iceberg::Result<Schema> {
+    let columns = fields.iter().map(|field| {
+        let item = Type::Primitive(primitive(field.ty.scalar));
+        let ty = match field.element_id {
+            Some(id) => Type::List(ListType::new(NestedField::list_element(id, item, false).into())),
+            None => item,
+        };
+        let mut column = NestedField::new(field.id, &field.name, ty, field.required);
+        column.doc = present.and_then(|schema| schema.field_by_id(field.id)?.doc.clone());
+        Arc::new(column)
+    });
+    let identifier = fields.iter().filter(|field| field.required).map(|field| field.id);
+    Schema::builder().with_fields(columns).with_identifier_field_ids(identifier).build()
+}

@@ -1,0 +1,56 @@
+//! What each commit leaves in a table property, to be recognised by and to notice outside writes.
+
+use iceberg::spec::{Operation, Snapshot, TableMetadata};
+use serde::{Deserialize, Serialize};
+use tailrace_change::{Fault, read_versioned};
+
+use crate::properties::SEAL;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Seal {
+    version: u32,
+    /// The same in every attempt at one commit.
+    pub commit: String,
+    /// The id and sequence number of the snapshot that the commit left current.
+    snapshot: Option<(i64, i64)>,
+    rows: u64,
+}
+
+impl Seal {
+    pub fn new(commit: &str, snapshot: Option<&Snapshot>, rows: u64) -> Self {
+        let snapshot = snapshot.map(|snapshot| (snapshot.snapshot_id(), snapshot.sequence_number()));
+        Self { version: VERSION, commit: commit.to_owned(), snapshot, rows }
+    }
+
+    pub fn of(table: &TableMetadata) -> Result<Option<Self>, Fault> {
+        let what = format!("the property {SEAL} of {}", table.location());
+        table.properties().get(SEAL).map(|text| read_versioned(&what, text, VERSION)).transpose()
+    }
+
+    /// Whether another engine has changed rows since, in a table that now has `rows`. Of snapshots that have
+    /// expired unseen, only the count of rows can tell.
+    pub fn is_broken(&self, table: &TableMetadata, rows: u64) -> bool {
+        let (id, number) = self.snapshot.unzip();
+        let mut since =
+            ancestry(table, table.current_snapshot_id()).take_while(|at| Some(at.snapshot_id()) != id);
+        // An ancestor older than ours means a rollback.
+        rows != self.rows || since.any(|at| Some(at.sequence_number()) < number || changes_rows(at))
+    }
+}
+
+fn changes_rows(snapshot: &Snapshot) -> bool {
+    let summary = snapshot.summary();
+    let counted = |key: &&str| summary.additional_properties.get(*key).is_some_and(|count| count != "0");
+    let counts = summary.additional_properties.contains_key("total-records");
+    summary.operation != Operation::Replace
+        && (!counts || ["added-data-files", "deleted-data-files", "added-delete-files"].iter().any(counted))
+}
+
+/// A snapshot and those of its ancestors that are kept, newest first.
+pub fn ancestry(table: &TableMetadata, head: Option<i64>) -> impl Iterator<Item = &Snapshot> {
+    let find = |id: Option<i64>| table.snapshot_by_id(id?).map(AsRef::as_ref);
+    std::iter::successors(find(head), move |child: &&Snapshot| find(child.parent_snapshot_id()))
+        .take(table.snapshots().len())
+}

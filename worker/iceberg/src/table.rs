@@ -1,0 +1,202 @@
+//! A table as this worker last saw it, which its next commit is conditional on.
+
+use std::collections::HashMap;
+
+use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
+use tailrace_change::{Fault, TableName};
+use tailrace_lake::{DataFile, Layout, Partition, Stored, Wanted};
+
+use crate::Context;
+use crate::catalog::Version;
+use crate::deletes::{self, Covered};
+use crate::evolve::{Shape, evolve};
+use crate::failure::{conflict, fenced, inadmissible, unreadable};
+use crate::listing::{Listing, is_data};
+use crate::names::table_location;
+use crate::partition::{self, Terms};
+use crate::properties::{self, OWNER, Properties, STATE};
+use crate::schema::{assign_ids, iceberg_schema, lake_field};
+use crate::seal::Seal;
+
+pub struct Table {
+    pub name: TableName,
+    pub version: Version,
+    pub listing: Listing,
+    /// By the path of each live data file that has deleted rows.
+    pub covered: HashMap<String, Covered>,
+    pub tampered: bool,
+    pub prepared: Prepared,
+}
+
+/// What layouts have been given, whether or not they were committed.
+#[derive(Default)]
+pub struct Prepared {
+    last_field_id: i32,
+    /// By the list's field id.
+    element_ids: HashMap<i32, i32>,
+    /// By handle.
+    pub specs: HashMap<i64, Terms>,
+    pub properties: Properties,
+}
+
+impl Table {
+    pub async fn load(name: &TableName, version: Version) -> Result<(Self, Stored), Fault> {
+        let listing = Listing::read(&version).await?;
+        let mut deleted = deletes::read(&version.storage, &listing).await?;
+        let (table, mut covered, mut files) = (&*version.metadata, HashMap::new(), Vec::new());
+        for (spec_id, entry) in listing.entries().filter(|(_, entry)| is_data(&entry.data_file)) {
+            let spec = table.partition_spec_by_id(spec_id);
+            let spec = spec.ok_or_else(|| unreadable(entry.file_path(), "its partition spec is unknown"))?;
+            let values = partition::arrays(entry.data_file.partition(), &partition::typed(table, spec)?.1)?;
+            let file = DataFile {
+                path: entry.file_path().to_owned(),
+                rows: entry.record_count(),
+                bytes: entry.file_size_in_bytes(),
+                partition: Partition { spec_id: Terms::of(spec).handle(), values },
+            };
+            let (positions, by) = deleted.remove(&file.path).unzip();
+            covered.extend(by.map(|by| (file.path.clone(), by)));
+            files.push((file, positions.unwrap_or_default()));
+        }
+        let rows = live_rows(&listing, &covered);
+        let stored = Stored {
+            fields: table
+                .current_schema()
+                .as_struct()
+                .fields()
+                .iter()
+                .filter_map(|f| lake_field(f))
+                .collect(),
+            storage: version.storage.clone(),
+            files,
+            owner: version.property(OWNER).map(str::to_owned),
+            state: version.property(STATE).map(str::to_owned),
+            tampered: Seal::of(table)?.is_some_and(|seal| seal.is_broken(table, rows)),
+            unreadable: why_unreadable(table, &listing),
+        };
+        let (name, tampered) = (name.clone(), stored.tampered);
+        Ok((Self { name, version, listing, covered, tampered, prepared: Prepared::default() }, stored))
+    }
+
+    /// Also returns `wanted` with each column continuing the field that the catalog gave it.
+    pub async fn create(
+        context: &Context,
+        name: &TableName,
+        wanted: &Wanted,
+    ) -> Result<(Self, Wanted), Fault> {
+        let version = context.catalog.create(name, draft(context, name, wanted)?).await?;
+        let mut wanted = wanted.clone();
+        for (column, field) in
+            wanted.columns.iter_mut().zip(version.metadata.current_schema().as_struct().fields())
+        {
+            column.continues = Some(field.id);
+        }
+        Ok((Self::load(name, version).await?.0, wanted))
+    }
+
+    pub fn prepare(&mut self, context: &Context, wanted: &Wanted) -> Result<Layout, Fault> {
+        let (table, prepared) = (&self.version.metadata, &mut self.prepared);
+        let present =
+            table.current_schema().as_struct().fields().iter().filter_map(|field| lake_field(field));
+        prepared.element_ids.extend(present.filter_map(|field| Some((field.id, field.element_id?))));
+        prepared.last_field_id = prepared.last_field_id.max(table.last_column_id());
+        let fields =
+            assign_ids(wanted, &mut prepared.last_field_id, |id| prepared.element_ids.get(&id).copied());
+        prepared.element_ids.extend(fields.iter().filter_map(|field| Some((field.id, field.element_id?))));
+        let terms = Terms::resolve(&self.name, &wanted.partition_by, &fields)?;
+        prepared.specs.insert(terms.handle(), terms.clone());
+        prepared.properties = properties::standing(&self.name, wanted, &context.pipeline)?;
+
+        let mut all = table.properties().clone();
+        all.extend(prepared.properties.clone());
+        let writing = properties::writing(&self.name, &all)?;
+        let keeps_files = self.listing.files().next().is_some();
+        let shape = Shape { fields: &fields, terms: &terms, format: context.format, keeps_files };
+        let evolved = evolve(&self.version, &shape).map_err(|error| inadmissible(&self.name, error))?;
+        Ok(Layout {
+            partitioner: terms.partitioner(&fields),
+            fields,
+            storage: self.version.storage.clone(),
+            data_location: self.version.data_folder(),
+            compression: writing.compression,
+            target_file_bytes: writing.target_file_bytes,
+            uncommitted: evolved.changed || all != *table.properties() || self.version.location.is_none(),
+        })
+    }
+
+    /// Moves on to `latest`, unless what changed bears on the rows, their positions or the field ids.
+    pub async fn rebase(&mut self, latest: Option<Version>) -> Result<(), Fault> {
+        let Some(latest) = latest else {
+            return if self.version.location.is_none() {
+                Ok(())
+            } else {
+                Err(conflict(&self.name, "dropped"))
+            };
+        };
+        if [STATE, OWNER].iter().any(|key| latest.property(key) != self.version.property(key)) {
+            return Err(fenced(&self.name));
+        }
+        let (old, new) = (&self.version.metadata, &latest.metadata);
+        if old.uuid() != new.uuid() {
+            return Err(conflict(&self.name, "replaced"));
+        }
+        if (old.current_schema_id(), old.last_column_id()) != (new.current_schema_id(), new.last_column_id())
+        {
+            return Err(conflict(&self.name, "changed the columns of"));
+        }
+        self.advance(latest).await
+    }
+
+    /// Takes `version` as current, if it has the files of the listing.
+    pub async fn advance(&mut self, version: Version) -> Result<(), Fault> {
+        if version.metadata.current_snapshot_id() != self.listing.snapshot_id {
+            let listing = Listing::read(&version).await?;
+            if listing.keys() != self.listing.keys() {
+                return Err(conflict(&self.name, "changed the files of"));
+            }
+            self.listing = listing;
+        }
+        self.version = version;
+        Ok(())
+    }
+}
+
+pub fn live_rows(listing: &Listing, covered: &HashMap<String, Covered>) -> u64 {
+    let written: u64 = listing.files().filter(|file| is_data(file)).map(|file| file.record_count()).sum();
+    written.saturating_sub(covered.values().map(|covered| covered.count).sum())
+}
+
+/// A new table's metadata. Its faults are all that can be wrong with `wanted` itself.
+pub fn draft(context: &Context, name: &TableName, wanted: &Wanted) -> Result<TableMetadata, Fault> {
+    let mut fresh = wanted.clone();
+    fresh.columns.iter_mut().for_each(|column| column.continues = None);
+    let fields = assign_ids(&fresh, &mut 0, |_| None);
+    let terms = Terms::resolve(name, &wanted.partition_by, &fields)?;
+    let mut all = properties::defaults();
+    all.extend(properties::standing(name, wanted, &context.pipeline)?);
+    properties::writing(name, &all)?;
+    let schema = iceberg_schema(&fields, None).map_err(|error| inadmissible(name, error))?;
+    let spec = terms.spec(&schema, None).map_err(|error| {
+        let message = format!("{name} cannot be partitioned so: {}", error.message());
+        Fault::stall(tailrace_change::Reason::InvalidSpec, message, "correct partitionBy")
+    })?;
+    let (order, location) = (SortOrder::unsorted_order(), table_location(&context.warehouse, name));
+    TableMetadataBuilder::new(schema, spec, order, location, context.format, all)
+        .and_then(TableMetadataBuilder::build)
+        .map(|built| built.metadata)
+        .map_err(|error| inadmissible(name, error))
+}
+
+fn why_unreadable(table: &TableMetadata, listing: &Listing) -> Option<String> {
+    let mut columns = table.current_schema().as_struct().fields().iter();
+    if let Some(column) = columns.clone().find(|column| lake_field(column).is_none()) {
+        return Some(format!("its column {} has the type {}", column.name, column.field_type));
+    }
+    if table.format_version() >= FormatVersion::V3
+        && let Some(column) = columns.find(|column| column.initial_default.is_some())
+    {
+        return Some(format!("its column {} has a default", column.name));
+    }
+    let file = listing.files().find(|file| !deletes::is_readable(file))?;
+    Some(format!("{} holds equality deletes, is encrypted or is not Parquet", file.file_path()))
+}
