@@ -173,8 +173,10 @@ impl<'a> Scope<'a> {
             Expr::IsNotTrue(inner) => is(inner, true, true),
             Expr::IsFalse(inner) => is(inner, false, false),
             Expr::IsNotFalse(inner) => is(inner, false, true),
-            Expr::IsDistinctFrom(a, b) => self.distinct(a, b, false),
-            Expr::IsNotDistinctFrom(a, b) => self.distinct(a, b, true),
+            Expr::IsDistinctFrom(a, b) => logic::distinct(self.bind(a)?, self.bind(b)?),
+            Expr::IsNotDistinctFrom(a, b) => {
+                logic::not_if(true, logic::distinct(self.bind(a)?, self.bind(b)?)?)
+            }
             Expr::InList { expr, list, negated } => {
                 let (needle, list) = (self.bind(expr)?, self.bind_all(list)?);
                 let matches = list.into_iter().map(|item| operators::binary(needle.clone(), &Eq, item));
@@ -197,14 +199,6 @@ impl<'a> Scope<'a> {
             }
             _ => self.keyword_function(expr),
         }
-    }
-
-    /// The parser takes all that follows FROM as the operand, where PostgreSQL stops at AND and OR.
-    fn distinct(&self, a: &Expr, b: &Expr, negated: bool) -> Result<Term, Fault> {
-        if let Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } = b {
-            return Err(refuse("IS DISTINCT FROM is followed by AND or OR", "put it in parentheses"));
-        }
-        logic::not_if(negated, logic::distinct(self.bind(a)?, self.bind(b)?)?)
     }
 
     /// The functions that have a syntax of their own.

@@ -11,6 +11,7 @@ mod bind;
 mod calendar;
 mod cast;
 mod cells;
+mod dialect;
 mod evaluate;
 mod functions;
 mod interval;

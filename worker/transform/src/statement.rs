@@ -7,6 +7,7 @@ use datafusion_sql::sqlparser::parser::{Parser, ParserError};
 use datafusion_sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use tailrace_change::Fault;
 
+use crate::dialect::Postgres;
 use crate::term::too_complex;
 use crate::{beyond_one_row, refuse};
 
@@ -37,8 +38,8 @@ impl Statement {
         if sql.len() > MAX_BYTES {
             return Err(refuse(format!("it is longer than {MAX_BYTES} bytes"), "shorten it"));
         }
-        let dialect = PostgreSqlDialect {};
-        let tokens = Tokenizer::new(&dialect, sql).tokenize_with_location();
+        let dialect = Postgres::default();
+        let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location();
         let tokens = tokens.map_err(|error| syntax_fault(error.into()))?;
         refuse_subqueries(&tokens)?;
         let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
