@@ -187,7 +187,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: "must not hold a password: keep that in a Secret"
-                                  rule: "!self.matches('://[^/:]*:[^/]*@|(^|[ ?&])password *=')"
+                                  rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
                               uriSecretRef:
                                 description: The URI in a Secret, where it may hold a password.
                                 nullable: true
@@ -556,7 +556,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: "must not hold a password: keep that in a Secret"
-                      rule: "!self.matches('://[^/:]*:[^/]*@|(^|[ ?&])password *=')"
+                      rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
                   uriSecretRef:
                     description: The connection string in a Secret, where it may hold a password.
                     nullable: true

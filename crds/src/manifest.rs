@@ -51,7 +51,9 @@ impl Manifest {
 }
 
 fn documents(file: &str, text: &str) -> Result<Vec<Value>, ManifestError> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| {
+    // Files that were joined with `cat` may each have begun with a byte order mark.
+    let text = text.replace("\n\u{feff}", "\n");
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
         ManifestError(format!("{file}: not valid YAML{}: {}", place.unwrap_or_default(), yaml_cause(&error)))
     })?;

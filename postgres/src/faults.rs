@@ -95,7 +95,7 @@ impl Endpoint {
             "42501" if says(&["for database"]) => {
                 stall(Reason::MissingPrivilege, &format!("GRANT CONNECT ON DATABASE {database} TO {role};"))
             }
-            "42501" if says(&["replication", "walsender", "WAL sender"]) => {
+            "42501" if says(&["replication slots", "walsender", "WAL sender"]) => {
                 stall(Reason::MissingPrivilege, &format!("ALTER ROLE {role} REPLICATION;"))
             }
             "42501" => stall(
@@ -121,7 +121,7 @@ impl Endpoint {
             "55000" if says(&["wal_level"]) => {
                 stall(Reason::WalLevelNotLogical, crate::server::SET_WAL_LEVEL)
             }
-            "25006" | "55000" | "0A000" if says(&["recovery", "standby"]) => {
+            "25006" | "55000" | "0A000" if says(&["in recovery", "during recovery", "on standby"]) => {
                 stall(Reason::SourceIsStandby, USE_PRIMARY)
             }
             // A slot cannot be read past a change that was made while its publication did not exist.

@@ -36,9 +36,9 @@ pub(crate) struct Member {
 
 fn sql(version: i32) -> String {
     let (schemas, columns, filter) = match version {
-        14 => ("'{}'::oid[]", "NULL::int2[]", "NULL::text"),
+        14 => ("'{}'::oid[] AS schemas", "NULL::int2[]", "NULL::text"),
         _ => (
-            "ARRAY(SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = p.oid)",
+            "ARRAY(SELECT pnnspid FROM pg_publication_namespace WHERE pnpubid = p.oid) AS schemas",
             "prattrs::int2[]",
             "prqual::text",
         ),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Lsn, SecretName, SecretRef, Size};
 
 /// Finds a password in a connection string of either form.
-pub(crate) const PASSWORD_IN_URI: &str = "://[^/:]*:[^/]*@|(^|[ ?&])password *=";
+pub(crate) const PASSWORD_IN_URI: &str = "://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=";
 
 pub(crate) fn uri_rules() -> serde_json::Value {
     serde_json::json!([{

@@ -1,0 +1,153 @@
+//! Connection strings, without a server.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use tailrace_crds::{Class, Fault, Reason, SecretRef, Secrets, Source};
+use tailrace_postgres::Endpoint;
+
+fn refusal(uri: &str) -> String {
+    let Fault { reason, message, fix, .. } = Endpoint::from_uri(uri).expect_err(uri);
+    assert_eq!(reason, Reason::InvalidSpec);
+    format!("{message}; {fix}")
+}
+
+#[test]
+fn every_form_that_providers_hand_out_is_read() {
+    for (uri, address, user, password) in [
+        ("postgresql://cdc@db/sales", "db:5432/sales", "cdc", None),
+        ("postgres://cdc:pw@db:6543/sales?sslmode=require\n", "db:6543/sales", "cdc", Some("pw")),
+        ("postgresql://cdc@db", "db:5432/cdc", "cdc", None),
+        ("postgresql://me%40corp:p%2Fw+%25@db/my%20db", "db:5432/my db", "me@corp", Some("p/w+%")),
+        ("postgresql://cdc:p@s?s#:x@db/sales", "db:5432/sales", "cdc", Some("p@s?s#:x")),
+        (
+            "postgresql://cdc@a:1,b,[::1]:3/s?target_session_attrs=primary",
+            "a:1,b:5432,[::1]:3/s",
+            "cdc",
+            None,
+        ),
+        ("postgresql:///sales?host=db&port=7&user=me@corp", "db:7/sales", "me@corp", None),
+        ("postgresql+psycopg://cdc@db/sales", "db:5432/sales", "cdc", None),
+        ("host=a,b port=7 user = cdc dbname='my db' password='it\\'s'", "a:7,b:7/my db", "cdc", Some("it's")),
+        ("host=db user=cdc password=a://b", "db:5432/cdc", "cdc", Some("a://b")),
+        (
+            "jdbc:postgresql://db:7/sales?user=cdc&password=a+b&ApplicationName=x",
+            "db:7/sales",
+            "cdc",
+            Some("a b"),
+        ),
+    ] {
+        let endpoint = Endpoint::from_uri(uri).expect(uri);
+        assert_eq!((&*endpoint.to_string(), endpoint.user(), endpoint.password()), (address, user, password));
+    }
+}
+
+#[test]
+fn a_bad_string_is_told_what_is_wrong() {
+    for (uri, says) in [
+        ("", "names no TCP host"),
+        ("db.example.com", "neither a URI nor key=value"),
+        ("mysql://u@db/s", "is not for PostgreSQL"),
+        ("jdbc:postgresql:sales", "write postgresql://USER@HOST"),
+        ("jdbc:postgresql://db/sales", "names no user"),
+        ("postgresql://u@db:99999/s", "bad port"),
+        ("postgresql://u@db/s?sslmod=require", "did you mean sslmode?"),
+        ("postgresql://u@db/s?sslmode=yes", "use one of disable, allow, prefer"),
+        ("postgresql://u@db/s?sslmode=verify-ca", "caSecretRef"),
+        ("postgresql://u%00@db/s", "NUL"),
+        ("host=a,b,c port=1,2 user=u", "different lengths"),
+        ("host=db user='u", "neither a URI nor key=value"),
+    ] {
+        assert!(refusal(uri).contains(says), "{uri}: {}", refusal(uri));
+    }
+}
+
+#[test]
+fn no_file_and_no_unix_socket_can_be_named() {
+    for (uri, says) in [
+        ("postgresql://u@db/s?sslrootcert=ca.crt", "caSecretRef"),
+        ("postgresql://u@db/s?sslkey=client.key", "clientCertSecretRef"),
+        ("host=db user=u passfile=pgpass", "passwordSecretRef"),
+        ("host=db user=u service=main", "unsupported parameter service"),
+        ("postgresql://u@/s", "Unix sockets"),
+        ("postgresql://u@%2Fsockets/s", "Unix sockets"),
+        ("postgresql://u@db/s?host=db,/sockets", "Unix sockets"),
+        ("host=@abstract user=u", "Unix sockets"),
+    ] {
+        assert!(refusal(uri).contains(says), "{uri}: {}", refusal(uri));
+    }
+}
+
+#[test]
+fn ssl_true_and_the_system_roots_mean_verify_full() {
+    for uri in ["jdbc:postgresql://db/s?user=u&ssl=true", "postgresql://u@db/s?sslrootcert=system"] {
+        assert_eq!(
+            Endpoint::from_uri(uri).unwrap().public_uri(),
+            "postgresql://u@db:5432/s?sslmode=verify-full"
+        );
+    }
+}
+
+#[test]
+fn the_password_secret_wins_and_its_trailing_newline_is_blamed() {
+    let reference = |key: &str| Some(SecretRef { name: "db".into(), key: key.into() });
+    let source = Source {
+        uri_secret_ref: reference("uri"),
+        password_secret_ref: reference("pw"),
+        ..Source::default()
+    };
+    let mut secrets = Secrets::default();
+    secrets.insert("db", "uri", "postgresql://u:old@db/s".into());
+    assert_eq!(Endpoint::new(&source, &secrets).unwrap_err().reason, Reason::SecretMissing);
+    secrets.insert("db", "pw", "new\n".into());
+    let endpoint = Endpoint::new(&source, &secrets).unwrap();
+    assert_eq!(endpoint.password(), Some("new\n"));
+    assert!(endpoint.server_fault("28P01", "password authentication failed").fix.contains("newline"));
+}
+
+#[test]
+fn server_errors_get_their_reason_and_class() {
+    use {Class::*, Reason::*};
+    let endpoint = Endpoint::from_uri("postgresql://u@db/s").unwrap();
+    for (sqlstate, message, reason, class) in [
+        ("08P01", "unsupported startup parameter: options", PoolerInTheWay, Stall),
+        ("42704", "unrecognized configuration parameter \"idle_session_timeout\"", UnsupportedVersion, Stall),
+        ("55000", "can no longer get changes from replication slot \"s\"", SlotLost, Stall),
+        ("55000", "can no longer access replication slot \"standby\"", SlotLost, Stall),
+        ("42704", "replication slot \"s\" does not exist", SlotLost, Stall),
+        ("55006", "replication slot \"s\" is active for PID 1", SlotInUse, Retry),
+        ("53300", "number of requested standby connections exceeds max_wal_senders", NoFreeSlot, Retry),
+        ("53300", "sorry, too many clients already", SourceBusy, Retry),
+        ("57P03", "the database system is starting up", SourceUnreachable, Retry),
+        ("42501", "query would be affected by row-level security policy", RowSecurityHidesRows, Stall),
+        ("42501", "permission denied for table replication_log", MissingPrivilege, Stall),
+        ("XX000", "cache lookup failed", SourceError, Retry),
+    ] {
+        let fault = endpoint.server_fault(sqlstate, message);
+        assert_eq!((fault.reason, fault.class), (reason, class), "{message}");
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(2000) })]
+
+    #[test]
+    fn no_part_of_a_badly_escaped_password_is_shown(password in "(QZ|[/?@:&=%#,' \\\\]|7){1,8}") {
+        for uri in [format!("postgresql://u:{password}@db/s"), format!("postgresql://u:{password}@db")] {
+            let shown = format!("{:?}", Endpoint::from_uri(&uri).map(|endpoint| endpoint.public_uri()));
+            prop_assert!(!shown.contains("QZ"), "{uri} gives {shown}");
+        }
+    }
+
+    #[test]
+    fn the_public_uri_names_the_same_database(user in "\\PC{1,8}", database in "\\PC{1,8}") {
+        let quote = |text: &str| text.replace('\\', "\\\\").replace('\'', "\\'");
+        let given = format!("host=db user='{}' dbname='{}' password=secret", quote(&user), quote(&database));
+        let public = Endpoint::from_uri(&Endpoint::from_uri(&given).unwrap().public_uri()).unwrap();
+        prop_assert_eq!((public.user(), public.database(), public.password()), (&*user, &*database, None));
+    }
+
+    #[test]
+    fn no_text_panics(text in "(postgres://|host=)?[ -~é]{0,30}") {
+        let _ = Endpoint::from_uri(&text);
+    }
+}
