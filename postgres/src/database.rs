@@ -30,8 +30,11 @@ pub struct Database {
 
 impl Database {
     pub async fn connect(pipeline: &CdcPipeline, secrets: &Secrets) -> Result<Self, Fault> {
+        Self::connect_to(Endpoint::new(&pipeline.spec.source, secrets)?, pipeline).await
+    }
+
+    pub async fn connect_to(endpoint: Endpoint, pipeline: &CdcPipeline) -> Result<Self, Fault> {
         let matchers = Matchers::new(&pipeline.spec.tables)?;
-        let endpoint = Endpoint::new(&pipeline.spec.source, secrets)?;
         let Login { client, connection, .. } = endpoint.log_in().await?;
         let sql = "SELECT current_setting('server_version_num')::int / 10000";
         let version = Session::new(&endpoint, &client).query_one(sql, &[]).await?.get(0);

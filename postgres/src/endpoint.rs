@@ -72,6 +72,11 @@ struct Refusal {
 
 impl Endpoint {
     pub fn new(source: &Source, secrets: &Secrets) -> Result<Self, Fault> {
+        Self::seen_from(None, source, secrets)
+    }
+
+    /// For a process outside the pipeline's Kubernetes namespace: a bare host name is a Service in that namespace.
+    pub fn seen_from(namespace: Option<&str>, source: &Source, secrets: &Secrets) -> Result<Self, Fault> {
         let (text, place) = match &source.uri_secret_ref {
             Some(secret) => {
                 (secrets.get(secret)?, format!("the connection string in Secret {}", secret.name))
@@ -80,6 +85,9 @@ impl Endpoint {
         };
         let invalid = |BadUri(cause, fix)| Fault::stall(Reason::InvalidSpec, format!("{place} {cause}"), fix);
         let mut uri = Uri::parse(text).map_err(invalid)?;
+        for host in uri.hosts.iter_mut().filter(|host| !host.name.contains(['.', ':'])) {
+            host.qualified = namespace.map(|namespace| format!("{}.{namespace}.svc", host.name));
+        }
         let is_set = |field| match field {
             "caSecretRef" => source.ca_secret_ref.is_some(),
             "clientCertSecretRef" => source.client_cert_secret_ref.is_some(),

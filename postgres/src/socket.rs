@@ -50,7 +50,7 @@ impl Socket {
     pub(crate) async fn open(host: &Host, tls: Option<&Arc<ClientConfig>>) -> Result<Self, SocketError> {
         let mut stream = match host.address {
             Some(address) => TcpStream::connect((address, host.port)).await?,
-            None => TcpStream::connect((host.name.as_str(), host.port)).await?,
+            None => TcpStream::connect((host.lookup_name(), host.port)).await?,
         };
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;

@@ -60,11 +60,19 @@ pub(crate) struct Host {
     /// Where to connect, if not to what `name` resolves to.
     pub address: Option<IpAddr>,
     pub port: u16,
+    /// What to look up in place of `name`, which stays the name that a certificate must have.
+    pub qualified: Option<String>,
+}
+
+impl Host {
+    pub fn lookup_name(&self) -> &str {
+        self.qualified.as_ref().unwrap_or(&self.name)
+    }
 }
 
 impl std::fmt::Display for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { name, port, .. } = self;
+        let (name, port) = (self.lookup_name(), self.port);
         if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
     }
 }
@@ -187,6 +195,7 @@ fn hosts(parameters: &Parameters) -> Result<Vec<Host>, BadUri> {
         };
         let address = addresses.get(index).map(|address| address.parse()).transpose();
         Ok(Host {
+            qualified: None,
             name: name.to_string(),
             address: address.map_err(|_| bad("has a bad hostaddr", "give an IP address"))?,
             port: port.ok_or_else(|| bad("has a bad port", format!("give 1 to 65535; {ESCAPE}")))?,
