@@ -1,0 +1,193 @@
+//! Carries out a plan. Each write is safe to repeat, so a leader may die between any two.
+
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use tailrace_crds::{CdcPipeline, Fault, ReclaimPolicy, quote_literal};
+
+use crate::{
+    context::Context,
+    observe::Access,
+    observed::{Observed, SlotState, Workload},
+    plan::{
+        FINALIZER, Plan, Problem, SourceStep, WorkerStep,
+        events::Notice,
+        workload::{self, REVISION},
+    },
+    publish::{MANAGER, announce, announce_to_operators},
+    source::Visit,
+};
+
+#[derive(PartialEq, Eq)]
+pub enum Outcome {
+    Kept,
+    Released,
+}
+
+/// Brings `seen` up to date with what it did. A failure that a user should hear of goes there too.
+pub async fn apply(
+    pipeline: &CdcPipeline,
+    plan: Plan,
+    seen: &mut Observed,
+    access: Access,
+    context: &Context,
+) -> kube::Result<Outcome> {
+    if plan.add_finalizer {
+        set_finalizer(pipeline, true, context).await?;
+    }
+    if let Err(problem) = change_source(pipeline, plan.source, seen, access, context).await {
+        if plan.source != SourceStep::ReclaimOrAbandon {
+            seen.failure = Some(problem);
+            return Ok(Outcome::Kept);
+        }
+        context.metrics.abandoned_slots.inc();
+        let note = format!("pipeline {} went with its namespace. {}", pipeline.id(), left_behind(pipeline));
+        announce_to_operators(Notice::warning("SlotLeftBehind", &note), context).await;
+    }
+    match plan.worker {
+        WorkerStep::Leave => {}
+        WorkerStep::Apply(desired) => apply_workload(pipeline, &desired, seen, context).await?,
+        WorkerStep::Delete => {
+            let _turn = context.api_turn().await;
+            context
+                .workloads(pipeline)
+                .delete_opt(&workload::name(pipeline), &DeleteParams::background())
+                .await?;
+            seen.workload = Some(Workload::default());
+        }
+    }
+    if !plan.remove_finalizer {
+        return Ok(Outcome::Kept);
+    }
+    if pipeline.spec.source.slot.reclaim_policy == ReclaimPolicy::Retain {
+        let note = format!("pipeline {} has reclaimPolicy: Retain. {}", pipeline.id(), left_behind(pipeline));
+        announce_end(pipeline, Notice::warning("SlotRetained", &note), seen, context).await;
+    }
+    set_finalizer(pipeline, false, context).await?;
+    Ok(Outcome::Released)
+}
+
+async fn change_source(
+    pipeline: &CdcPipeline,
+    step: SourceStep,
+    seen: &mut Observed,
+    access: Access,
+    context: &Context,
+) -> Result<(), Problem> {
+    let slot = pipeline.slot_name();
+    let problem = |fault: Fault| Problem::from(&fault);
+    match (step, &access.visit) {
+        (SourceStep::Provision, Some(visit)) => {
+            visit.provision().await.map_err(problem)?;
+            seen.source.slot = visit.slot().await.map_err(problem)?;
+            let note =
+                format!("the slot {slot} and the publication {} are ready", pipeline.publication_name());
+            announce(pipeline, Notice::normal("Provisioned", &note), context).await;
+        }
+        (SourceStep::GiveUpSlot, Some(visit)) => {
+            visit.drop_slot().await.map_err(problem)?;
+            seen.source.slot = SlotState::Missing;
+            let note = format!("dropped the slot {slot}, which retained more WAL than maxRetainedWal");
+            announce(pipeline, Notice::warning("SlotGivenUp", &note), context).await;
+        }
+        (SourceStep::Reclaim | SourceStep::ReclaimOrAbandon, _) => {
+            let done = reclaim(pipeline, &access, context).await.map_err(|fault| stuck(pipeline, &fault))?;
+            let note = format!("pipeline {}: {}", pipeline.id(), done.join("; "));
+            announce_end(pipeline, Notice::normal("Reclaimed", &note), seen, context).await;
+        }
+        (SourceStep::Leave, _) | (_, None) => {}
+    }
+    Ok(())
+}
+
+async fn reclaim(pipeline: &CdcPipeline, access: &Access, context: &Context) -> Result<Vec<String>, Fault> {
+    let visit = match Visit::begin(pipeline, &access.secrets, &context.source_turns).await {
+        Err(fault) if fault.reason == tailrace_crds::Reason::SecretMissing => {
+            let login = context.memory(pipeline, |memory| memory.login.clone()).ok_or(fault)?;
+            Visit::begin(pipeline, &login, &context.source_turns).await?
+        }
+        visit => visit?,
+    };
+    visit.teardown().await
+}
+
+fn stuck(pipeline: &CdcPipeline, fault: &Fault) -> Problem {
+    let retain = json!({"spec": {"source": {"slot": {"reclaimPolicy": "Retain"}}}});
+    Problem::stall(
+        fault.reason.as_str(),
+        format!("the slot {} cannot be dropped: {}", pipeline.slot_name(), fault.message),
+        format!(
+            "{}. Or finish the deletion with: kubectl patch cdc {} -n {} --type merge -p '{retain}'. {}",
+            fault.fix,
+            pipeline.name_any(),
+            pipeline.namespace().unwrap_or_default(),
+            left_behind(pipeline),
+        ),
+    )
+}
+
+fn left_behind(pipeline: &CdcPipeline) -> String {
+    let source = &pipeline.spec.source;
+    let mut sql = format!("SELECT pg_drop_replication_slot({});", quote_literal(&pipeline.slot_name()));
+    if source.publication.manage {
+        sql += &format!(" DROP PUBLICATION {};", tailrace_crds::spell_ident(&pipeline.publication_name()));
+    }
+    format!("The slot holds WAL on {} until you run: {sql}", source.uri.as_deref().unwrap_or("the source"))
+}
+
+/// A namespace that is being deleted takes no Events.
+async fn announce_end(pipeline: &CdcPipeline, notice: Notice, seen: &Observed, context: &Context) {
+    match seen.namespace_terminating {
+        true => announce_to_operators(notice, context).await,
+        false => announce(pipeline, notice, context).await,
+    }
+}
+
+async fn apply_workload(
+    pipeline: &CdcPipeline,
+    desired: &Value,
+    seen: &mut Observed,
+    context: &Context,
+) -> kube::Result<()> {
+    let _turn = context.api_turn().await;
+    let (name, params) = (workload::name(pipeline), PatchParams::apply(MANAGER).force());
+    match context.workloads(pipeline).patch(&name, &params, &Patch::Apply(desired)).await {
+        Ok(applied) => {
+            context.memory(pipeline, |memory| {
+                memory.applied = Some((applied.uid(), applied.metadata.generation))
+            });
+            let revision = desired["spec"]["template"]["metadata"]["annotations"][REVISION].as_str();
+            let revision = revision.unwrap_or_default().to_owned();
+            seen.workload.take_if(|old| old.revision != revision);
+            seen.workload.get_or_insert(Workload { revision, ..Workload::default() });
+        }
+        // Server-side apply answers 500 to some values that do not fit their field.
+        Err(kube::Error::Api(refusal)) if !matches!(refusal.code, 409 | 429 | 502..) => {
+            let class = if refusal.code == 500 { Problem::retry } else { Problem::stall };
+            seen.failure = Some(class(
+                "WorkerRejected",
+                format!("the {} {name} was refused: {}", workload::kind(pipeline), refusal.message),
+                "correct spec.worker, or the quota or policy that refuses it",
+            ));
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+/// Conditional on the version that was read, so another controller's finalizer is never lost.
+async fn set_finalizer(pipeline: &CdcPipeline, present: bool, context: &Context) -> kube::Result<()> {
+    let others = pipeline.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
+    let finalizers: Vec<&str> = others.chain(present.then_some(FINALIZER)).collect();
+    let patch =
+        json!({"metadata": {"resourceVersion": pipeline.resource_version(), "finalizers": finalizers}});
+    let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+    let _turn = context.api_turn().await;
+    context
+        .api::<CdcPipeline>(pipeline)
+        .patch_metadata(&pipeline.name_any(), &params, &Patch::Merge(patch))
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! `/metrics` and `/healthz`.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use kube::ResourceExt;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, text::encode},
+    metrics::{
+        MetricType,
+        counter::{ConstCounter, Counter},
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Phase, WorkerReport};
+
+use crate::context::lock;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// The series of each pipeline, in the order of the values in `record`.
+const SERIES: [(&str, MetricType, &str); 10] = [
+    ("pipeline_ready", MetricType::Gauge, "Whether the pipeline is Ready"),
+    ("pipeline_stalled", MetricType::Gauge, "Whether the pipeline needs a person"),
+    ("pipeline_suspended", MetricType::Gauge, "Whether the pipeline is suspended"),
+    ("pipeline_copying", MetricType::Gauge, "Whether tables are being copied"),
+    ("pipeline_lag_seconds", MetricType::Gauge, "How far the destination is behind the source"),
+    ("pipeline_changes", MetricType::Counter, "Changes that the present worker has applied"),
+    ("slot_healthy", MetricType::Gauge, "Whether the slot has every change and is under warnRetainedWal"),
+    ("slot_lag_bytes", MetricType::Gauge, "WAL written since the slot's confirmed position"),
+    ("slot_retained_bytes", MetricType::Gauge, "WAL that the slot keeps on the source"),
+    ("slot_warn_retained_bytes", MetricType::Gauge, "The pipeline's warnRetainedWal"),
+];
+
+type Sample = [Option<u64>; SERIES.len()];
+
+#[derive(Debug)]
+pub struct Metrics {
+    pub leader: Gauge,
+    pub abandoned_slots: Counter,
+    pub status_writes: Counter,
+    reconciles: Family<[(&'static str, &'static str); 1], Counter>,
+    reconcile_seconds: Histogram,
+    pipelines: Mutex<BTreeMap<(String, String), Sample>>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let (leader, abandoned_slots, status_writes, reconciles, pipelines) = Default::default();
+        let reconcile_seconds = Histogram::new(exponential_buckets(0.01, 3.0, 9));
+        Self { leader, abandoned_slots, status_writes, reconciles, reconcile_seconds, pipelines }
+    }
+}
+
+impl Metrics {
+    pub fn routes(self: Arc<Self>) -> Router {
+        let mut registry = Registry::with_prefix("tailrace");
+        let operator = registry.sub_registry_with_prefix("operator");
+        operator.register("leader", "Whether this replica holds the lease", self.leader.clone());
+        operator.register(
+            "abandoned_slots",
+            "Slots left by deleted namespaces",
+            self.abandoned_slots.clone(),
+        );
+        operator.register("status_writes", "Writes of a pipeline's status", self.status_writes.clone());
+        operator.register("reconciles", "Passes over a pipeline", self.reconciles.clone());
+        operator.register("reconcile_seconds", "How long a pass takes", self.reconcile_seconds.clone());
+        registry.register_collector(Box::new(self));
+        let registry = Arc::new(registry);
+        let scrape = move || async move {
+            let mut text = String::new();
+            encode(&mut text, &registry).map_err(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR)?;
+            Ok::<_, axum::http::StatusCode>(([(CONTENT_TYPE, OPEN_METRICS)], text))
+        };
+        // Served by the task that polls the controller, so it stops answering if that is stuck.
+        Router::new().route("/metrics", get(scrape)).route("/healthz", get("ok"))
+    }
+
+    pub fn reconciled(&self, succeeded: bool, took: Duration) {
+        self.reconciles.get_or_create(&[("result", if succeeded { "ok" } else { "error" })]).inc();
+        self.reconcile_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn record(&self, pipeline: &CdcPipeline, status: &CdcPipelineStatus, report: Option<&WorkerReport>) {
+        let holds = |name: &str| {
+            let known =
+                status.conditions.iter().find(|found| found.type_ == name && found.status != "Unknown");
+            known.map(|condition| u64::from(condition.status == "True"))
+        };
+        let slot = status.slot.as_ref();
+        let sample = [
+            holds("Ready"),
+            holds("Stalled").or(Some(0)),
+            Some(pipeline.spec.suspend.into()),
+            Some((status.phase == Some(Phase::Copying)).into()),
+            status.lag_seconds,
+            report.map(|report| report.changes),
+            holds("SlotHealthy"),
+            slot.map(|slot| slot.lag_bytes),
+            slot.map(|slot| slot.retained_bytes),
+            slot.map(|_| pipeline.spec.source.slot.warn_retained_wal.get()),
+        ];
+        lock(&self.pipelines).insert((pipeline.namespace().unwrap_or_default(), pipeline.name_any()), sample);
+    }
+
+    pub fn forget(&self, namespace: &str, name: &str) {
+        lock(&self.pipelines).remove(&(namespace.to_owned(), name.to_owned()));
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let pipelines = lock(&self.pipelines);
+        for (index, (name, kind, help)) in SERIES.into_iter().enumerate() {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for ((namespace, pipeline), sample) in pipelines.iter() {
+                let Some(value) = sample[index] else { continue };
+                let labels = [("namespace", namespace.as_str()), ("pipeline", pipeline.as_str())];
+                let series = family.encode_family(&labels)?;
+                match kind {
+                    MetricType::Counter => ConstCounter::new(value).encode(series)?,
+                    _ => ConstGauge::new(value as f64).encode(series)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

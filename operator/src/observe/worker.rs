@@ -1,0 +1,74 @@
+//! The worker's workload, its pods and its own report.
+
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{ResourceExt, api::ListParams};
+use tailrace_crds::{CdcPipeline, WorkerReport};
+
+use crate::{
+    context::Context,
+    observed::{Observed, Workload},
+    plan::workload::{self, PIPELINE, PORT, REVISION, RUN},
+};
+
+/// Enough for tens of thousands of tables.
+const MAX_REPORT_BYTES: usize = 16 << 20;
+
+pub async fn workload(pipeline: &CdcPipeline, context: &Context) -> kube::Result<Option<Workload>> {
+    let Some(found) = context.workloads(pipeline).get_opt(&workload::name(pipeline)).await? else {
+        return Ok(None);
+    };
+    let annotations = &found.data["spec"]["template"]["metadata"]["annotations"];
+    let annotation = |name: &str| annotations[name].as_str().unwrap_or_default().to_owned();
+    let condition = |name: &str| {
+        let mut conditions = found.data["status"]["conditions"].as_array()?.iter();
+        conditions.find(|condition| condition["type"] == name && condition["status"] == "True")
+    };
+    let version = Some((found.uid(), found.metadata.generation));
+    Ok(Some(Workload {
+        revision: annotation(REVISION),
+        run: annotation(RUN),
+        untouched: context.memory(pipeline, |memory| memory.applied == version)
+            && found.labels().contains_key(PIPELINE),
+        foreign: found.data["spec"]["template"]["metadata"]["labels"].get(PIPELINE).is_none(),
+        terminating: found.metadata.deletion_timestamp.is_some(),
+        // The Job of a deleted pipeline of this name may not have been collected yet.
+        complete: condition("Complete").is_some()
+            && found
+                .owner_references()
+                .iter()
+                .any(|owner| Some(&owner.uid) == pipeline.metadata.uid.as_ref()),
+        pod_refusal: condition("ReplicaFailure")
+            .and_then(|failure| failure["message"].as_str())
+            .map(Into::into),
+    }))
+}
+
+pub async fn pods(pipeline: &CdcPipeline, context: &Context) -> kube::Result<Vec<Pod>> {
+    let selected = ListParams::default().labels(&workload::pod_selector(pipeline));
+    Ok(context.api::<Pod>(pipeline).list(&selected).await?.items)
+}
+
+pub async fn report(seen: &Observed, http: &reqwest::Client) -> Option<Result<WorkerReport, String>> {
+    let status = seen.pod()?.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running"))?;
+    let address: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
+    Some(fetch(SocketAddr::new(address, PORT), http).await)
+}
+
+async fn fetch(address: SocketAddr, http: &reqwest::Client) -> Result<WorkerReport, String> {
+    let failed = |error: reqwest::Error| match error.is_timeout() {
+        true => format!("{address} timed out"),
+        false => error.to_string(),
+    };
+    let response = http.get(format!("http://{address}/status")).send().await;
+    let mut response = response.and_then(reqwest::Response::error_for_status).map_err(failed)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        body.extend(chunk);
+        if body.len() > MAX_REPORT_BYTES {
+            return Err(format!("its report is larger than {} MiB", MAX_REPORT_BYTES >> 20));
+        }
+    }
+    serde_json::from_slice(&body).map_err(|error| format!("its report cannot be read: {error}"))
+}

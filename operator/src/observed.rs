@@ -1,0 +1,83 @@
+//! All that a pass knows of the world, as plain data.
+
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube::ResourceExt;
+use tailrace_crds::{Fault, SlotStatus, WorkerReport};
+
+use crate::plan::{Problem, workload::REVISION};
+
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    pub now: Timestamp,
+    pub secrets: MountedSecrets,
+    pub source: SourceState,
+    pub workload: Option<Workload>,
+    pub pods: Vec<Pod>,
+    /// What `pod()` answered, or why it did not. `None` if it is not running.
+    pub report: Option<Result<WorkerReport, String>>,
+    /// Read only for a pipeline that is being deleted.
+    pub namespace_terminating: bool,
+    /// Why this pass's plan could not be carried out.
+    pub failure: Option<Problem>,
+}
+
+/// The pipeline's Secrets, without their values.
+#[derive(Clone, Debug, Default)]
+pub struct MountedSecrets {
+    /// Each Secret's name and a key that it has.
+    pub keys: Vec<(String, String)>,
+    /// Changes with the values and tells nothing of them.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SourceState {
+    /// Whether preflight ran to its end.
+    pub checked: bool,
+    pub faults: Vec<Fault>,
+    /// Named tables that do not exist.
+    pub missing: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+    pub slot: SlotState,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum SlotState {
+    #[default]
+    Unknown,
+    Missing,
+    Present(SlotStatus),
+}
+
+/// The worker's Deployment or Job.
+#[derive(Clone, Debug, Default)]
+pub struct Workload {
+    pub revision: String,
+    /// What a Job was started for: see `workload::run`.
+    pub run: String,
+    /// Nobody has changed it since this process applied it.
+    pub untouched: bool,
+    /// It has the worker's name and is somebody else's.
+    pub foreign: bool,
+    pub terminating: bool,
+    pub complete: bool,
+    /// Why its controller cannot create a pod.
+    pub pod_refusal: Option<String>,
+}
+
+impl Observed {
+    /// The pod of the workload's present revision.
+    pub fn pod(&self) -> Option<&Pod> {
+        let revision = &self.workload.as_ref()?.revision;
+        self.pods
+            .iter()
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none())
+            .filter(|pod| pod.annotations().get(REVISION) == Some(revision))
+            .max_by_key(|pod| pod.creation_timestamp())
+    }
+
+    /// Never that of a pod which is being replaced.
+    pub fn current_report(&self) -> Option<&WorkerReport> {
+        self.pod().and(self.report.as_ref()?.as_ref().ok())
+    }
+}

@@ -1,0 +1,54 @@
+//! The Events that a change of status is worth.
+
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus};
+
+use super::conditions::{previous, shorten};
+
+/// Kubernetes' limit.
+const MAX_NOTE_BYTES: usize = 1024;
+const UNALARMING: [&str; 9] = [
+    "Starting",
+    "Copying",
+    "Streaming",
+    "Completed",
+    "Suspending",
+    "Suspended",
+    "Terminating",
+    "Valid",
+    "Healthy",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub warning: bool,
+    pub reason: String,
+    pub note: String,
+}
+
+impl Notice {
+    pub fn normal(reason: &str, note: &str) -> Self {
+        Self { warning: false, reason: reason.into(), note: shorten(note, MAX_NOTE_BYTES) }
+    }
+
+    pub fn warning(reason: &str, note: &str) -> Self {
+        Self { warning: true, ..Self::normal(reason, note) }
+    }
+}
+
+/// One for each reason that is new in the conditions.
+pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {
+    let mut notices: Vec<Notice> = Vec::new();
+    for condition in new.conditions.iter().filter(|condition| condition.status != "Unknown") {
+        let old = previous(pipeline, &condition.type_);
+        let calm = UNALARMING.contains(&condition.reason.as_str());
+        let is_news = match condition.type_.as_str() {
+            "Reconciling" | "Stalled" => false,
+            "SourceValid" | "SlotHealthy" if calm => old.is_some_and(|old| old.status == "False"),
+            _ => old.is_none_or(|old| old.reason != condition.reason),
+        };
+        if is_news && notices.iter().all(|notice| notice.reason != condition.reason) {
+            notices.push(Notice { warning: !calm, ..Notice::normal(&condition.reason, &condition.message) });
+        }
+    }
+    notices
+}

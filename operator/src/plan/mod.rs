@@ -1,0 +1,182 @@
+//! What to do about a pipeline, and what to say of it. Nothing here does I/O or reads a clock.
+
+mod conditions;
+pub mod events;
+mod pod_health;
+mod problem;
+mod refusals;
+pub mod status;
+pub mod workload;
+
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
+use kube::ResourceExt;
+use serde_json::Value;
+use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, StartMode};
+
+pub use self::problem::Problem;
+use crate::{
+    observed::{Observed, SlotState},
+    settings::Settings,
+};
+
+pub const FINALIZER: &str = "tailrace.dev/slot";
+
+/// How long past its grace period a pod is waited for. One on a dead node never goes.
+const POD_OVERDUE_SECONDS: i64 = 30;
+
+/// Carried out in the order of the fields, up to the first failure.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub add_finalizer: bool,
+    pub source: SourceStep,
+    pub worker: WorkerStep,
+    pub remove_finalizer: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SourceStep {
+    #[default]
+    Leave,
+    Provision,
+    /// The slot is past `maxRetainedWal`.
+    GiveUpSlot,
+    Reclaim,
+    /// Try to reclaim; if that fails, announce the slot and go on.
+    ReclaimOrAbandon,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum WorkerStep {
+    #[default]
+    Leave,
+    Apply(Value),
+    Delete,
+}
+
+pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Plan {
+    if is_deleted(pipeline) {
+        return deletion(pipeline, seen, settings);
+    }
+    if is_completed(pipeline, seen) {
+        return Plan::default();
+    }
+    let may_start = seen.source.checked && blockers(pipeline, seen).is_empty();
+    let provision = may_start && !pipeline.spec.suspend && !is_snapshot(pipeline) && !had_slot(pipeline);
+    let limit = pipeline.spec.source.slot.max_retained_wal.as_ref();
+    let source = match own_slot(pipeline, seen) {
+        Some(slot) if limit.is_some_and(|limit| slot.retained_bytes > limit.get()) => SourceStep::GiveUpSlot,
+        _ if provision => SourceStep::Provision,
+        _ => SourceStep::Leave,
+    };
+    let worker = if pipeline.spec.suspend {
+        stop_worker(seen)
+    } else if may_start {
+        run_worker(pipeline, seen, settings)
+    } else {
+        // A worker that runs keeps the last spec and Secrets that passed.
+        WorkerStep::Leave
+    };
+    // Not before there is something to reclaim, so that a pipeline with a wrong source can just be deleted.
+    let reclaimable = provision || had_slot(pipeline) || own_slot(pipeline, seen).is_some();
+    Plan { add_finalizer: reclaimable && !has_finalizer(pipeline), source, worker, remove_finalizer: false }
+}
+
+fn run_worker(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> WorkerStep {
+    let (revision, desired) = workload::desired(pipeline, &seen.secrets, settings);
+    match &seen.workload {
+        Some(found) if found.terminating => WorkerStep::Leave,
+        Some(found) if found.revision == revision && found.untouched => WorkerStep::Leave,
+        // A Job's pod template cannot change.
+        Some(found) if found.revision != revision && is_snapshot(pipeline) => WorkerStep::Delete,
+        _ => WorkerStep::Apply(desired),
+    }
+}
+
+fn stop_worker(seen: &Observed) -> WorkerStep {
+    match &seen.workload {
+        Some(found) if !found.foreign && !found.terminating => WorkerStep::Delete,
+        _ => WorkerStep::Leave,
+    }
+}
+
+/// The worker goes first: one that outlived its slot could make a new one, which nobody would drop.
+fn deletion(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Plan {
+    if !worker_is_gone(seen) {
+        return Plan { worker: stop_worker(seen), ..Plan::default() };
+    }
+    let waited = pipeline.metadata.deletion_timestamp.as_ref().map_or(0, |since| seconds_since(since, seen));
+    let overdue =
+        seen.namespace_terminating && waited >= settings.namespace_deletion_timeout.as_secs() as i64;
+    let source = match pipeline.spec.source.slot.reclaim_policy {
+        ReclaimPolicy::Retain => SourceStep::Leave,
+        ReclaimPolicy::Delete if overdue => SourceStep::ReclaimOrAbandon,
+        ReclaimPolicy::Delete => SourceStep::Reclaim,
+    };
+    Plan { source, remove_finalizer: true, ..Plan::default() }
+}
+
+fn worker_is_gone(seen: &Observed) -> bool {
+    let overdue = |pod: &Pod| {
+        let deadline = pod.metadata.deletion_timestamp.as_ref();
+        deadline.is_some_and(|deadline| seconds_since(deadline, seen) > POD_OVERDUE_SECONDS)
+    };
+    stop_worker(seen) == WorkerStep::Leave && seen.pods.iter().all(overdue)
+}
+
+fn seconds_since(then: &Time, seen: &Observed) -> i64 {
+    seen.now.as_second() - then.0.as_second()
+}
+
+/// What keeps a worker from being started or replaced.
+fn blockers(pipeline: &CdcPipeline, seen: &Observed) -> Vec<Problem> {
+    let mut problems = refusals::refusals(pipeline, seen);
+    problems.extend(source_faults(pipeline, seen).map(Problem::from));
+    problems
+}
+
+fn source_faults<'a>(pipeline: &CdcPipeline, seen: &'a Observed) -> impl Iterator<Item = &'a Fault> {
+    // Later on, a missing table is one that was dropped.
+    let first_start = !had_slot(pipeline) && !matches!(seen.source.slot, SlotState::Present(_));
+    let missing = seen.source.missing.iter().filter(move |_| first_start);
+    // It is the worker that recovers from a lost slot, so that must not hold the worker back.
+    let had_slot = had_slot(pipeline);
+    let is_loss = move |fault: &Fault| match fault.reason {
+        Reason::SlotNotFound => had_slot,
+        reason => reason == Reason::SlotLost,
+    };
+    seen.source.faults.iter().filter(move |fault| !is_loss(fault)).chain(missing)
+}
+
+/// A slot of the right name is not this pipeline's until preflight has had nothing against that.
+fn own_slot<'a>(pipeline: &CdcPipeline, seen: &'a Observed) -> Option<&'a SlotStatus> {
+    let SlotState::Present(slot) = &seen.source.slot else { return None };
+    let accepted = || seen.source.checked && seen.failure.is_none() && blockers(pipeline, seen).is_empty();
+    (had_slot(pipeline) || accepted()).then_some(slot)
+}
+
+pub(crate) fn had_slot(pipeline: &CdcPipeline) -> bool {
+    pipeline.status.as_ref().is_some_and(|status| status.slot.is_some())
+}
+
+pub(crate) fn has_finalizer(pipeline: &CdcPipeline) -> bool {
+    pipeline.finalizers().iter().any(|name| name == FINALIZER)
+}
+
+pub(crate) fn is_deleted(pipeline: &CdcPipeline) -> bool {
+    pipeline.metadata.deletion_timestamp.is_some()
+}
+
+pub(crate) fn is_snapshot(pipeline: &CdcPipeline) -> bool {
+    pipeline.spec.source.start.mode == StartMode::SnapshotOnly
+}
+
+/// Only a new spec or resync token runs a finished copy again: a new image or password does not.
+pub(crate) fn is_completed(pipeline: &CdcPipeline, seen: &Observed) -> bool {
+    let recorded = pipeline.status.as_ref().is_some_and(|status| {
+        let request = pipeline.resync_request();
+        status.phase == Some(Phase::Completed)
+            && status.observed_generation == pipeline.metadata.generation
+            && request.is_none_or(|request| Some(request.token) == status.last_handled_resync)
+    });
+    recorded || seen.workload.as_ref().is_some_and(|job| job.complete && job.run == workload::run(pipeline))
+}

@@ -1,0 +1,72 @@
+//! What is wrong with a pipeline before its source is asked.
+
+use tailrace_crds::{CdcPipeline, Fault, Reason};
+
+use super::{Problem, workload};
+use crate::observed::Observed;
+
+/// The manifest travels in an annotation, and Kubernetes allows 256 KiB for all of a pod's.
+const MAX_MANIFEST_BYTES: usize = 240 << 10;
+
+/// Annotations with these in their names switch off a container's confinement.
+const UNCONFINING: [&str; 2] =
+    ["apparmor.security.beta.kubernetes.io/", "seccomp.security.alpha.kubernetes.io/"];
+
+pub fn refusals(pipeline: &CdcPipeline, seen: &Observed) -> Vec<Problem> {
+    let errors = pipeline.validate().err().unwrap_or_default();
+    let mut problems: Vec<Problem> = errors.into_iter().map(|error| (&Fault::from(error)).into()).collect();
+    let mut refuse = |message: String, fix: &str| {
+        problems.push(Problem::stall(Reason::InvalidSpec.as_str(), message, fix));
+    };
+
+    if let Some(path) = workload::local_warehouse(pipeline) {
+        if workload::warehouse_claim(pipeline).is_none() {
+            refuse(
+                "spec.destination.iceberg.warehouse: a file:// warehouse would vanish with the worker's pod"
+                    .into(),
+                "set spec.worker.storage.warehouseClaimName to a PersistentVolumeClaim, or use object storage",
+            );
+        } else if !workload::may_mount_at(path) {
+            refuse(
+                format!("spec.destination.iceberg.warehouse: a volume cannot be mounted at {path}"),
+                "use a folder of its own, such as file:///warehouse",
+            );
+        }
+    }
+    let catalog = pipeline.spec.destination.iceberg.as_ref().and_then(|iceberg| iceberg.catalog.sql.as_ref());
+    if let Some(file) = catalog.and_then(|sql| sql.uri.as_deref()?.strip_prefix("sqlite://"))
+        && !workload::local_warehouse(pipeline).is_some_and(|path| file.starts_with(&format!("{path}/")))
+    {
+        refuse(
+            "spec.destination.iceberg.catalog.sql.uri: a SQLite catalog would vanish with the worker's pod"
+                .into(),
+            "keep it inside a file:// warehouse, or use a PostgreSQL catalog",
+        );
+    }
+    for name in pipeline.spec.worker.annotations.keys() {
+        if UNCONFINING.iter().any(|part| name.contains(part)) {
+            refuse(
+                format!("spec.worker.annotations: {name} would change the pod's confinement"),
+                "remove it",
+            );
+        }
+    }
+    if workload::manifest(pipeline).len() > MAX_MANIFEST_BYTES {
+        refuse(
+            format!("spec: is larger than {} KiB as JSON", MAX_MANIFEST_BYTES >> 10),
+            "select tables by pattern, or split the pipeline",
+        );
+    }
+    if seen.workload.as_ref().is_some_and(|found| found.foreign) {
+        problems.push(Problem::stall(
+            "WorkerRejected",
+            format!(
+                "the {} {} exists and is not Tailrace's",
+                workload::kind(pipeline),
+                workload::name(pipeline)
+            ),
+            "give the pipeline another name",
+        ));
+    }
+    problems
+}

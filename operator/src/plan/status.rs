@@ -1,0 +1,271 @@
+//! The status that follows from what was seen, and when to write it.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use tailrace_crds::{
+    CdcPipeline, CdcPipelineStatus, Class, OnLost, Phase, Reason, SlotStatus, TableCounts, TableReport,
+    TableState, WorkerPhase,
+};
+
+use super::{
+    Problem, blockers,
+    conditions::{Verdict, previous, shorten},
+    is_completed, is_deleted, is_snapshot, own_slot,
+    pod_health::pod_problem,
+    seconds_since, source_faults, worker_is_gone,
+};
+use crate::observed::{Observed, SlotState};
+
+pub const MAX_TABLES: usize = 100;
+const MAX_TABLE_MESSAGE_BYTES: usize = 512;
+pub(crate) const LOST: &str = "lost";
+
+pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
+    let mut status = pipeline.status.clone().unwrap_or_default();
+    let completed = !is_deleted(pipeline) && is_completed(pipeline, seen);
+    status.observed_generation = pipeline.metadata.generation;
+    status.slot = slot(pipeline, seen, status.slot.take());
+    if completed {
+        // The worker is gone, and its last report was of a copy under way.
+        (status.tables, status.table_counts) = (Vec::new(), None);
+        status.last_handled_resync = pipeline.resync_request().map(|request| request.token);
+    } else if let Some(report) = seen.current_report() {
+        if !report.tables.is_empty() {
+            (status.tables, status.table_counts) = (listed(&report.tables), Some(counted(&report.tables)));
+        }
+        status.last_handled_resync = report.handled_resync.clone().or(status.last_handled_resync);
+    }
+    status.lag_seconds = lag_seconds(pipeline, seen, &status);
+    status.lag = status.lag_seconds.map(spell_seconds);
+
+    let (phase, ready, activity) = summary(pipeline, seen, completed, status.slot.as_ref());
+    let mut verdicts = vec![("Ready", ready.clone())];
+    verdicts.extend(activity.map(|name| (name, Verdict { holds: Some(true), ..ready })));
+    if !completed && !is_deleted(pipeline) {
+        verdicts.push(("SourceValid", source_valid(pipeline, seen)));
+        verdicts.extend(status.slot.as_ref().map(|slot| ("SlotHealthy", slot_healthy(pipeline, seen, slot))));
+    }
+    status.phase = Some(phase);
+    status.conditions =
+        verdicts.into_iter().map(|(name, verdict)| verdict.condition(name, pipeline, seen.now)).collect();
+    status
+}
+
+/// The status of a stored object that does not parse. As a merge patch, it leaves the rest as it is.
+pub fn unreadable(generation: Option<i64>, error: &str, now: Timestamp) -> serde_json::Value {
+    let message = format!("{}: {error}\nfix: correct that field", Reason::InvalidSpec);
+    let conditions = [("Ready", "False"), ("Stalled", "True")].map(|(name, status)| {
+        serde_json::json!({
+            "type": name, "status": status, "reason": Reason::InvalidSpec, "message": shorten(&message, 1024),
+            "observedGeneration": generation, "lastTransitionTime": now.strftime("%FT%TZ").to_string(),
+        })
+    });
+    serde_json::json!({"observedGeneration": generation, "phase": Phase::Stalled, "conditions": conditions})
+}
+
+/// The phase, `Ready`, and which of `Reconciling` and `Stalled` holds.
+fn summary(
+    pipeline: &CdcPipeline,
+    seen: &Observed,
+    completed: bool,
+    slot: Option<&SlotStatus>,
+) -> (Phase, Verdict, Option<&'static str>) {
+    let busy = |phase, reason, message| (phase, Verdict::new(false, reason, message), Some("Reconciling"));
+    if is_deleted(pipeline) {
+        return match Verdict::of(false, seen.failure.as_slice()) {
+            Some(verdict) => (Phase::Terminating, verdict, Some("Stalled")),
+            None => {
+                busy(Phase::Terminating, "Terminating", "stopping the worker before the slot is reclaimed")
+            }
+        };
+    }
+    if completed {
+        return (Phase::Completed, Verdict::new(true, "Completed", "all tables are copied"), None);
+    }
+    if pipeline.spec.suspend {
+        if !worker_is_gone(seen) {
+            return busy(Phase::Suspended, "Suspending", "stopping the worker");
+        }
+        let message =
+            if slot.is_some() { "the worker is stopped, and the slot holds WAL" } else { "not started" };
+        return (Phase::Suspended, Verdict::new(false, "Suspended", message), None);
+    }
+
+    let phase = match seen.current_report().map(|report| report.phase) {
+        _ if seen.workload.is_none() => Phase::Pending,
+        Some(WorkerPhase::Streaming) => Phase::Streaming,
+        Some(WorkerPhase::Copying | WorkerPhase::Completed) => Phase::Copying,
+        Some(WorkerPhase::Starting) | None => Phase::Starting,
+    };
+    let problems = problems(pipeline, seen, slot);
+    match (Verdict::of(false, &problems), phase) {
+        (Some(verdict), _) if problems[0].class == Class::Stall => (Phase::Stalled, verdict, Some("Stalled")),
+        (Some(verdict), _) => (phase, verdict, Some("Reconciling")),
+        (None, Phase::Streaming) => (phase, Verdict::new(true, "Streaming", "changes are flowing"), None),
+        (None, Phase::Copying) => busy(phase, "Copying", "copying tables"),
+        (None, Phase::Pending) => {
+            busy(phase, "Starting", "creating the slot, which waits for open transactions")
+        }
+        (None, _) => busy(phase, "Starting", "waiting for the worker to start"),
+    }
+}
+
+/// Those that need a person come first.
+fn problems(pipeline: &CdcPipeline, seen: &Observed, slot: Option<&SlotStatus>) -> Vec<Problem> {
+    let mut problems = blockers(pipeline, seen);
+    problems.extend(seen.failure.clone());
+    problems.extend(slot.and_then(|slot| slot_lost(pipeline, slot)));
+    problems.extend(pod_problem(seen));
+    // The worker runs the same checks, and would say the same again.
+    let fault = seen.current_report().and_then(|report| report.fault.as_ref()).map(Problem::from);
+    problems.extend(fault.filter(|fault| problems.iter().all(|known| known.reason != fault.reason)));
+    problems.sort_by_key(|problem| problem.class != Class::Stall);
+    problems
+}
+
+fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
+    let faults: Vec<Problem> = source_faults(pipeline, seen).map(Problem::from).collect();
+    let from_worker = seen.current_report().into_iter().flat_map(|report| &report.warnings);
+    let mut warnings: Vec<Problem> = Vec::new();
+    for warning in
+        seen.source.warnings.iter().chain(&seen.source.missing).chain(from_worker).map(Problem::from)
+    {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    Verdict::of(false, &faults).unwrap_or_else(|| match seen.source.checked {
+        true => {
+            Verdict::of(true, &warnings).unwrap_or(Verdict::new(true, "Valid", "preflight found nothing"))
+        }
+        false => Verdict::new(None, "NotChecked", "the source is checked once the spec is valid"),
+    })
+}
+
+/// Once recorded, the slot stays in the status: that is how a lost one is told from one not yet made.
+fn slot(pipeline: &CdcPipeline, seen: &Observed, recorded: Option<SlotStatus>) -> Option<SlotStatus> {
+    match seen.source.slot {
+        _ if is_snapshot(pipeline) => None,
+        SlotState::Present(_) => own_slot(pipeline, seen).cloned(),
+        SlotState::Unknown => recorded,
+        SlotState::Missing => recorded.map(|slot| SlotStatus {
+            name: slot.name,
+            wal_status: LOST.into(),
+            retained: "0".into(),
+            ..SlotStatus::default()
+        }),
+    }
+}
+
+fn slot_lost(pipeline: &CdcPipeline, slot: &SlotStatus) -> Option<Problem> {
+    let reason = Reason::SlotLost.as_str();
+    let message = format!("the slot {} was dropped or invalidated, so changes are missing", slot.name);
+    (slot.wal_status == LOST).then(|| match pipeline.spec.source.slot.on_lost {
+        OnLost::Stall => {
+            Problem::stall(reason, message, "set spec.source.slot.onLost: Resync to copy all tables again")
+        }
+        OnLost::Resync => Problem::retry(reason, message, "none: the worker copies all tables again"),
+    })
+}
+
+fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> Verdict {
+    let limit = &pipeline.spec.source.slot.warn_retained_wal;
+    // No figure that moves, or the condition would never be still.
+    let excess = if slot.wal_status == "unreserved" {
+        Some("more WAL than max_slot_wal_keep_size, and the next checkpoint will invalidate it".to_owned())
+    } else {
+        (slot.retained_bytes > limit.get()).then(|| format!("more than {limit} of WAL"))
+    };
+    let high = excess.map(|excess| {
+        Problem::retry(
+            Reason::RetainedWalHigh.as_str(),
+            format!("the slot {} retains {excess}", slot.name),
+            "mend, resume or delete the pipeline; spec.source.slot.maxRetainedWal sets a hard limit",
+        )
+    });
+    // A slot that was made anew looks well from here, and only the worker knows of the gap.
+    let fault = seen.current_report().and_then(|report| report.fault.as_ref());
+    let gap = fault.filter(|fault| fault.reason == Reason::SlotLost).map(Problem::from);
+    Verdict::of(false, slot_lost(pipeline, slot).or(gap).or(high).as_slice()).unwrap_or_else(|| {
+        match seen.source.slot {
+            SlotState::Unknown => Verdict::new(None, "NotChecked", "the slot could not be read"),
+            _ => Verdict::new(true, "Healthy", "the slot has every change"),
+        }
+    })
+}
+
+/// With no worker to ask, the destination is as far behind as the pipeline has been down.
+fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStatus) -> Option<u64> {
+    let slot = status.slot.as_ref()?;
+    seen.current_report().and_then(|report| report.lag_seconds).or_else(|| {
+        let last = status.lag_seconds?;
+        let behind = slot.lag_bytes > 0 || slot.wal_status == LOST;
+        let down = previous(pipeline, "Ready").filter(|ready| ready.status == "False" && behind);
+        let down = down.map_or(0, |ready| seconds_since(&ready.last_transition_time, seen));
+        Some(last.max(down.max(0) as u64))
+    })
+}
+
+/// The two largest units, as kubectl shows ages.
+pub fn spell_seconds(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        3600..86400 => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
+        _ => format!("{}d{}h", seconds / 86400, seconds % 86400 / 3600),
+    }
+}
+
+/// When there are too many, those that simply stream are left out first.
+fn listed(tables: &[TableReport]) -> Vec<TableReport> {
+    let mut tables: Vec<&TableReport> = tables.iter().collect();
+    tables.sort_by_key(|table| match table.state {
+        TableState::Copying => (0, &table.name),
+        TableState::Skipped | TableState::Dropped => (1, &table.name),
+        TableState::Pending => (2, &table.name),
+        TableState::Streaming | TableState::Copied => (3, &table.name),
+    });
+    let bounded = tables.into_iter().take(MAX_TABLES).map(|table| TableReport {
+        message: table.message.as_deref().map(|message| shorten(message, MAX_TABLE_MESSAGE_BYTES)),
+        ..table.clone()
+    });
+    bounded.collect()
+}
+
+fn counted(tables: &[TableReport]) -> TableCounts {
+    let count =
+        |states: &[TableState]| tables.iter().filter(|table| states.contains(&table.state)).count() as u64;
+    TableCounts {
+        total: tables.len() as u64,
+        copying: count(&[TableState::Pending, TableState::Copying]),
+        streaming: count(&[TableState::Streaming]),
+        skipped: count(&[TableState::Skipped]),
+    }
+}
+
+/// A change of state is written at once, and figures that merely moved once a poll interval.
+pub fn is_worth_writing(old: &CdcPipelineStatus, new: &CdcPipelineStatus, interval_has_passed: bool) -> bool {
+    let state = |status: &CdcPipelineStatus| {
+        let conditions: Vec<[String; 3]> = (status.conditions.iter())
+            .map(|condition| [&condition.type_, &condition.status, &condition.reason].map(String::clone))
+            .collect();
+        (status.observed_generation, status.phase, status.last_handled_resync.clone(), conditions)
+    };
+    old != new && (interval_has_passed || state(old) != state(new))
+}
+
+/// How long until the next pass, if no event comes first.
+pub fn pause(status: &CdcPipelineStatus, poll_interval: Duration) -> Duration {
+    let holds = |name: &str, reasons: &[&str]| {
+        let mut conditions = status.conditions.iter();
+        conditions.any(|condition| condition.type_ == name && reasons.contains(&condition.reason.as_str()))
+    };
+    if holds("Reconciling", &["Starting", "Suspending", "Terminating"]) {
+        poll_interval.min(Duration::from_secs(3))
+    } else if holds("Ready", &["Suspended", "Completed"]) {
+        poll_interval * 4
+    } else {
+        poll_interval
+    }
+}

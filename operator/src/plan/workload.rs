@@ -1,0 +1,244 @@
+//! The worker's Deployment, or its Job under `SnapshotOnly`.
+
+use std::collections::BTreeMap;
+
+use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tailrace_crds::{CdcPipeline, CdcPipelineSpec, RESYNC_ANNOTATION, Size};
+
+use super::is_snapshot;
+use crate::{observed::MountedSecrets, settings::Settings};
+
+pub const PORT: u16 = 8080;
+/// Selects the pods, Deployments and Jobs of all workers.
+pub const ALL_WORKERS: &str = "app.kubernetes.io/name=tailrace-worker";
+/// The pipeline's name: whole as an annotation, and shortened if need be as a label.
+pub const PIPELINE: &str = "tailrace.dev/pipeline";
+pub const REVISION: &str = "tailrace.dev/revision";
+pub const RUN: &str = "tailrace.dev/run";
+pub const MANIFEST: &str = "tailrace.dev/manifest";
+const SECRETS: &str = "tailrace.dev/secrets";
+
+const CONFIG_DIR: &str = "/etc/tailrace";
+const SCRATCH_DIR: &str = "/var/lib/tailrace";
+const DEFAULT_CLAIM_SIZE: u64 = 10 << 30;
+const IMAGE_GROUP: u32 = 65532;
+/// The fields of `spec.worker` that a pod has under the same names.
+const PASSED_ON: [&str; 6] = [
+    "serviceAccountName",
+    "imagePullSecrets",
+    "nodeSelector",
+    "tolerations",
+    "affinity",
+    "priorityClassName",
+];
+
+pub fn kind(pipeline: &CdcPipeline) -> &'static str {
+    if is_snapshot(pipeline) { "Job" } else { "Deployment" }
+}
+
+pub fn name(pipeline: &CdcPipeline) -> String {
+    format!("{}-worker", short_name(pipeline))
+}
+
+pub fn pod_selector(pipeline: &CdcPipeline) -> String {
+    format!("{ALL_WORKERS},{PIPELINE}={}", short_name(pipeline))
+}
+
+/// Fit for a label and, with a suffix, for a host name.
+fn short_name(pipeline: &CdcPipeline) -> String {
+    let name = pipeline.name_any();
+    if name.len() <= 45 && !name.contains('.') {
+        return name;
+    }
+    let readable: String = name.replace('.', "-").chars().take(36).collect();
+    format!("{readable}-{}", &hash(&name)[..8])
+}
+
+fn hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
+/// What a user has asked a Job to do.
+pub fn run(pipeline: &CdcPipeline) -> String {
+    let token = pipeline.resync_request().map(|request| request.token).unwrap_or_default();
+    format!("{}/{token}", pipeline.metadata.generation.unwrap_or_default())
+}
+
+/// Only what the worker acts on, so that nothing else restarts it.
+pub fn manifest(pipeline: &CdcPipeline) -> String {
+    let spec = CdcPipelineSpec { suspend: false, worker: Default::default(), ..pipeline.spec.clone() };
+    let mut bare = CdcPipeline::new(&pipeline.name_any(), spec);
+    bare.metadata.namespace = pipeline.namespace();
+    if let Some(request) = pipeline.annotations().get(RESYNC_ANNOTATION) {
+        bare.annotations_mut().insert(RESYNC_ANNOTATION.into(), request.clone());
+    }
+    json!(bare).to_string()
+}
+
+pub fn local_warehouse(pipeline: &CdcPipeline) -> Option<&str> {
+    let warehouse = &pipeline.spec.destination.iceberg.as_ref()?.warehouse;
+    Some(warehouse.strip_prefix("file://")?.trim_end_matches('/'))
+}
+
+pub fn warehouse_claim(pipeline: &CdcPipeline) -> Option<&str> {
+    pipeline.spec.worker.storage.as_ref()?.warehouse_claim_name.as_deref()
+}
+
+/// A volume must not cover the programs, their libraries or the other mounts.
+pub fn may_mount_at(path: &str) -> bool {
+    let path = std::path::Path::new(path);
+    let taken = ["/usr", "/lib", "/lib64", "/etc", "/proc", "/sys", "/dev", SCRATCH_DIR];
+    path.is_absolute()
+        && !path.components().any(|part| part == std::path::Component::ParentDir)
+        && !taken.iter().any(|taken| path.starts_with(taken) || std::path::Path::new(taken).starts_with(path))
+}
+
+/// The object to apply, and its revision, which changes whenever the pod has to.
+pub fn desired(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Settings) -> (String, Value) {
+    let worker = &pipeline.spec.worker;
+    let selector = json!({"app.kubernetes.io/name": "tailrace-worker", PIPELINE: short_name(pipeline)});
+    let mut template = json!({
+        "metadata": {"labels": worker.labels, "annotations": worker.annotations},
+        "spec": pod_spec(pipeline, secrets, settings),
+    });
+    // In the template rather than a ConfigMap, so that a pod never sees another revision's manifest.
+    let mut annotations =
+        json!({PIPELINE: pipeline.name_any(), MANIFEST: manifest(pipeline), SECRETS: secrets.digest});
+    if is_snapshot(pipeline) {
+        annotations[RUN] = run(pipeline).into();
+    }
+    extend(&mut template["metadata"]["labels"], &selector);
+    extend(&mut template["metadata"]["annotations"], &annotations);
+    let revision = hash(&template.to_string());
+    template["metadata"]["annotations"][REVISION] = revision.as_str().into();
+
+    let (api_version, spec) = if is_snapshot(pipeline) {
+        // A failing copy is reported in the conditions, and never given up on.
+        ("batch/v1", json!({"backoffLimit": i32::MAX, "suspend": false, "template": template}))
+    } else {
+        let spec = json!({
+            "replicas": 1,
+            "paused": false,
+            "revisionHistoryLimit": 0,
+            "strategy": {"type": "Recreate"},
+            "selector": {"matchLabels": selector},
+            "template": template,
+        });
+        ("apps/v1", spec)
+    };
+    let metadata = json!({
+        "name": name(pipeline),
+        "labels": selector,
+        "annotations": {PIPELINE: pipeline.name_any()},
+        "ownerReferences": pipeline.controller_owner_ref(&()).as_slice(),
+    });
+    (revision, json!({"apiVersion": api_version, "kind": kind(pipeline), "metadata": metadata, "spec": spec}))
+}
+
+fn extend(object: &mut Value, fields: &Value) {
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        object[name] = value.clone();
+    }
+}
+
+fn pod_spec(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Settings) -> Value {
+    let mut volumes = vec![(CONFIG_DIR, config_volume(secrets)), (SCRATCH_DIR, scratch_volume(pipeline))];
+    if let Some((path, claim)) = local_warehouse(pipeline).zip(warehouse_claim(pipeline)) {
+        volumes.push((path, json!({"name": "warehouse", "persistentVolumeClaim": {"claimName": claim}})));
+    }
+    let mut container = container(pipeline, settings);
+    container["volumeMounts"] =
+        volumes.iter().map(|(path, volume)| json!({"name": volume["name"], "mountPath": path})).collect();
+
+    let mut spec = json!({
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "restartPolicy": if is_snapshot(pipeline) { "OnFailure" } else { "Always" },
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [container],
+        "volumes": volumes.iter().map(|(_, volume)| volume).collect::<Vec<_>>(),
+    });
+    // Only where a claim needs it: OpenShift refuses a group that it did not choose.
+    if volumes.len() > 2 || volumes[1].1.get("ephemeral").is_some() {
+        extend(
+            &mut spec["securityContext"],
+            &json!({"fsGroup": IMAGE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}),
+        );
+    }
+    let worker = json!(pipeline.spec.worker);
+    for field in PASSED_ON {
+        if let Some(value) = worker.get(field) {
+            spec[field] = value.clone();
+        }
+    }
+    spec
+}
+
+fn container(pipeline: &CdcPipeline, settings: &Settings) -> Value {
+    let worker = &pipeline.spec.worker;
+    let resources = worker.resources.as_ref().unwrap_or(&settings.worker_resources);
+    let mut env = vec![json!({"name": "TMPDIR", "value": SCRATCH_DIR})];
+    // With no limit, the downward API would answer with all of the node's memory.
+    if resources.limits.as_ref().is_some_and(|limits| limits.contains_key("memory")) {
+        let limit = json!({"resourceFieldRef": {"resource": "limits.memory"}});
+        env.push(json!({"name": "TAILRACE_MEMORY_LIMIT", "valueFrom": limit}));
+    }
+    env.retain(|ours| !worker.env.iter().any(|theirs| ours["name"] == theirs.name));
+    env.extend(worker.env.iter().map(|variable| json!(variable)));
+    json!({
+        "name": "worker",
+        "image": settings.worker_image,
+        "imagePullPolicy": settings.worker_image_pull_policy,
+        "command": ["/usr/local/bin/tailrace"],
+        "args": [
+            "run", "-f", format!("{CONFIG_DIR}/pipeline.json"),
+            "--secrets-dir", format!("{CONFIG_DIR}/secrets"),
+            "--state-dir", format!("{SCRATCH_DIR}/state"),
+            "--listen", format!("0.0.0.0:{PORT}"),
+            "--log-format", settings.log_format,
+            "--wait-on-stall",
+        ],
+        "env": env,
+        "resources": resources,
+        "ports": [{"name": "http", "containerPort": PORT}],
+        // /healthz fails only when the worker is stuck. One that waits is alive, and not ready.
+        "livenessProbe": {"httpGet": {"path": "/healthz", "port": "http"}, "timeoutSeconds": 5, "failureThreshold": 6},
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}, "timeoutSeconds": 5, "periodSeconds": 5},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    })
+}
+
+/// The manifest, and of each Secret only the keys that the pipeline names.
+fn config_volume(secrets: &MountedSecrets) -> Value {
+    let mut items: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+    for (name, key) in &secrets.keys {
+        items.entry(name).or_default().push(json!({"key": key, "path": format!("secrets/{name}/{key}")}));
+    }
+    let field = json!({"fieldPath": format!("metadata.annotations['{MANIFEST}']")});
+    let mut sources = vec![json!({"downwardAPI": {"items": [{"path": "pipeline.json", "fieldRef": field}]}})];
+    sources.extend(items.iter().map(|(name, items)| json!({"secret": {"name": name, "items": items}})));
+    json!({"name": "config", "projected": {"sources": sources}})
+}
+
+fn scratch_volume(pipeline: &CdcPipeline) -> Value {
+    let storage = pipeline.spec.worker.storage.clone().unwrap_or_default();
+    match (storage.storage_class_name, storage.size) {
+        (Some(class), size) => {
+            let claim = json!({
+                "accessModes": ["ReadWriteOnce"],
+                "storageClassName": class,
+                "resources": {"requests": {"storage": size.unwrap_or(Size::from(DEFAULT_CLAIM_SIZE))}},
+            });
+            json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}})
+        }
+        (None, Some(size)) => json!({"name": "scratch", "emptyDir": {"sizeLimit": size}}),
+        (None, None) => json!({"name": "scratch", "emptyDir": {}}),
+    }
+}

@@ -1,0 +1,133 @@
+//! The operator's visits to a source, each with a time limit.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, Size, SlotStatus};
+use tailrace_postgres::{Database, Endpoint, Selection};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{
+    context::lock,
+    observed::{SlotState, SourceState},
+    plan::{is_snapshot, status::LOST},
+};
+
+const CONNECTIONS_TO_A_SERVER: usize = 4;
+const QUERY_LIMIT: Duration = Duration::from_secs(30);
+const CHANGE_LIMIT: Duration = Duration::from_secs(90);
+/// Past the ten minutes for which a new slot waits for open transactions.
+const PROVISION_LIMIT: Duration = Duration::from_secs(720);
+
+/// Queues by server, so that many pipelines do not use up its connections and a dead one delays only its own.
+/// Pipelines that were just changed have a queue apart from routine polls.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<(String, bool), Weak<Semaphore>>>);
+
+impl Turns {
+    async fn take(&self, endpoint: &Endpoint, urgent: bool) -> Option<OwnedSemaphorePermit> {
+        let server = endpoint.to_string().split('/').next().unwrap_or_default().to_owned();
+        let queue = {
+            let mut queues = lock(&self.0);
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            let entry = queues.entry((server, urgent)).or_default();
+            entry.upgrade().unwrap_or_else(|| {
+                let queue = Arc::new(Semaphore::new(CONNECTIONS_TO_A_SERVER));
+                *entry = Arc::downgrade(&queue);
+                queue
+            })
+        };
+        queue.acquire_owned().await.ok()
+    }
+}
+
+pub struct Visit {
+    database: Database,
+    slot_name: String,
+    selection: Option<Selection>,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl Visit {
+    pub async fn begin(pipeline: &CdcPipeline, secrets: &Secrets, turns: &Turns) -> Result<Self, Fault> {
+        let endpoint =
+            Endpoint::seen_from(pipeline.metadata.namespace.as_deref(), &pipeline.spec.source, secrets)?;
+        let observed = pipeline.status.as_ref().and_then(|status| status.observed_generation);
+        let turn = turns.take(&endpoint, observed != pipeline.metadata.generation).await;
+        let database =
+            within(QUERY_LIMIT, &endpoint, Database::connect_to(endpoint.clone(), pipeline)).await?;
+        Ok(Self { database, slot_name: pipeline.slot_name(), selection: None, _turn: turn })
+    }
+
+    /// The slot is read whatever else is wrong, since it holds WAL all the same.
+    pub async fn inspect(&mut self, pipeline: &CdcPipeline, state: &mut SourceState) -> Result<(), Fault> {
+        if !is_snapshot(pipeline) {
+            state.slot = self.slot().await?;
+        }
+        if pipeline.validate().is_ok() {
+            let preflight = within(QUERY_LIMIT, &self.database.endpoint, self.database.preflight()).await?;
+            state.checked = true;
+            state.faults.extend(preflight.faults);
+            state.warnings = preflight.warnings;
+            state.missing = preflight.selection.missing.iter().map(|(_, fault)| fault.clone()).collect();
+            self.selection = Some(preflight.selection);
+        }
+        Ok(())
+    }
+
+    pub async fn slot(&self) -> Result<SlotState, Fault> {
+        let slot = within(QUERY_LIMIT, &self.database.endpoint, self.database.slot()).await?;
+        Ok(slot.map_or(SlotState::Missing, |slot| {
+            SlotState::Present(SlotStatus {
+                name: self.slot_name.clone(),
+                active: slot.active_pid.is_some(),
+                wal_status: if slot.lost { LOST.into() } else { slot.wal_status },
+                confirmed_lsn: Some(slot.confirmed),
+                lag_bytes: slot.lag_bytes,
+                retained_bytes: slot.retained_bytes,
+                retained: Size::from(slot.retained_bytes).to_string(),
+            })
+        }))
+    }
+
+    /// The same by whatever name the server is reached, and not shared with a clone of it, as the system id is.
+    pub async fn server_identity(&self) -> Result<String, Fault> {
+        let Database { endpoint, client, .. } = &self.database;
+        let started = async {
+            let row = client.query_typed_one("SELECT pg_postmaster_start_time()::text", &[]).await;
+            row.and_then(|row| row.try_get(0)).map_err(|error| endpoint.fault(&error))
+        };
+        within(QUERY_LIMIT, endpoint, started).await
+    }
+
+    /// For the tables that `inspect` found.
+    pub async fn provision(&self) -> Result<(), Fault> {
+        let Some(selection) = &self.selection else { return Ok(()) };
+        within(PROVISION_LIMIT, &self.database.endpoint, self.database.provision(selection)).await
+    }
+
+    pub async fn drop_slot(&self) -> Result<(), Fault> {
+        within(CHANGE_LIMIT, &self.database.endpoint, self.database.drop_slot()).await
+    }
+
+    pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
+        within(CHANGE_LIMIT, &self.database.endpoint, self.database.teardown()).await
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    endpoint: &Endpoint,
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    tokio::time::timeout(limit, Box::pin(work)).await.unwrap_or_else(|_| {
+        Err(Fault::retry(
+            Reason::SourceUnreachable,
+            format!("{endpoint} did not answer within {} s", limit.as_secs()),
+            "check the network, and pg_stat_activity for a lock or a long transaction",
+        ))
+    })
+}

@@ -1,0 +1,411 @@
+//! The operator's decisions, with no cluster.
+
+use std::time::Duration;
+
+use clap::Parser;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::{Value, json};
+use tailrace_crds::{
+    CdcPipeline, CdcPipelineStatus, Fault, OnLost, Phase, RESYNC_ANNOTATION, Reason, ReclaimPolicy,
+    SlotStatus, StartMode, TableReport, TableState, WorkerPhase, WorkerReport,
+};
+use tailrace_operator::{
+    observed::{Observed, SlotState, Workload},
+    plan::{FINALIZER, Plan, Problem, SourceStep, WorkerStep, events::notices, plan, status, workload},
+    settings::Settings,
+};
+
+struct World {
+    pipeline: CdcPipeline,
+    seen: Observed,
+    settings: Settings,
+}
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+fn fault(reason: Reason) -> Fault {
+    Fault::stall(reason, "what is wrong", "what to do")
+}
+
+fn slot(retained_bytes: u64) -> SlotState {
+    let (name, wal_status) = ("s".into(), "reserved".into());
+    SlotState::Present(SlotStatus { name, wal_status, retained_bytes, lag_bytes: 1, ..Default::default() })
+}
+
+impl World {
+    /// Just applied, with a source that passes preflight.
+    fn new() -> Self {
+        let pipeline = json!({
+            "apiVersion": "tailrace.dev/v1alpha1",
+            "kind": "CdcPipeline",
+            "metadata": {"name": "orders", "namespace": "shop", "uid": "u", "generation": 1},
+            "spec": {
+                "source": {"uri": "postgresql://cdc@db/sales"},
+                "tables": [{"name": "orders"}],
+                "destination": {"iceberg": {"warehouse": "s3://lake/warehouse"}},
+            },
+        });
+        let mut seen = Observed::default();
+        (seen.source.checked, seen.source.slot) = (true, SlotState::Missing);
+        let settings = Settings::parse_from(["operator", "--identity=a", "--worker-image=tailrace:1"]);
+        Self { pipeline: serde_json::from_value(pipeline).unwrap(), seen, settings }
+    }
+
+    fn streaming() -> Self {
+        let mut world = Self::new();
+        world.pipeline.metadata.finalizers = Some(vec![FINALIZER.into()]);
+        world.seen.source.slot = slot(100);
+        world.start_worker(WorkerPhase::Streaming);
+        world.record();
+        world
+    }
+
+    fn start_worker(&mut self, phase: WorkerPhase) {
+        let (revision, desired) = self.desired();
+        let pod = json!({"metadata": desired["spec"]["template"]["metadata"]});
+        self.seen.pods = vec![serde_json::from_value(pod).unwrap()];
+        let run = workload::run(&self.pipeline);
+        self.seen.workload = Some(Workload { revision, run, untouched: true, ..Default::default() });
+        self.seen.report = Some(Ok(WorkerReport { phase, lag_seconds: Some(0), ..Default::default() }));
+    }
+
+    fn remove_worker(&mut self) {
+        (self.seen.workload, self.seen.pods, self.seen.report) = (None, Vec::new(), None);
+    }
+
+    fn report(&mut self) -> &mut WorkerReport {
+        self.seen.report.as_mut().unwrap().as_mut().unwrap()
+    }
+
+    fn container(&mut self, mut status: Value) {
+        status["name"] = "worker".into();
+        self.seen.pods[0].status = serde_json::from_value(json!({"containerStatuses": [status]})).unwrap();
+    }
+
+    fn delete(&mut self) {
+        self.pipeline.metadata.deletion_timestamp = Some(Time(self.seen.now));
+    }
+
+    fn desired(&self) -> (String, Value) {
+        workload::desired(&self.pipeline, &self.seen.secrets, &self.settings)
+    }
+
+    fn plan(&self) -> Plan {
+        plan(&self.pipeline, &self.seen, &self.settings)
+    }
+
+    fn status(&self) -> CdcPipelineStatus {
+        status::status(&self.pipeline, &self.seen)
+    }
+
+    fn record(&mut self) {
+        self.pipeline.status = Some(self.status());
+    }
+
+    /// `Status/Reason`, or nothing if the condition is absent.
+    fn condition(&self, name: &str) -> String {
+        let found = self.status().conditions.into_iter().find(|condition| condition.type_ == name);
+        found.map(|condition| format!("{}/{}", condition.status, condition.reason)).unwrap_or_default()
+    }
+
+    fn events(&self) -> Vec<String> {
+        notices(&self.pipeline, &self.status()).into_iter().map(|notice| notice.reason).collect()
+    }
+}
+
+#[test]
+fn a_new_pipeline_gets_a_finalizer_a_slot_and_a_worker() {
+    let world = World::new();
+    let worker = WorkerStep::Apply(world.desired().1);
+    assert_eq!(
+        world.plan(),
+        Plan { add_finalizer: true, source: SourceStep::Provision, worker, ..Plan::default() }
+    );
+}
+
+#[test]
+fn a_wrong_source_gets_nothing_and_all_findings_are_told() {
+    let mut world = World::new();
+    world.seen.source.faults = vec![fault(Reason::WalLevelNotLogical), fault(Reason::MissingPrivilege)];
+    assert_eq!(world.plan(), Plan::default());
+    assert_eq!(world.condition("Stalled"), "True/WalLevelNotLogical");
+    assert_eq!(world.condition("Reconciling"), "");
+    assert!(
+        world.status().conditions[0].message.ends_with("MissingPrivilege: what is wrong\nfix: what to do")
+    );
+    assert_eq!(world.events(), ["WalLevelNotLogical"]);
+}
+
+#[test]
+fn a_fault_that_may_pass_is_reconciling_rather_than_stalled() {
+    let mut world = World::new();
+    world.seen.source.faults = vec![Fault::retry(Reason::SourceUnreachable, "no answer", "look")];
+    assert_eq!(world.condition("Reconciling"), "True/SourceUnreachable");
+    assert_eq!(world.condition("Stalled"), "");
+}
+
+#[test]
+fn an_idle_pipeline_is_left_alone() {
+    let mut world = World::streaming();
+    world.seen.now = at(1000);
+    assert_eq!(world.plan(), Plan::default());
+    assert_eq!(world.condition("Ready"), "True/Streaming");
+    assert_eq!(Some(world.status()), world.pipeline.status);
+    assert!(world.events().is_empty());
+}
+
+#[test]
+fn figures_wait_for_the_interval_and_states_do_not() {
+    let mut world = World::streaming();
+    let old = world.status();
+    assert!(!status::is_worth_writing(&old, &old, true));
+    world.seen.source.slot = slot(200);
+    assert!(!status::is_worth_writing(&old, &world.status(), false));
+    assert!(status::is_worth_writing(&old, &world.status(), true));
+    world.report().fault = Some(fault(Reason::TargetExists));
+    assert!(status::is_worth_writing(&old, &world.status(), false));
+}
+
+#[test]
+fn a_failing_preflight_neither_stops_nor_replaces_a_worker() {
+    let mut world = World::streaming();
+    world.seen.secrets.digest = "a wrong password".into();
+    world.seen.source.faults = vec![fault(Reason::AuthenticationFailed)];
+    assert_eq!(world.plan(), Plan::default());
+    assert_eq!(world.condition("SourceValid"), "False/AuthenticationFailed");
+}
+
+#[test]
+fn a_missing_table_blocks_only_the_first_start() {
+    let (mut new, mut old, mut restored) = (World::new(), World::streaming(), World::new());
+    restored.seen.source.slot = slot(1);
+    for world in [&mut new, &mut old, &mut restored] {
+        world.seen.source.missing = vec![fault(Reason::TableNotFound)];
+    }
+    assert_eq!(new.plan(), Plan::default());
+    assert_eq!(new.condition("Stalled"), "True/TableNotFound");
+    assert_eq!(old.condition("Ready"), "True/Streaming");
+    assert_eq!(old.condition("SourceValid"), "True/TableNotFound");
+    assert!(matches!(restored.plan().worker, WorkerStep::Apply(_)));
+}
+
+#[test]
+fn a_lost_slot_is_not_made_anew_and_a_resync_reaches_the_worker() {
+    let mut world = World::streaming();
+    world.seen.source.slot = SlotState::Missing;
+    world.seen.source.faults = vec![fault(Reason::SlotLost)];
+    world.record();
+    assert_eq!(world.plan(), Plan::default());
+    assert_eq!(world.condition("Stalled"), "True/SlotLost");
+    assert_eq!(world.condition("SlotHealthy"), "False/SlotLost");
+
+    world.pipeline.spec.source.slot.on_lost = OnLost::Resync;
+    assert_eq!(world.plan(), Plan { worker: WorkerStep::Apply(world.desired().1), ..Plan::default() });
+    assert_eq!(world.condition("Reconciling"), "True/SlotLost");
+}
+
+#[test]
+fn another_pipelines_slot_is_neither_claimed_nor_given_up() {
+    let mut world = World::new();
+    world.pipeline.spec.source.slot.max_retained_wal = Some(1.into());
+    world.seen.source.slot = slot(100);
+    world.seen.source.faults = vec![fault(Reason::SlotInUse)];
+    assert_eq!(world.plan(), Plan::default());
+    assert_eq!(world.status().slot, None);
+}
+
+#[test]
+fn retained_wal_warns_and_then_costs_the_slot_even_when_suspended_and_failing() {
+    let mut world = World::streaming();
+    world.pipeline.spec.source.slot.warn_retained_wal = 100.into();
+    world.pipeline.spec.source.slot.max_retained_wal = Some(200.into());
+    assert_eq!(world.condition("SlotHealthy"), "True/Healthy");
+    world.seen.source.slot = slot(200);
+    assert_eq!(world.condition("SlotHealthy"), "False/RetainedWalHigh");
+    assert_eq!(world.events(), ["RetainedWalHigh"]);
+    assert_eq!(world.plan().source, SourceStep::Leave);
+
+    world.seen.source.slot = slot(201);
+    world.pipeline.spec.suspend = true;
+    world.seen.source.faults = vec![fault(Reason::MissingPrivilege)];
+    assert_eq!(world.plan().source, SourceStep::GiveUpSlot);
+}
+
+#[test]
+fn suspending_stops_the_worker_keeps_the_slot_and_lets_the_lag_grow() {
+    let mut world = World::streaming();
+    world.pipeline.spec.suspend = true;
+    assert_eq!(world.plan(), Plan { worker: WorkerStep::Delete, ..Plan::default() });
+    world.remove_worker();
+    world.record();
+    world.seen.now = at(125);
+    assert_eq!(world.condition("Ready"), "False/Suspended");
+    assert_eq!(world.status().lag.as_deref(), Some("2m5s"));
+    assert_eq!(status::pause(&world.status(), Duration::from_secs(15)), Duration::from_secs(60));
+}
+
+#[test]
+fn a_pipeline_that_is_born_suspended_holds_no_wal() {
+    let mut world = World::new();
+    world.pipeline.spec.suspend = true;
+    assert_eq!(world.plan(), Plan::default());
+    assert_eq!(world.condition("SourceValid"), "True/Valid");
+}
+
+#[test]
+fn deletion_stops_the_worker_before_it_reclaims() {
+    let mut world = World::streaming();
+    world.delete();
+    assert_eq!(world.plan(), Plan { worker: WorkerStep::Delete, ..Plan::default() });
+    world.seen.workload = None;
+    world.seen.pods[0].metadata.deletion_timestamp = Some(Time(at(30)));
+    assert_eq!(world.plan(), Plan::default());
+    // Its node is dead.
+    world.seen.now = at(61);
+    assert_eq!(world.plan(), Plan { source: SourceStep::Reclaim, remove_finalizer: true, ..Plan::default() });
+    world.pipeline.spec.source.slot.reclaim_policy = ReclaimPolicy::Retain;
+    assert_eq!(world.plan(), Plan { remove_finalizer: true, ..Plan::default() });
+}
+
+#[test]
+fn only_a_namespaces_deletion_gives_up_on_a_slot() {
+    let mut world = World::streaming();
+    world.delete();
+    world.remove_worker();
+    world.seen.failure = Some(Problem::stall("SourceUnreachable", "no answer", "look"));
+    assert_eq!(world.condition("Stalled"), "True/SourceUnreachable");
+    for (terminating, second, step) in [
+        (false, 9999, SourceStep::Reclaim),
+        (true, 299, SourceStep::Reclaim),
+        (true, 300, SourceStep::ReclaimOrAbandon),
+    ] {
+        (world.seen.namespace_terminating, world.seen.now) = (terminating, at(second));
+        assert_eq!(world.plan().source, step);
+    }
+}
+
+#[test]
+fn the_worker_is_rolled_by_what_it_reads_and_by_nothing_else() {
+    let rolls = |change: fn(&mut World)| {
+        let mut world = World::streaming();
+        change(&mut world);
+        world.plan().worker != WorkerStep::Leave
+    };
+    assert!(rolls(|world| world.seen.secrets.digest = "rotated".into()));
+    assert!(rolls(|world| world.settings.worker_image = "tailrace:2".into()));
+    assert!(rolls(|world| world.pipeline.spec.tables[0].key = vec!["id".into()]));
+    assert!(rolls(
+        |world| world.pipeline.metadata.annotations = Some([(RESYNC_ANNOTATION.into(), "1".into())].into())
+    ));
+    assert!(rolls(|world| world.seen.workload.as_mut().unwrap().untouched = false));
+    assert!(!rolls(|world| world.pipeline.metadata.annotations = Some([("note".into(), "1".into())].into())));
+    assert!(!rolls(|world| world.pipeline.metadata.generation = Some(2)));
+}
+
+#[test]
+fn the_old_workers_report_does_not_make_a_new_spec_ready() {
+    let mut world = World::streaming();
+    world.seen.workload.as_mut().unwrap().revision = "newer".into();
+    assert_eq!(world.condition("Ready"), "False/Starting");
+}
+
+#[test]
+fn a_finished_copy_runs_again_only_when_asked() {
+    let mut world = World::new();
+    world.pipeline.spec.source.start.mode = StartMode::SnapshotOnly;
+    assert_eq!(world.plan(), Plan { worker: WorkerStep::Apply(world.desired().1), ..Plan::default() });
+    assert_eq!(world.desired().1["kind"], "Job");
+    world.start_worker(WorkerPhase::Completed);
+    world.seen.workload.as_mut().unwrap().complete = true;
+    world.record();
+    assert_eq!(world.condition("Ready"), "True/Completed");
+
+    world.settings.worker_image = "tailrace:2".into();
+    let job = world.seen.workload.take();
+    assert_eq!(world.plan(), Plan::default());
+    world.seen.workload = job;
+    world.pipeline.metadata.generation = Some(2);
+    assert_eq!(world.plan().worker, WorkerStep::Delete);
+}
+
+#[test]
+fn what_the_kubelet_knows_reaches_the_conditions() {
+    let ended =
+        |reason, code| json!({"terminated": {"reason": reason, "exitCode": code, "finishedAt": at(0)}});
+    let backing_off = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+    for (second, container, expected) in [
+        (0, json!({"state": {"waiting": {"reason": "ImagePullBackOff"}}}), "False/ImagePullFailed"),
+        (0, json!({"state": {"waiting": {"reason": "CreateContainerConfigError"}}}), "False/WorkerRejected"),
+        (0, json!({"state": backing_off, "lastState": ended("Error", 101)}), "False/WorkerCrashed"),
+        (
+            0,
+            json!({"state": {"running": {}}, "lastState": ended("OOMKilled", 137)}),
+            "False/WorkerOutOfMemory",
+        ),
+        (999, json!({"state": backing_off, "lastState": ended("OOMKilled", 137)}), "False/WorkerOutOfMemory"),
+        (999, json!({"state": {"running": {}}, "lastState": ended("OOMKilled", 137)}), "True/Streaming"),
+    ] {
+        let mut world = World::streaming();
+        world.seen.now = at(second);
+        world.container(container);
+        assert_eq!(world.condition("Ready"), expected);
+    }
+}
+
+#[test]
+fn specs_that_a_pod_cannot_serve_are_refused() {
+    let changes: [fn(&mut CdcPipeline); 4] = [
+        |pipeline| pipeline.spec.destination.iceberg.as_mut().unwrap().warehouse = "file:///lake".into(),
+        |pipeline| {
+            pipeline.spec.destination.iceberg.as_mut().unwrap().warehouse = "file:///usr/local/bin".into();
+            pipeline.spec.worker.storage.get_or_insert_default().warehouse_claim_name = Some("lake".into());
+        },
+        |pipeline| {
+            let name = "container.apparmor.security.beta.kubernetes.io/worker";
+            pipeline.spec.worker.annotations.insert(name.into(), "unconfined".into());
+        },
+        |pipeline| pipeline.spec.tables[0].exclude_columns = (0..40_000).map(|n| format!("c{n}")).collect(),
+    ];
+    for change in changes {
+        let mut world = World::new();
+        change(&mut world.pipeline);
+        assert_eq!(world.plan(), Plan::default());
+        assert_eq!(world.condition("Stalled"), "True/InvalidSpec");
+    }
+}
+
+#[test]
+fn a_spec_cannot_replace_the_workers_selector_or_manifest() {
+    let mut world = World::new();
+    let honest = world.desired();
+    world.pipeline.spec.worker.labels.insert(workload::PIPELINE.into(), "another".into());
+    world.pipeline.spec.worker.annotations.insert(workload::MANIFEST.into(), "{}".into());
+    assert_eq!(world.desired(), honest);
+}
+
+#[test]
+fn long_and_dotted_names_give_distinct_valid_names() {
+    let names = ["a.b".to_owned(), "a-b".to_owned(), "x".repeat(253), "x".repeat(252)].map(|name| {
+        let mut world = World::new();
+        world.pipeline.metadata.name = Some(name);
+        workload::name(&world.pipeline)
+    });
+    assert!(names.iter().all(|name| name.len() <= 52 && !name.contains('.')));
+    assert_eq!(std::collections::BTreeSet::from(names).len(), 4);
+}
+
+#[test]
+fn the_status_stays_small_and_shows_the_tables_that_matter() {
+    let mut world = World::streaming();
+    let table = |n, state| TableReport { name: format!("t{n}"), state, ..Default::default() };
+    world.report().tables = (0..5000).map(|n| table(n, TableState::Streaming)).collect();
+    world.report().tables.push(table(9999, TableState::Skipped));
+    world.report().fault = Some(Fault::stall(Reason::SchemaChanged, "é".repeat(100_000), "look"));
+    let status = world.status();
+    assert_eq!((status.tables.len(), status.tables[0].name.as_str()), (status::MAX_TABLES, "t9999"));
+    assert_eq!((status.phase, status.table_counts.as_ref().unwrap().total), (Some(Phase::Stalled), 5001));
+    assert!(json!(status).to_string().len() < 64 << 10);
+    assert!(notices(&world.pipeline, &status)[0].note.len() <= 1024);
+}
