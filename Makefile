@@ -11,7 +11,7 @@ PG_MAJORS ?= 14 15 16 17 18
 SOAK_MINUTES ?= 30
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-matrix soak bench prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-matrix soak bench bench-operator install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -33,10 +33,11 @@ test: prerequisites lint test-unit test-e2e test-cluster ## Everything that CI r
 lint: prerequisites ## Formatters, linters and type checks
 	@$(INSTALL) readers lint
 	cargo fmt --all --check
-	$(LINT_PATH) shellcheck --external-sources .ci/run $$(find e2e -name '*.sh')
+	$(LINT_PATH) shellcheck --external-sources .ci/run $$(find e2e deploy -name '*.sh')
 	cd e2e && $(LINT_PATH) ruff check . && $(LINT_PATH) ruff format --check .
 	cd e2e && $(LINT_PATH) mypy --python-executable $(PYTHON) .
 	$(LINT_PATH) helm lint --strict charts/tailrace
+	$(LINT_PATH) deploy/generate.sh --check
 	e2e/check-dependencies.sh
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 
@@ -63,6 +64,14 @@ bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the o
 	@$(INSTALL) postgres readers
 	cargo build $(CARGO_FLAGS) --release --bin tailrace
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
+
+bench-operator: prerequisites build ## The operator with 500 pipelines; needs root
+	@$(INSTALL) postgres s3 readers cluster
+	e2e/with-cluster.sh python -m bench.operator $(ARGS)
+
+install-yaml: ## Generate deploy/install.yaml from the chart
+	@$(INSTALL) lint
+	$(LINT_PATH) deploy/generate.sh
 
 prerequisites:
 	@e2e/prerequisites.sh servers

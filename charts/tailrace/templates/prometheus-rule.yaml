@@ -1,0 +1,59 @@
+{{- if .Values.monitoring.prometheusRule.enabled }}
+{{- $pipeline := "{{ $labels.namespace }}/{{ $labels.pipeline }}" }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "tailrace.metadata" . | nindent 2 }}
+    {{- with .Values.monitoring.prometheusRule.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  groups:
+    - name: tailrace
+      rules:
+        - alert: TailracePipelineStalled
+          expr: max by (namespace, pipeline) (tailrace_pipeline_stalled) == 1
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "Pipeline {{ $pipeline }} is stalled. Its Stalled condition has the cause and the fix."
+        - alert: TailracePipelineNotReady
+          expr: >-
+            max by (namespace, pipeline) (tailrace_pipeline_ready + tailrace_pipeline_stalled
+            + tailrace_pipeline_suspended + tailrace_pipeline_copying) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Pipeline {{ $pipeline }} has been starting or retrying for 15 minutes."
+        - alert: TailracePipelineLagging
+          expr: max by (namespace, pipeline) (tailrace_pipeline_lag_seconds) > {{ int .Values.monitoring.prometheusRule.lagSeconds }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The destination of pipeline {{ $pipeline }} is far behind its source."
+        - alert: TailraceSlotUnhealthy
+          expr: min by (namespace, pipeline) (tailrace_slot_healthy) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "The slot of pipeline {{ $pipeline }} is lost, or retains more than warnRetainedWal."
+        - alert: TailraceSlotGrowing
+          expr: >-
+            max by (namespace, pipeline) (predict_linear(tailrace_slot_retained_bytes[1h], 4 * 3600))
+            > max by (namespace, pipeline) (tailrace_slot_warn_retained_bytes)
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "The slot of pipeline {{ $pipeline }} is set to pass warnRetainedWal within four hours."
+        - alert: TailraceSlotLeftBehind
+          expr: sum(increase(tailrace_operator_abandoned_slots_total[1h])) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: "A deleted namespace left a slot on its source. See the SlotLeftBehind Event in {{ .Release.Namespace }}."
+        - alert: TailraceOperatorDown
+          expr: absent(tailrace_operator_leader == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No Tailrace operator leads, so nothing watches the slots.
+{{- end }}

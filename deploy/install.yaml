@@ -1,0 +1,2452 @@
+# Generated from charts/tailrace by deploy/generate.sh.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: tailrace-system
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: tailrace/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tailrace-operator
+  namespace: "tailrace-system"
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: tailrace/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: cdcpipelines.tailrace.dev
+spec:
+  group: tailrace.dev
+  names:
+    kind: CdcPipeline
+    plural: cdcpipelines
+    shortNames:
+    - cdc
+    singular: cdcpipeline
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.lag
+      name: Lag
+      type: string
+    - jsonPath: .status.slot.retained
+      name: Retained WAL
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps an exact copy of PostgreSQL tables in a destination.
+        properties:
+          spec:
+            description: The source, its tables and where they go.
+            properties:
+              commitInterval:
+                default: 10s
+                description: How often changes are committed to the lake.
+                example: 10s
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than zero
+                  rule: self.matches('[1-9]')
+              destination:
+                description: Where the rows go.
+                properties:
+                  iceberg:
+                    description: Apache Iceberg tables.
+                    nullable: true
+                    properties:
+                      catalog:
+                        default: {}
+                        description: The catalog. With none, tables have the Hadoop
+                          layout under the warehouse.
+                        properties:
+                          rest:
+                            description: An Iceberg REST catalog.
+                            nullable: true
+                            properties:
+                              caSecretRef:
+                                description: PEM certificates to trust for the catalog.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within the Secret.
+                                    example: password
+                                    maxLength: 253
+                                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                    type: string
+                                  name:
+                                    description: The Secret's name, in the pipeline's
+                                      namespace.
+                                    example: sales-db
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              oauth2:
+                                description: Signs in with OAuth2 client credentials.
+                                nullable: true
+                                properties:
+                                  credentialSecretRef:
+                                    description: The credential, as `CLIENT_ID:CLIENT_SECRET`.
+                                    properties:
+                                      key:
+                                        description: The key within the Secret.
+                                        example: password
+                                        maxLength: 253
+                                        pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                        type: string
+                                      name:
+                                        description: The Secret's name, in the pipeline's
+                                          namespace.
+                                        example: sales-db
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                        type: string
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  scope:
+                                    description: The scope to ask for. By default,
+                                      `catalog`.
+                                    nullable: true
+                                    type: string
+                                  tokenEndpoint:
+                                    description: The token endpoint. By default, the
+                                      catalog's `/v1/oauth/tokens`.
+                                    example: https://login.example.com/token
+                                    nullable: true
+                                    pattern: ^https?://[^@/]+(/.*)?$
+                                    type: string
+                                required:
+                                - credentialSecretRef
+                                type: object
+                              sigv4:
+                                description: Signs requests with the S3 credentials,
+                                  for Glue and S3 Tables.
+                                nullable: true
+                                properties:
+                                  region:
+                                    description: The region to sign for.
+                                    type: string
+                                  service:
+                                    description: 'The service to sign for: `glue`,
+                                      `s3tables` or `execute-api`.'
+                                    type: string
+                                required:
+                                - region
+                                - service
+                                type: object
+                              tokenSecretRef:
+                                description: A bearer token.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within the Secret.
+                                    example: password
+                                    maxLength: 253
+                                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                    type: string
+                                  name:
+                                    description: The Secret's name, in the pipeline's
+                                      namespace.
+                                    example: sales-db
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              uri:
+                                description: The catalog's base URL, without `/v1`.
+                                example: https://catalog.example.com/api
+                                pattern: ^https?://[^@/]+(/.*)?$
+                                type: string
+                              vendedCredentials:
+                                default: false
+                                description: Asks the catalog for each table's storage
+                                  credentials.
+                                type: boolean
+                              warehouse:
+                                description: The warehouse to ask the catalog for.
+                                nullable: true
+                                type: string
+                            required:
+                            - uri
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set at most one of tokenSecretRef, oauth2 and
+                                sigv4
+                              rule: '[has(self.tokenSecretRef), has(self.oauth2),
+                                has(self.sigv4)].filter(x, x).size() <= 1'
+                          sql:
+                            description: The JDBC catalog's tables, in PostgreSQL
+                              or SQLite.
+                            nullable: true
+                            properties:
+                              name:
+                                default: default
+                                description: The catalog's name in `iceberg_tables`.
+                                  Readers must use the same.
+                                type: string
+                              uri:
+                                description: '`postgresql://…` with no password, or
+                                  `sqlite:///path`.'
+                                maxLength: 2048
+                                minLength: 1
+                                nullable: true
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must not hold a password: keep that in
+                                    a Secret'
+                                  rule: '!self.matches(''://[^/:]*:[^/]*@|(^|[ ?&])password
+                                    *='')'
+                              uriSecretRef:
+                                description: The URI in a Secret, where it may hold
+                                  a password.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within the Secret.
+                                    example: password
+                                    maxLength: 253
+                                    pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                    type: string
+                                  name:
+                                    description: The Secret's name, in the pipeline's
+                                      namespace.
+                                    example: sales-db
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-validations:
+                            - message: set exactly one of uri and uriSecretRef
+                              rule: has(self.uri) != has(self.uriSecretRef)
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set at most one of rest and sql
+                          rule: '!(has(self.rest) && has(self.sql))'
+                      deletes:
+                        default: Position
+                        description: 'How deleted rows are recorded: in position delete
+                          files, in deletion vectors (format version 3), or by rewriting
+                          data files, for engines that read no deletes.'
+                        enum:
+                        - Position
+                        - DeletionVector
+                        - CopyOnWrite
+                        type: string
+                      s3:
+                        default: {}
+                        description: How to reach S3.
+                        properties:
+                          caSecretRef:
+                            description: PEM certificates to trust for the endpoint.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                example: password
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                              name:
+                                description: The Secret's name, in the pipeline's
+                                  namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          credentialsSecretRef:
+                            description: A Secret with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`
+                              and perhaps `AWS_SESSION_TOKEN`. Without it the usual
+                              AWS chain applies.
+                            nullable: true
+                            properties:
+                              name:
+                                description: The Secret's name, in the pipeline's
+                                  namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          endpoint:
+                            description: The URL of a store other than AWS.
+                            example: http://s3:9000
+                            nullable: true
+                            pattern: ^https?://[^@/]+(/.*)?$
+                            type: string
+                          pathStyle:
+                            description: Whether the bucket goes in the path rather
+                              than the host name. By default it does when `endpoint`
+                              is set.
+                            nullable: true
+                            type: boolean
+                          region:
+                            description: The bucket's region. By default `AWS_REGION`,
+                              or else `us-east-1`.
+                            nullable: true
+                            type: string
+                          serverSideEncryption:
+                            description: Server-side encryption of the files written.
+                              By default, the bucket's own setting.
+                            nullable: true
+                            properties:
+                              algorithm:
+                                description: The algorithm, as S3 names it.
+                                enum:
+                                - AES256
+                                - aws:kms
+                                - aws:kms:dsse
+                                type: string
+                              kmsKeyId:
+                                description: The KMS key's id or ARN. By default,
+                                  the account's key for S3.
+                                nullable: true
+                                type: string
+                            required:
+                            - algorithm
+                            type: object
+                            x-kubernetes-validations:
+                            - message: kmsKeyId needs a KMS algorithm
+                              rule: '!has(self.kmsKeyId) || self.algorithm != ''AES256'''
+                        type: object
+                      warehouse:
+                        description: 'Where tables are stored: `s3://bucket/prefix`,
+                          `gs://`, `az://` or `file:///path`.'
+                        example: s3://lake/warehouse
+                        maxLength: 1024
+                        pattern: ^[a-z0-9]+://.+$
+                        type: string
+                    required:
+                    - warehouse
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: 'set exactly one destination: iceberg'
+                  rule: has(self.iceberg)
+              ifTargetExists:
+                default: Fail
+                description: What to do when a target table exists and is not this
+                  pipeline's. `Fail` stalls, `Replace` replaces its rows, and `Adopt`
+                  keeps them and upserts on top.
+                enum:
+                - Fail
+                - Replace
+                - Adopt
+                type: string
+              maintenance:
+                default:
+                  enabled: true
+                  snapshotRetention: 1h
+                description: Compaction, snapshot expiry and removal of orphan files,
+                  which the worker does beside the stream.
+                properties:
+                  enabled:
+                    default: true
+                    description: Turn this off only if another engine maintains the
+                      tables.
+                    type: boolean
+                  snapshotRetention:
+                    default: 1h
+                    description: How long a replaced snapshot stays readable. Set
+                      it above your longest query.
+                    example: 10s
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                type: object
+              onSchemaChange:
+                default: Follow
+                description: Whether a change to a source table's columns is followed
+                  or stalls the pipeline.
+                enum:
+                - Follow
+                - Stall
+                type: string
+              onUnrepresentable:
+                default: Stall
+                description: Whether a value that the destination's type cannot hold
+                  stalls the pipeline, or is stored as NULL and counted.
+                enum:
+                - Stall
+                - SetNull
+                type: string
+              source:
+                description: The PostgreSQL database to follow.
+                properties:
+                  caSecretRef:
+                    description: The PEM certificates that the server's certificate
+                      must chain to. Without it, `verify-full` uses the system's.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key within the Secret.
+                        example: password
+                        maxLength: 253
+                        pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
+                      name:
+                        description: The Secret's name, in the pipeline's namespace.
+                        example: sales-db
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  clientCertSecretRef:
+                    description: A Secret with a client certificate in `tls.crt` and
+                      its key in `tls.key`.
+                    nullable: true
+                    properties:
+                      name:
+                        description: The Secret's name, in the pipeline's namespace.
+                        example: sales-db
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  copy:
+                    default:
+                      parallelism: 4
+                    description: How tables are copied.
+                    properties:
+                      parallelism:
+                        default: 4
+                        description: How many connections read at once.
+                        maximum: 64
+                        minimum: 1
+                        type: integer
+                    type: object
+                  manageReplicaIdentity:
+                    default: false
+                    description: Lets Tailrace set `REPLICA IDENTITY FULL` on the
+                      tables that need it. The role must own them.
+                    type: boolean
+                  passwordSecretRef:
+                    description: The password. It overrides one in the connection
+                      string.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key within the Secret.
+                        example: password
+                        maxLength: 253
+                        pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
+                      name:
+                        description: The Secret's name, in the pipeline's namespace.
+                        example: sales-db
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  publication:
+                    default:
+                      manage: true
+                    description: The publication that says which tables' changes are
+                      sent.
+                    properties:
+                      manage:
+                        default: true
+                        description: Whether Tailrace creates the publication and
+                          keeps its tables right. If false, an administrator made
+                          it, and it is only validated.
+                        type: boolean
+                      name:
+                        description: The publication's name. By default it is derived
+                          from the pipeline's namespace and name. Immutable.
+                        maxLength: 63
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'name cannot change: delete the pipeline and create
+                        it again'
+                      rule: has(self.name) == has(oldSelf.name) && (!has(self.name)
+                        || self.name == oldSelf.name)
+                  slot:
+                    default:
+                      onLost: Stall
+                      reclaimPolicy: Delete
+                      warnRetainedWal: 10Gi
+                    description: The replication slot that keeps changes until they
+                      are in the destination.
+                    properties:
+                      maxRetainedWal:
+                        description: The operator drops the slot when it holds more
+                          WAL than this, to save the source's disk.
+                        example: 10Gi
+                        minimum: 0
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      name:
+                        description: The slot's name. By default it is derived from
+                          the pipeline's namespace and name. Immutable.
+                        example: orders_slot
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9_]+$
+                        type: string
+                      onLost:
+                        default: Stall
+                        description: 'What to do when the slot no longer has every
+                          change: stall, or copy all tables again.'
+                        enum:
+                        - Stall
+                        - Resync
+                        type: string
+                      reclaimPolicy:
+                        default: Delete
+                        description: Whether deleting the pipeline drops the slot
+                          and the publication. Only what Tailrace created is dropped.
+                        enum:
+                        - Delete
+                        - Retain
+                        type: string
+                      warnRetainedWal:
+                        default: 10Gi
+                        description: '`SlotHealthy` turns false when the slot holds
+                          more WAL than this.'
+                        example: 10Gi
+                        minimum: 0
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'name cannot change: delete the pipeline and create
+                        it again'
+                      rule: has(self.name) == has(oldSelf.name) && (!has(self.name)
+                        || self.name == oldSelf.name)
+                  start:
+                    default:
+                      mode: Initial
+                    description: Where a new pipeline begins.
+                    properties:
+                      lsn:
+                        description: The position to start from, with mode `Lsn`.
+                        example: 16/B374D848
+                        maxLength: 17
+                        nullable: true
+                        pattern: ^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$
+                        type: string
+                      mode:
+                        default: Initial
+                        description: '`Initial` copies the tables and then streams.
+                          `SnapshotOnly` copies them and ends. The others copy nothing:
+                          `Slot` streams from an existing slot''s position, `Latest`
+                          from now, and `Lsn` from `lsn` in an existing slot.'
+                        enum:
+                        - Initial
+                        - SnapshotOnly
+                        - Slot
+                        - Latest
+                        - Lsn
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set lsn with mode Lsn, and with no other mode
+                      rule: (self.mode == 'Lsn') == has(self.lsn)
+                    - message: 'mode cannot change to or from SnapshotOnly: delete
+                        the pipeline and create it again'
+                      rule: (self.mode == 'SnapshotOnly') == (oldSelf.mode == 'SnapshotOnly')
+                  uri:
+                    description: The connection string, as a `postgresql://` URI or
+                      in key=value form, with no password.
+                    maxLength: 2048
+                    minLength: 1
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must not hold a password: keep that in a Secret'
+                      rule: '!self.matches(''://[^/:]*:[^/]*@|(^|[ ?&])password *='')'
+                  uriSecretRef:
+                    description: The connection string in a Secret, where it may hold
+                      a password.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key within the Secret.
+                        example: password
+                        maxLength: 253
+                        pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                        type: string
+                      name:
+                        description: The Secret's name, in the pipeline's namespace.
+                        example: sales-db
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of uri and uriSecretRef
+                  rule: has(self.uri) != has(self.uriSecretRef)
+              suspend:
+                default: false
+                description: Stops the worker. The slot stays, and holds WAL on the
+                  source until the pipeline resumes.
+                type: boolean
+              tables:
+                description: The tables to follow. The first entry that matches a
+                  table decides how it is treated.
+                items:
+                  description: One table by name, or several by pattern.
+                  properties:
+                    exclude:
+                      description: A regular expression for tables that `pattern`
+                        must not match.
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    excludeColumns:
+                      description: Columns that never reach the destination, by their
+                        exact names.
+                      items:
+                        type: string
+                      type: array
+                    key:
+                      description: The columns that identify a row. By default, the
+                        replica identity index or the primary key.
+                      items:
+                        type: string
+                      type: array
+                    mode:
+                      default: Mirror
+                      description: '`Mirror` keeps the source''s rows. `SoftDelete`
+                        also keeps deleted rows, marked `_deleted`. `Changelog` appends
+                        a row for each change.'
+                      enum:
+                      - Mirror
+                      - SoftDelete
+                      - Changelog
+                      type: string
+                    name:
+                      description: 'A table as SQL spells it: `inventory.orders`,
+                        `public."Odd Name"`. The default schema is `public`.'
+                      maxLength: 512
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    operations:
+                      default:
+                      - Insert
+                      - Update
+                      - Delete
+                      - Truncate
+                      description: The kinds of change to apply.
+                      items:
+                        enum:
+                        - Insert
+                        - Update
+                        - Delete
+                        - Truncate
+                        type: string
+                      minItems: 1
+                      type: array
+                    partitionBy:
+                      description: 'Partition terms: `COLUMN`, `year(COLUMN)`, `month(COLUMN)`,
+                        `day(COLUMN)`, `hour(COLUMN)`, `bucket(N, COLUMN)` or `truncate(N,
+                        COLUMN)`.'
+                      items:
+                        type: string
+                      type: array
+                    pattern:
+                      description: A regular expression over the whole of `schema.table`,
+                        unquoted. Tables created later join too.
+                      maxLength: 4096
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    properties:
+                      additionalProperties:
+                        type: string
+                      description: Properties to set on the target table.
+                      type: object
+                    target:
+                      description: The table's name in the destination, as `namespace.table`.
+                        By default, the source's schema and name.
+                      maxLength: 512
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    textColumns:
+                      description: Columns to store as PostgreSQL's text, by their
+                        exact names.
+                      items:
+                        type: string
+                      type: array
+                    transform:
+                      description: One SELECT over each row, `from dual`, with an
+                        optional WHERE.
+                      maxLength: 65536
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of name and pattern
+                    rule: has(self.name) != has(self.pattern)
+                  - message: exclude needs pattern
+                    rule: '!has(self.exclude) || has(self.pattern)'
+                  - message: target needs name
+                    rule: '!has(self.target) || has(self.name)'
+                maxItems: 1000
+                minItems: 1
+                type: array
+              worker:
+                default: {}
+                description: The worker's pod.
+                properties:
+                  affinity:
+                    description: The pod's scheduling constraints.
+                    nullable: true
+                    properties:
+                      nodeAffinity:
+                        description: Describes node affinity scheduling rules for
+                          the pod.
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: The scheduler will prefer to schedule pods
+                              to nodes that satisfy the affinity expressions specified
+                              by this field, but it may choose a node that violates
+                              one or more of the expressions. The node that is most
+                              preferred is the one with the greatest sum of weights,
+                              i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling
+                              affinity expressions, etc.), compute a sum by iterating
+                              through the elements of this field and adding "weight"
+                              to the sum if the node matches the corresponding matchExpressions;
+                              the node(s) with the highest sum are the most preferred.
+                            items:
+                              description: An empty preferred scheduling term matches
+                                all objects with implicit weight 0 (i.e. it's a no-op).
+                                A null preferred scheduling term matches no objects
+                                (i.e. is also a no-op).
+                              properties:
+                                preference:
+                                  description: A node selector term, associated with
+                                    the corresponding weight.
+                                  properties:
+                                    matchExpressions:
+                                      description: A list of node selector requirements
+                                        by node's labels.
+                                      items:
+                                        description: A node selector requirement is
+                                          a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector
+                                              applies to.
+                                            type: string
+                                          operator:
+                                            description: Represents a key's relationship
+                                              to a set of values. Valid operators
+                                              are In, NotIn, Exists, DoesNotExist.
+                                              Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: An array of string values.
+                                              If the operator is In or NotIn, the
+                                              values array must be non-empty. If the
+                                              operator is Exists or DoesNotExist,
+                                              the values array must be empty. If the
+                                              operator is Gt or Lt, the values array
+                                              must have a single element, which will
+                                              be interpreted as an integer. This array
+                                              is replaced during a strategic merge
+                                              patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      description: A list of node selector requirements
+                                        by node's fields.
+                                      items:
+                                        description: A node selector requirement is
+                                          a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector
+                                              applies to.
+                                            type: string
+                                          operator:
+                                            description: Represents a key's relationship
+                                              to a set of values. Valid operators
+                                              are In, NotIn, Exists, DoesNotExist.
+                                              Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: An array of string values.
+                                              If the operator is In or NotIn, the
+                                              values array must be non-empty. If the
+                                              operator is Exists or DoesNotExist,
+                                              the values array must be empty. If the
+                                              operator is Gt or Lt, the values array
+                                              must have a single element, which will
+                                              be interpreted as an integer. This array
+                                              is replaced during a strategic merge
+                                              patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                weight:
+                                  description: Weight associated with matching the
+                                    corresponding nodeSelectorTerm, in the range 1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - preference
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: If the affinity requirements specified by
+                              this field are not met at scheduling time, the pod will
+                              not be scheduled onto the node. If the affinity requirements
+                              specified by this field cease to be met at some point
+                              during pod execution (e.g. due to an update), the system
+                              may or may not try to eventually evict the pod from
+                              its node.
+                            properties:
+                              nodeSelectorTerms:
+                                description: Required. A list of node selector terms.
+                                  The terms are ORed.
+                                items:
+                                  description: A null or empty node selector term
+                                    matches no objects. The requirements of them are
+                                    ANDed. The TopologySelectorTerm type implements
+                                    a subset of the NodeSelectorTerm.
+                                  properties:
+                                    matchExpressions:
+                                      description: A list of node selector requirements
+                                        by node's labels.
+                                      items:
+                                        description: A node selector requirement is
+                                          a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector
+                                              applies to.
+                                            type: string
+                                          operator:
+                                            description: Represents a key's relationship
+                                              to a set of values. Valid operators
+                                              are In, NotIn, Exists, DoesNotExist.
+                                              Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: An array of string values.
+                                              If the operator is In or NotIn, the
+                                              values array must be non-empty. If the
+                                              operator is Exists or DoesNotExist,
+                                              the values array must be empty. If the
+                                              operator is Gt or Lt, the values array
+                                              must have a single element, which will
+                                              be interpreted as an integer. This array
+                                              is replaced during a strategic merge
+                                              patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchFields:
+                                      description: A list of node selector requirements
+                                        by node's fields.
+                                      items:
+                                        description: A node selector requirement is
+                                          a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: The label key that the selector
+                                              applies to.
+                                            type: string
+                                          operator:
+                                            description: Represents a key's relationship
+                                              to a set of values. Valid operators
+                                              are In, NotIn, Exists, DoesNotExist.
+                                              Gt, and Lt.
+                                            type: string
+                                          values:
+                                            description: An array of string values.
+                                              If the operator is In or NotIn, the
+                                              values array must be non-empty. If the
+                                              operator is Exists or DoesNotExist,
+                                              the values array must be empty. If the
+                                              operator is Gt or Lt, the values array
+                                              must have a single element, which will
+                                              be interpreted as an integer. This array
+                                              is replaced during a strategic merge
+                                              patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                  type: object
+                                type: array
+                            required:
+                            - nodeSelectorTerms
+                            type: object
+                        type: object
+                      podAffinity:
+                        description: Describes pod affinity scheduling rules (e.g.
+                          co-locate this pod in the same node, zone, etc. as some
+                          other pod(s)).
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: The scheduler will prefer to schedule pods
+                              to nodes that satisfy the affinity expressions specified
+                              by this field, but it may choose a node that violates
+                              one or more of the expressions. The node that is most
+                              preferred is the one with the greatest sum of weights,
+                              i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling
+                              affinity expressions, etc.), compute a sum by iterating
+                              through the elements of this field and adding "weight"
+                              to the sum if the node has pods which matches the corresponding
+                              podAffinityTerm; the node(s) with the highest sum are
+                              the most preferred.
+                            items:
+                              description: The weights of all of the matched WeightedPodAffinityTerm
+                                fields are added per-node to find the most preferred
+                                node(s)
+                              properties:
+                                podAffinityTerm:
+                                  description: Required. A pod affinity term, associated
+                                    with the corresponding weight.
+                                  properties:
+                                    labelSelector:
+                                      description: A label query over a set of resources,
+                                        in this case pods. If it's null, this PodAffinityTerm
+                                        matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: matchExpressions is a list
+                                            of label selector requirements. The requirements
+                                            are ANDed.
+                                          items:
+                                            description: A label selector requirement
+                                              is a selector that contains values,
+                                              a key, and an operator that relates
+                                              the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key
+                                                  that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: operator represents a
+                                                  key's relationship to a set of values.
+                                                  Valid operators are In, NotIn, Exists
+                                                  and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: values is an array of
+                                                  string values. If the operator is
+                                                  In or NotIn, the values array must
+                                                  be non-empty. If the operator is
+                                                  Exists or DoesNotExist, the values
+                                                  array must be empty. This array
+                                                  is replaced during a strategic merge
+                                                  patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: matchLabels is a map of {key,value}
+                                            pairs. A single {key,value} in the matchLabels
+                                            map is equivalent to an element of matchExpressions,
+                                            whose key field is "key", the operator
+                                            is "In", and the values array contains
+                                            only "value". The requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: MatchLabelKeys is a set of pod
+                                        label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup
+                                        values from the incoming pod labels, those
+                                        key-value labels are merged with `labelSelector`
+                                        as `key in (value)` to select the group of
+                                        existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti)
+                                        affinity. Keys that don't exist in the incoming
+                                        pod labels will be ignored. The default value
+                                        is empty. The same key is forbidden to exist
+                                        in both matchLabelKeys and labelSelector.
+                                        Also, matchLabelKeys cannot be set when labelSelector
+                                        isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: MismatchLabelKeys is a set of pod
+                                        label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup
+                                        values from the incoming pod labels, those
+                                        key-value labels are merged with `labelSelector`
+                                        as `key notin (value)` to select the group
+                                        of existing pods which pods will be taken
+                                        into consideration for the incoming pod's
+                                        pod (anti) affinity. Keys that don't exist
+                                        in the incoming pod labels will be ignored.
+                                        The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys
+                                        and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: A label query over the set of namespaces
+                                        that the term applies to. The term is applied
+                                        to the union of the namespaces selected by
+                                        this field and the ones listed in the namespaces
+                                        field. null selector and null or empty namespaces
+                                        list means "this pod's namespace". An empty
+                                        selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: matchExpressions is a list
+                                            of label selector requirements. The requirements
+                                            are ANDed.
+                                          items:
+                                            description: A label selector requirement
+                                              is a selector that contains values,
+                                              a key, and an operator that relates
+                                              the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key
+                                                  that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: operator represents a
+                                                  key's relationship to a set of values.
+                                                  Valid operators are In, NotIn, Exists
+                                                  and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: values is an array of
+                                                  string values. If the operator is
+                                                  In or NotIn, the values array must
+                                                  be non-empty. If the operator is
+                                                  Exists or DoesNotExist, the values
+                                                  array must be empty. This array
+                                                  is replaced during a strategic merge
+                                                  patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: matchLabels is a map of {key,value}
+                                            pairs. A single {key,value} in the matchLabels
+                                            map is equivalent to an element of matchExpressions,
+                                            whose key field is "key", the operator
+                                            is "In", and the values array contains
+                                            only "value". The requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: namespaces specifies a static list
+                                        of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces
+                                        listed in this field and the ones selected
+                                        by namespaceSelector. null or empty namespaces
+                                        list and null namespaceSelector means "this
+                                        pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: This pod should be co-located (affinity)
+                                        or not co-located (anti-affinity) with the
+                                        pods matching the labelSelector in the specified
+                                        namespaces, where co-located is defined as
+                                        running on a node whose value of the label
+                                        with key topologyKey matches that of any node
+                                        on which any of the selected pods is running.
+                                        Empty topologyKey is not allowed.
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  description: weight associated with matching the
+                                    corresponding podAffinityTerm, in the range 1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: If the affinity requirements specified by
+                              this field are not met at scheduling time, the pod will
+                              not be scheduled onto the node. If the affinity requirements
+                              specified by this field cease to be met at some point
+                              during pod execution (e.g. due to a pod label update),
+                              the system may or may not try to eventually evict the
+                              pod from its node. When there are multiple elements,
+                              the lists of nodes corresponding to each podAffinityTerm
+                              are intersected, i.e. all terms must be satisfied.
+                            items:
+                              description: Defines a set of pods (namely those matching
+                                the labelSelector relative to the given namespace(s))
+                                that this pod should be co-located (affinity) or not
+                                co-located (anti-affinity) with, where co-located
+                                is defined as running on a node whose value of the
+                                label with key <topologyKey> matches that of any node
+                                on which a pod of the set of pods is running
+                              properties:
+                                labelSelector:
+                                  description: A label query over a set of resources,
+                                    in this case pods. If it's null, this PodAffinityTerm
+                                    matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: A label selector requirement
+                                          is a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's
+                                              relationship to a set of values. Valid
+                                              operators are In, NotIn, Exists and
+                                              DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string
+                                              values. If the operator is In or NotIn,
+                                              the values array must be non-empty.
+                                              If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This
+                                              array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value}
+                                        pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions,
+                                        whose key field is "key", the operator is
+                                        "In", and the values array contains only "value".
+                                        The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: MatchLabelKeys is a set of pod label
+                                    keys to select which pods will be taken into consideration.
+                                    The keys are used to lookup values from the incoming
+                                    pod labels, those key-value labels are merged
+                                    with `labelSelector` as `key in (value)` to select
+                                    the group of existing pods which pods will be
+                                    taken into consideration for the incoming pod's
+                                    pod (anti) affinity. Keys that don't exist in
+                                    the incoming pod labels will be ignored. The default
+                                    value is empty. The same key is forbidden to exist
+                                    in both matchLabelKeys and labelSelector. Also,
+                                    matchLabelKeys cannot be set when labelSelector
+                                    isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: MismatchLabelKeys is a set of pod label
+                                    keys to select which pods will be taken into consideration.
+                                    The keys are used to lookup values from the incoming
+                                    pod labels, those key-value labels are merged
+                                    with `labelSelector` as `key notin (value)` to
+                                    select the group of existing pods which pods will
+                                    be taken into consideration for the incoming pod's
+                                    pod (anti) affinity. Keys that don't exist in
+                                    the incoming pod labels will be ignored. The default
+                                    value is empty. The same key is forbidden to exist
+                                    in both mismatchLabelKeys and labelSelector. Also,
+                                    mismatchLabelKeys cannot be set when labelSelector
+                                    isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: A label query over the set of namespaces
+                                    that the term applies to. The term is applied
+                                    to the union of the namespaces selected by this
+                                    field and the ones listed in the namespaces field.
+                                    null selector and null or empty namespaces list
+                                    means "this pod's namespace". An empty selector
+                                    ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: A label selector requirement
+                                          is a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's
+                                              relationship to a set of values. Valid
+                                              operators are In, NotIn, Exists and
+                                              DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string
+                                              values. If the operator is In or NotIn,
+                                              the values array must be non-empty.
+                                              If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This
+                                              array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value}
+                                        pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions,
+                                        whose key field is "key", the operator is
+                                        "In", and the values array contains only "value".
+                                        The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: namespaces specifies a static list
+                                    of namespace names that the term applies to. The
+                                    term is applied to the union of the namespaces
+                                    listed in this field and the ones selected by
+                                    namespaceSelector. null or empty namespaces list
+                                    and null namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: This pod should be co-located (affinity)
+                                    or not co-located (anti-affinity) with the pods
+                                    matching the labelSelector in the specified namespaces,
+                                    where co-located is defined as running on a node
+                                    whose value of the label with key topologyKey
+                                    matches that of any node on which any of the selected
+                                    pods is running. Empty topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                      podAntiAffinity:
+                        description: Describes pod anti-affinity scheduling rules
+                          (e.g. avoid putting this pod in the same node, zone, etc.
+                          as some other pod(s)).
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: The scheduler will prefer to schedule pods
+                              to nodes that satisfy the anti-affinity expressions
+                              specified by this field, but it may choose a node that
+                              violates one or more of the expressions. The node that
+                              is most preferred is the one with the greatest sum of
+                              weights, i.e. for each node that meets all of the scheduling
+                              requirements (resource request, requiredDuringScheduling
+                              anti-affinity expressions, etc.), compute a sum by iterating
+                              through the elements of this field and adding "weight"
+                              to the sum if the node has pods which matches the corresponding
+                              podAffinityTerm; the node(s) with the highest sum are
+                              the most preferred.
+                            items:
+                              description: The weights of all of the matched WeightedPodAffinityTerm
+                                fields are added per-node to find the most preferred
+                                node(s)
+                              properties:
+                                podAffinityTerm:
+                                  description: Required. A pod affinity term, associated
+                                    with the corresponding weight.
+                                  properties:
+                                    labelSelector:
+                                      description: A label query over a set of resources,
+                                        in this case pods. If it's null, this PodAffinityTerm
+                                        matches with no Pods.
+                                      properties:
+                                        matchExpressions:
+                                          description: matchExpressions is a list
+                                            of label selector requirements. The requirements
+                                            are ANDed.
+                                          items:
+                                            description: A label selector requirement
+                                              is a selector that contains values,
+                                              a key, and an operator that relates
+                                              the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key
+                                                  that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: operator represents a
+                                                  key's relationship to a set of values.
+                                                  Valid operators are In, NotIn, Exists
+                                                  and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: values is an array of
+                                                  string values. If the operator is
+                                                  In or NotIn, the values array must
+                                                  be non-empty. If the operator is
+                                                  Exists or DoesNotExist, the values
+                                                  array must be empty. This array
+                                                  is replaced during a strategic merge
+                                                  patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: matchLabels is a map of {key,value}
+                                            pairs. A single {key,value} in the matchLabels
+                                            map is equivalent to an element of matchExpressions,
+                                            whose key field is "key", the operator
+                                            is "In", and the values array contains
+                                            only "value". The requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    matchLabelKeys:
+                                      description: MatchLabelKeys is a set of pod
+                                        label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup
+                                        values from the incoming pod labels, those
+                                        key-value labels are merged with `labelSelector`
+                                        as `key in (value)` to select the group of
+                                        existing pods which pods will be taken into
+                                        consideration for the incoming pod's pod (anti)
+                                        affinity. Keys that don't exist in the incoming
+                                        pod labels will be ignored. The default value
+                                        is empty. The same key is forbidden to exist
+                                        in both matchLabelKeys and labelSelector.
+                                        Also, matchLabelKeys cannot be set when labelSelector
+                                        isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    mismatchLabelKeys:
+                                      description: MismatchLabelKeys is a set of pod
+                                        label keys to select which pods will be taken
+                                        into consideration. The keys are used to lookup
+                                        values from the incoming pod labels, those
+                                        key-value labels are merged with `labelSelector`
+                                        as `key notin (value)` to select the group
+                                        of existing pods which pods will be taken
+                                        into consideration for the incoming pod's
+                                        pod (anti) affinity. Keys that don't exist
+                                        in the incoming pod labels will be ignored.
+                                        The default value is empty. The same key is
+                                        forbidden to exist in both mismatchLabelKeys
+                                        and labelSelector. Also, mismatchLabelKeys
+                                        cannot be set when labelSelector isn't set.
+                                      items:
+                                        type: string
+                                      type: array
+                                    namespaceSelector:
+                                      description: A label query over the set of namespaces
+                                        that the term applies to. The term is applied
+                                        to the union of the namespaces selected by
+                                        this field and the ones listed in the namespaces
+                                        field. null selector and null or empty namespaces
+                                        list means "this pod's namespace". An empty
+                                        selector ({}) matches all namespaces.
+                                      properties:
+                                        matchExpressions:
+                                          description: matchExpressions is a list
+                                            of label selector requirements. The requirements
+                                            are ANDed.
+                                          items:
+                                            description: A label selector requirement
+                                              is a selector that contains values,
+                                              a key, and an operator that relates
+                                              the key and values.
+                                            properties:
+                                              key:
+                                                description: key is the label key
+                                                  that the selector applies to.
+                                                type: string
+                                              operator:
+                                                description: operator represents a
+                                                  key's relationship to a set of values.
+                                                  Valid operators are In, NotIn, Exists
+                                                  and DoesNotExist.
+                                                type: string
+                                              values:
+                                                description: values is an array of
+                                                  string values. If the operator is
+                                                  In or NotIn, the values array must
+                                                  be non-empty. If the operator is
+                                                  Exists or DoesNotExist, the values
+                                                  array must be empty. This array
+                                                  is replaced during a strategic merge
+                                                  patch.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            required:
+                                            - key
+                                            - operator
+                                            type: object
+                                          type: array
+                                        matchLabels:
+                                          additionalProperties:
+                                            type: string
+                                          description: matchLabels is a map of {key,value}
+                                            pairs. A single {key,value} in the matchLabels
+                                            map is equivalent to an element of matchExpressions,
+                                            whose key field is "key", the operator
+                                            is "In", and the values array contains
+                                            only "value". The requirements are ANDed.
+                                          type: object
+                                      type: object
+                                    namespaces:
+                                      description: namespaces specifies a static list
+                                        of namespace names that the term applies to.
+                                        The term is applied to the union of the namespaces
+                                        listed in this field and the ones selected
+                                        by namespaceSelector. null or empty namespaces
+                                        list and null namespaceSelector means "this
+                                        pod's namespace".
+                                      items:
+                                        type: string
+                                      type: array
+                                    topologyKey:
+                                      description: This pod should be co-located (affinity)
+                                        or not co-located (anti-affinity) with the
+                                        pods matching the labelSelector in the specified
+                                        namespaces, where co-located is defined as
+                                        running on a node whose value of the label
+                                        with key topologyKey matches that of any node
+                                        on which any of the selected pods is running.
+                                        Empty topologyKey is not allowed.
+                                      type: string
+                                  required:
+                                  - topologyKey
+                                  type: object
+                                weight:
+                                  description: weight associated with matching the
+                                    corresponding podAffinityTerm, in the range 1-100.
+                                  format: int32
+                                  type: integer
+                              required:
+                              - podAffinityTerm
+                              - weight
+                              type: object
+                            type: array
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: If the anti-affinity requirements specified
+                              by this field are not met at scheduling time, the pod
+                              will not be scheduled onto the node. If the anti-affinity
+                              requirements specified by this field cease to be met
+                              at some point during pod execution (e.g. due to a pod
+                              label update), the system may or may not try to eventually
+                              evict the pod from its node. When there are multiple
+                              elements, the lists of nodes corresponding to each podAffinityTerm
+                              are intersected, i.e. all terms must be satisfied.
+                            items:
+                              description: Defines a set of pods (namely those matching
+                                the labelSelector relative to the given namespace(s))
+                                that this pod should be co-located (affinity) or not
+                                co-located (anti-affinity) with, where co-located
+                                is defined as running on a node whose value of the
+                                label with key <topologyKey> matches that of any node
+                                on which a pod of the set of pods is running
+                              properties:
+                                labelSelector:
+                                  description: A label query over a set of resources,
+                                    in this case pods. If it's null, this PodAffinityTerm
+                                    matches with no Pods.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: A label selector requirement
+                                          is a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's
+                                              relationship to a set of values. Valid
+                                              operators are In, NotIn, Exists and
+                                              DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string
+                                              values. If the operator is In or NotIn,
+                                              the values array must be non-empty.
+                                              If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This
+                                              array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value}
+                                        pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions,
+                                        whose key field is "key", the operator is
+                                        "In", and the values array contains only "value".
+                                        The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                matchLabelKeys:
+                                  description: MatchLabelKeys is a set of pod label
+                                    keys to select which pods will be taken into consideration.
+                                    The keys are used to lookup values from the incoming
+                                    pod labels, those key-value labels are merged
+                                    with `labelSelector` as `key in (value)` to select
+                                    the group of existing pods which pods will be
+                                    taken into consideration for the incoming pod's
+                                    pod (anti) affinity. Keys that don't exist in
+                                    the incoming pod labels will be ignored. The default
+                                    value is empty. The same key is forbidden to exist
+                                    in both matchLabelKeys and labelSelector. Also,
+                                    matchLabelKeys cannot be set when labelSelector
+                                    isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                mismatchLabelKeys:
+                                  description: MismatchLabelKeys is a set of pod label
+                                    keys to select which pods will be taken into consideration.
+                                    The keys are used to lookup values from the incoming
+                                    pod labels, those key-value labels are merged
+                                    with `labelSelector` as `key notin (value)` to
+                                    select the group of existing pods which pods will
+                                    be taken into consideration for the incoming pod's
+                                    pod (anti) affinity. Keys that don't exist in
+                                    the incoming pod labels will be ignored. The default
+                                    value is empty. The same key is forbidden to exist
+                                    in both mismatchLabelKeys and labelSelector. Also,
+                                    mismatchLabelKeys cannot be set when labelSelector
+                                    isn't set.
+                                  items:
+                                    type: string
+                                  type: array
+                                namespaceSelector:
+                                  description: A label query over the set of namespaces
+                                    that the term applies to. The term is applied
+                                    to the union of the namespaces selected by this
+                                    field and the ones listed in the namespaces field.
+                                    null selector and null or empty namespaces list
+                                    means "this pod's namespace". An empty selector
+                                    ({}) matches all namespaces.
+                                  properties:
+                                    matchExpressions:
+                                      description: matchExpressions is a list of label
+                                        selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: A label selector requirement
+                                          is a selector that contains values, a key,
+                                          and an operator that relates the key and
+                                          values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that
+                                              the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: operator represents a key's
+                                              relationship to a set of values. Valid
+                                              operators are In, NotIn, Exists and
+                                              DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: values is an array of string
+                                              values. If the operator is In or NotIn,
+                                              the values array must be non-empty.
+                                              If the operator is Exists or DoesNotExist,
+                                              the values array must be empty. This
+                                              array is replaced during a strategic
+                                              merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value}
+                                        pairs. A single {key,value} in the matchLabels
+                                        map is equivalent to an element of matchExpressions,
+                                        whose key field is "key", the operator is
+                                        "In", and the values array contains only "value".
+                                        The requirements are ANDed.
+                                      type: object
+                                  type: object
+                                namespaces:
+                                  description: namespaces specifies a static list
+                                    of namespace names that the term applies to. The
+                                    term is applied to the union of the namespaces
+                                    listed in this field and the ones selected by
+                                    namespaceSelector. null or empty namespaces list
+                                    and null namespaceSelector means "this pod's namespace".
+                                  items:
+                                    type: string
+                                  type: array
+                                topologyKey:
+                                  description: This pod should be co-located (affinity)
+                                    or not co-located (anti-affinity) with the pods
+                                    matching the labelSelector in the specified namespaces,
+                                    where co-located is defined as running on a node
+                                    whose value of the label with key topologyKey
+                                    matches that of any node on which any of the selected
+                                    pods is running. Empty topologyKey is not allowed.
+                                  type: string
+                              required:
+                              - topologyKey
+                              type: object
+                            type: array
+                        type: object
+                    type: object
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More annotations for the pod.
+                    type: object
+                  env:
+                    description: More environment variables.
+                    items:
+                      description: EnvVar represents an environment variable present
+                        in a Container.
+                      properties:
+                        name:
+                          description: Name of the environment variable. Must be a
+                            C_IDENTIFIER.
+                          type: string
+                        value:
+                          description: 'Variable references $(VAR_NAME) are expanded
+                            using the previously defined environment variables in
+                            the container and any service environment variables. If
+                            a variable cannot be resolved, the reference in the input
+                            string will be unchanged. Double $$ are reduced to a single
+                            $, which allows for escaping the $(VAR_NAME) syntax: i.e.
+                            "$$(VAR_NAME)" will produce the string literal "$(VAR_NAME)".
+                            Escaped references will never be expanded, regardless
+                            of whether the variable exists or not. Defaults to "".'
+                          type: string
+                        valueFrom:
+                          description: Source for the environment variable's value.
+                            Cannot be used if value is not empty.
+                          properties:
+                            configMapKeyRef:
+                              description: Selects a key of a ConfigMap.
+                              properties:
+                                key:
+                                  description: The key to select.
+                                  type: string
+                                name:
+                                  description: 'Name of the referent. This field is
+                                    effectively required, but due to backwards compatibility
+                                    is allowed to be empty. Instances of this type
+                                    with an empty value here are almost certainly
+                                    wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                                optional:
+                                  description: Specify whether the ConfigMap or its
+                                    key must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                            fieldRef:
+                              description: 'Selects a field of the pod: supports metadata.name,
+                                metadata.namespace, `metadata.labels[''<KEY>'']`,
+                                `metadata.annotations[''<KEY>'']`, spec.nodeName,
+                                spec.serviceAccountName, status.hostIP, status.podIP,
+                                status.podIPs.'
+                              properties:
+                                apiVersion:
+                                  description: Version of the schema the FieldPath
+                                    is written in terms of, defaults to "v1".
+                                  type: string
+                                fieldPath:
+                                  description: Path of the field to select in the
+                                    specified API version.
+                                  type: string
+                              required:
+                              - fieldPath
+                              type: object
+                            resourceFieldRef:
+                              description: 'Selects a resource of the container: only
+                                resources limits and requests (limits.cpu, limits.memory,
+                                limits.ephemeral-storage, requests.cpu, requests.memory
+                                and requests.ephemeral-storage) are currently supported.'
+                              properties:
+                                containerName:
+                                  description: 'Container name: required for volumes,
+                                    optional for env vars'
+                                  type: string
+                                divisor:
+                                  description: Specifies the output format of the
+                                    exposed resources, defaults to "1"
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                resource:
+                                  description: 'Required: resource to select'
+                                  type: string
+                              required:
+                              - resource
+                              type: object
+                            secretKeyRef:
+                              description: Selects a key of a secret in the pod's
+                                namespace
+                              properties:
+                                key:
+                                  description: The key of the secret to select from.  Must
+                                    be a valid secret key.
+                                  type: string
+                                name:
+                                  description: 'Name of the referent. This field is
+                                    effectively required, but due to backwards compatibility
+                                    is allowed to be empty. Instances of this type
+                                    with an empty value here are almost certainly
+                                    wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                                  type: string
+                                optional:
+                                  description: Specify whether the Secret or its key
+                                    must be defined
+                                  type: boolean
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  imagePullSecrets:
+                    description: Secrets for pulling the worker's image.
+                    items:
+                      description: LocalObjectReference contains enough information
+                        to let you locate the referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: 'Name of the referent. This field is effectively
+                            required, but due to backwards compatibility is allowed
+                            to be empty. Instances of this type with an empty value
+                            here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels for the pod.
+                    type: object
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the pod's node must have.
+                    type: object
+                  priorityClassName:
+                    description: The pod's priority class.
+                    nullable: true
+                    type: string
+                  resources:
+                    description: CPU and memory. The worker sizes its buffers from
+                      the memory limit.
+                    nullable: true
+                    properties:
+                      claims:
+                        description: Claims lists the names of resources, defined
+                          in spec.resourceClaims, that are used by this container.
+                        items:
+                          description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                          properties:
+                            name:
+                              description: Name must match the name of one entry in
+                                pod.spec.resourceClaims of the Pod where this field
+                                is used. It makes that resource available inside a
+                                container.
+                              type: string
+                            request:
+                              description: Request is the name chosen for a request
+                                in the referenced claim. If empty, everything from
+                                the claim is made available, otherwise only the result
+                                of this request.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          description: Quantity is a fixed-point representation of
+                            a number. It provides convenient marshaling/unmarshaling
+                            in JSON and YAML, in addition to String() and AsInt64()
+                            accessors.
+                          x-kubernetes-int-or-string: true
+                        description: 'Limits describes the maximum amount of compute
+                          resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: Quantity is a fixed-point representation of
+                            a number. It provides convenient marshaling/unmarshaling
+                            in JSON and YAML, in addition to String() and AsInt64()
+                            accessors.
+                          x-kubernetes-int-or-string: true
+                        description: 'Requests describes the minimum amount of compute
+                          resources required. If Requests is omitted for a container,
+                          it defaults to Limits if that is explicitly specified, otherwise
+                          to an implementation-defined value. Requests cannot exceed
+                          Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                        type: object
+                    type: object
+                  serviceAccountName:
+                    description: The pod's service account, for IRSA or pod identity.
+                      Its Kubernetes token is not mounted.
+                    nullable: true
+                    type: string
+                  storage:
+                    description: The worker's disks.
+                    nullable: true
+                    properties:
+                      size:
+                        description: The size of the scratch disk, which holds the
+                          key index and large transactions. Losing it loses no data.
+                        example: 10Gi
+                        minimum: 0
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      storageClassName:
+                        description: Takes the scratch disk from this storage class
+                          instead of the node.
+                        nullable: true
+                        type: string
+                      warehouseClaimName:
+                        description: An existing PersistentVolumeClaim to mount at
+                          the path of a `file://` warehouse.
+                        nullable: true
+                        type: string
+                    type: object
+                  tolerations:
+                    description: Node taints that the pod tolerates.
+                    items:
+                      description: The pod this Toleration is attached to tolerates
+                        any taint that matches the triple <key,value,effect> using
+                        the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match.
+                            Empty means match all taint effects. When specified, allowed
+                            values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies
+                            to. Empty means match all taint keys. If the key is empty,
+                            operator must be Exists; this combination means to match
+                            all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to
+                            the value. Valid operators are Exists and Equal. Defaults
+                            to Equal. Exists is equivalent to wildcard for value,
+                            so that a pod can tolerate all taints of a particular
+                            category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of
+                            time the toleration (which must be of effect NoExecute,
+                            otherwise this field is ignored) tolerates the taint.
+                            By default, it is not set, which means tolerate the taint
+                            forever (do not evict). Zero and negative values will
+                            be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches
+                            to. If the operator is Exists, the value should be empty,
+                            otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+            required:
+            - destination
+            - source
+            - tables
+            type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: '`Ready`, `Reconciling` and `Stalled` as kstatus reads
+                  them, and `SourceValid` and `SlotHealthy`.'
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              lag:
+                description: '`lagSeconds` for people to read, such as `2m5s`.'
+                nullable: true
+                type: string
+              lagSeconds:
+                description: How many seconds the destination is behind the source.
+                minimum: 0
+                nullable: true
+                type: integer
+              lastHandledResync:
+                description: The token of the last `tailrace.dev/resync` annotation
+                  whose tables have been copied.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes;
+                  -1 until the operator has seen one.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: The pipeline's state in one word.
+                enum:
+                - Pending
+                - Starting
+                - Copying
+                - Streaming
+                - Completed
+                - Suspended
+                - Stalled
+                - Terminating
+                - null
+                nullable: true
+                type: string
+              slot:
+                description: The replication slot, as PostgreSQL reports it.
+                nullable: true
+                properties:
+                  active:
+                    default: false
+                    description: Whether a connection is reading from the slot.
+                    type: boolean
+                  confirmedLsn:
+                    description: The position up to which changes have been acknowledged.
+                    example: 16/B374D848
+                    maxLength: 17
+                    nullable: true
+                    pattern: ^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$
+                    type: string
+                  lagBytes:
+                    default: 0
+                    description: Bytes of WAL written since `confirmedLsn`.
+                    minimum: 0
+                    type: integer
+                  name:
+                    default: ""
+                    description: The slot's name.
+                    type: string
+                  retained:
+                    default: ""
+                    description: '`retainedBytes` for people to read, such as `1.5Gi`.'
+                    type: string
+                  retainedBytes:
+                    default: 0
+                    description: Bytes of WAL that the slot keeps on the source.
+                    minimum: 0
+                    type: integer
+                  walStatus:
+                    default: ""
+                    description: 'PostgreSQL''s `wal_status`: `reserved`, `extended`,
+                      `unreserved` or `lost`.'
+                    type: string
+                type: object
+              tableCounts:
+                description: How many tables are in each state, including those that
+                  `tables` leaves out.
+                nullable: true
+                properties:
+                  copying:
+                    default: 0
+                    description: Tables that are being copied or wait for their copy.
+                    minimum: 0
+                    type: integer
+                  skipped:
+                    default: 0
+                    description: Tables that match a pattern and cannot be followed.
+                    minimum: 0
+                    type: integer
+                  streaming:
+                    default: 0
+                    description: Tables whose changes flow.
+                    minimum: 0
+                    type: integer
+                  total:
+                    default: 0
+                    description: All tables that the spec selects.
+                    minimum: 0
+                    type: integer
+                type: object
+              tables:
+                description: State and copy progress by table. A long list is cut
+                  short.
+                items:
+                  description: The state of one table.
+                  properties:
+                    changes:
+                      default: 0
+                      description: Changes applied since the worker started.
+                      minimum: 0
+                      type: integer
+                    clamped:
+                      default: 0
+                      description: Infinite dates and times stored as the nearest
+                        value that the lake has.
+                      minimum: 0
+                      type: integer
+                    copiedRows:
+                      default: 0
+                      description: Rows that the current or last copy has read.
+                      minimum: 0
+                      type: integer
+                    estimatedRows:
+                      description: PostgreSQL's estimate of the table's rows.
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    message:
+                      description: Why the table is in this state.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The table's name in the source.
+                      type: string
+                    nulled:
+                      default: 0
+                      description: 'Values stored as NULL under `onUnrepresentable:
+                        SetNull`.'
+                      minimum: 0
+                      type: integer
+                    state:
+                      description: What the worker is doing with the table.
+                      enum:
+                      - Pending
+                      - Copying
+                      - Streaming
+                      - Copied
+                      - Skipped
+                      - Dropped
+                      type: string
+                    target:
+                      description: The table's name in the destination.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  - target
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: CdcPipeline
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: tailrace/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tailrace-operator-pipelines
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [tailrace.dev]
+    resources: [cdcpipelines]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [tailrace.dev]
+    resources: [cdcpipelines/status]
+    verbs: [patch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [secrets, namespaces]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+# Source: tailrace/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tailrace-operator-view
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [tailrace.dev]
+    resources: [cdcpipelines, cdcpipelines/status]
+    verbs: [get, list, watch]
+---
+# Source: tailrace/templates/user-roles.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tailrace-operator-edit
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [tailrace.dev]
+    resources: [cdcpipelines]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+
+---
+# Source: tailrace/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tailrace-operator-pipelines
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tailrace-operator-pipelines}
+subjects:
+  - kind: ServiceAccount
+    name: tailrace-operator
+    namespace: "tailrace-system"
+
+---
+# Source: tailrace/templates/rbac.yaml
+# The operator's own state: the lease, and the key under which it hashes Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tailrace-operator
+  namespace: "tailrace-system"
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [tailrace-operator]
+    verbs: [get, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [tailrace-operator]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+# Source: tailrace/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tailrace-operator
+  namespace: "tailrace-system"
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tailrace-operator}
+subjects:
+  - kind: ServiceAccount
+    name: tailrace-operator
+    namespace: "tailrace-system"
+---
+# Source: tailrace/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tailrace-operator
+  namespace: "tailrace-system"
+  labels:
+    app.kubernetes.io/name: tailrace-operator
+    app.kubernetes.io/instance: "tailrace"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tailrace-operator
+      app.kubernetes.io/instance: "tailrace"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: tailrace
+        app.kubernetes.io/name: tailrace-operator
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: tailrace-operator
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: tailrace-operator
+              app.kubernetes.io/instance: "tailrace"
+      containers:
+        - name: operator
+          image: "tailrace:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/usr/local/bin/tailrace-operator]
+          args:
+            - --name=tailrace-operator
+            - --worker-image=tailrace:0.1.0
+            - --worker-image-pull-policy=IfNotPresent
+            - '--worker-resources={"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"512Mi"}}'
+            - --poll-interval=15
+            - --lease-duration=15
+            - --namespace-deletion-timeout=300
+            - --log-format=json
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: RUST_LOG
+              value: "info"
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 3
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
