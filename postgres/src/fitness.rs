@@ -42,6 +42,29 @@ impl Database {
         ancestors: &[&Relation],
         publication: Option<&Publication>,
     ) -> Result<Fitness, Fault> {
+        let managed = self.manages_publication();
+        let needs_identity = managed || publication.is_none_or(Publication::needs_identity);
+        let mut fitness = self.own_fitness(session, table, needs_identity).await?;
+        // Only adding a table to a publication takes its owner.
+        let published =
+            publication.is_some_and(|publication| publication.members.contains_key(&table.root.oid));
+        match publication {
+            Some(publication) if !managed => fitness.faults.extend(publication.check_table(table, ancestors)),
+            _ if managed && !published && !table.root.owned => {
+                fitness.faults.push(self.not_owner(&table.root))
+            }
+            _ => {}
+        }
+        Ok(fitness)
+    }
+
+    /// What holds whoever publishes the table.
+    pub(crate) async fn own_fitness(
+        &self,
+        session: Session<'_>,
+        table: &Table,
+        needs_identity: bool,
+    ) -> Result<Fitness, Fault> {
         let mut fitness = Fitness { faults: self.check_reading(&table.root), set_full: Vec::new() };
         if !self.streams() {
             return Ok(fitness);
@@ -52,19 +75,8 @@ impl Database {
                 format!("ALTER TABLE {} SET LOGGED;", relation.name),
             )
         }));
-        let managed = self.manages_publication();
-        if managed || publication.is_none_or(Publication::needs_identity) {
+        if needs_identity {
             self.check_identity(session, table, &mut fitness).await?;
-        }
-        // Only adding a table to a publication takes its owner.
-        let published =
-            publication.is_some_and(|publication| publication.members.contains_key(&table.root.oid));
-        match publication {
-            Some(publication) if !managed => fitness.faults.extend(publication.check_table(table, ancestors)),
-            _ if managed && !published && !table.root.owned => {
-                fitness.faults.push(self.not_owner(&table.root))
-            }
-            _ => {}
         }
         Ok(fitness)
     }

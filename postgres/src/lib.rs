@@ -9,6 +9,7 @@ mod endpoint;
 mod faults;
 mod fitness;
 mod identity;
+mod overview;
 mod ownership;
 mod preflight;
 mod provision;
@@ -24,6 +25,7 @@ mod uri;
 
 pub use database::Database;
 pub use endpoint::{AFTER_LOGIN, Endpoint, SESSION_SETTINGS};
+pub use overview::{Candidate, Overview};
 pub use preflight::Preflight;
 pub use selection::{Selected, Selection};
 pub use slot::Slot;

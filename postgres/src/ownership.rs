@@ -4,10 +4,10 @@
 //! the slot is made.
 
 use serde::{Deserialize, Serialize};
-use tailrace_crds::{Fault, Reason, quote_literal, spell_ident};
+use tailrace_crds::{Fault, Reason, TableName, quote_literal, spell_ident};
 
 use crate::publication::Publication;
-use crate::{Database, Selection, session::Session};
+use crate::{Database, session::Session};
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Claim {
@@ -100,11 +100,11 @@ impl Database {
         Ok(if derived && self.creates_slot() { SlotOwner::Us } else { SlotOwner::Unknown })
     }
 
-    /// What is wrong with the publication as a whole.
+    /// What is wrong with the publication as a whole. `tables` are those that a missing one should have.
     pub(crate) fn check_publication(
         &self,
         publication: Option<&Publication>,
-        selection: &Selection,
+        tables: &[&TableName],
     ) -> Option<Fault> {
         let name = spell_ident(&self.pipeline.publication_name());
         let mismatch = |message, fix: &str| Some(Fault::stall(Reason::PublicationMismatch, message, fix));
@@ -132,7 +132,7 @@ impl Database {
             },
             (false, None) => mismatch(
                 format!("there is no publication {name} in {}", self.endpoint),
-                &self.create_publication(selection.tables.iter().map(|table| &table.name)),
+                &self.create_publication(tables.iter().copied()),
             ),
             (false, Some(publication)) => {
                 let wanted: Vec<_> =

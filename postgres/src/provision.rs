@@ -84,7 +84,7 @@ impl Database {
     /// The usual case, told by one query.
     async fn is_in_line(&self, selection: &Selection) -> Result<bool, Fault> {
         let Some(publication) = self.publication(self.session()).await? else { return Ok(false) };
-        self.check_publication(Some(&publication), selection).map_or(Ok(()), Err)?;
+        self.check_publication(Some(&publication), &[]).map_or(Ok(()), Err)?;
         let is_whole = |oid| publication.members.get(oid).is_some_and(|member| !member.narrowed);
         let as_we_made_it = has_our_options(&publication, true)
             && publication.members.len() == selection.tables.len()
@@ -109,7 +109,7 @@ impl Database {
     }
 
     fn steps(&self, survey: &Survey) -> Result<Vec<Step>, Fault> {
-        self.check_publication(survey.publication.as_ref(), &survey.selection).map_or(Ok(()), Err)?;
+        self.check_publication(survey.publication.as_ref(), &survey.publishable()).map_or(Ok(()), Err)?;
         let name = spell_ident(&self.pipeline.publication_name());
         let tables = &survey.selection.tables;
         let publication = match &survey.publication {

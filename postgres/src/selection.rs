@@ -145,14 +145,15 @@ impl Database {
         }
         survey.refuse_shared_targets();
         self.find_idle_entries(&listed, &entries, &mut survey);
+        tables.retain(|oid, _| chosen.contains(oid));
+        (survey.publication, survey.matched) = (publication, tables);
         if self.streams() {
-            let faults = self.check_publication(publication.as_ref(), &survey.selection);
+            let faults = self.check_publication(survey.publication.as_ref(), &survey.publishable());
             survey.selection.faults.extend(faults);
         }
         let mut seen = HashSet::new();
         survey.selection.faults.retain(|fault| seen.insert(fault.clone()));
-        tables.retain(|oid, _| chosen.contains(oid));
-        Ok(Survey { publication, matched: tables, ..survey })
+        Ok(survey)
     }
 
     fn find_idle_entries(&self, listed: &[Listed], matched: &[(&Listed, usize)], survey: &mut Survey) {
@@ -189,6 +190,15 @@ impl Database {
 }
 
 impl Survey {
+    /// The tables that an administrator could publish now without harm.
+    pub fn publishable(&self) -> Vec<&TableName> {
+        let is_safe =
+            |table: &&Table| !table.is_harmed_by_publishing() && table.relations().all(|r| r.logged);
+        let mut names: Vec<_> = self.matched.values().filter(is_safe).map(|table| &table.root.name).collect();
+        names.sort();
+        names
+    }
+
     fn refuse_shared_targets(&mut self) {
         let mut first_source: BTreeMap<&TableName, &Selected> = BTreeMap::new();
         for table in &self.selection.tables {

@@ -20,6 +20,7 @@ pub(crate) struct Server {
     wal_level: String,
     service: Option<(&'static str, &'static str)>,
     may_replicate: bool,
+    pub superuser: bool,
     pub may_create: bool,
     pub slots: Capacity,
     pub senders: Capacity,
@@ -45,7 +46,7 @@ const SERVER_SQL: &str = r"
            (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (
                SELECT active_pid FROM pg_replication_slots
                WHERE slot_name LIKE 'tailrace\_copy\_%' AND temporary AND active)),
-           current_setting('max_slot_wal_keep_size') = '-1'
+           current_setting('max_slot_wal_keep_size') = '-1', rolsuper
     FROM pg_roles WHERE rolname = current_user";
 
 impl Server {
@@ -57,6 +58,7 @@ impl Server {
             wal_level: row.get(1),
             service: SERVICES.into_iter().find(|(role, _)| roles.contains(role)),
             may_replicate: row.get(3),
+            superuser: row.get(10),
             may_create: row.get(4),
             slots: Capacity { setting: "max_replication_slots", limit: row.get(5), used: row.get(6) },
             senders: Capacity { setting: "max_wal_senders", limit: row.get(7), used: row.get(8) },
