@@ -9,9 +9,10 @@ PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --numprocesses $(
 
 PG_MAJORS ?= 14 15 16 17 18
 SOAK_MINUTES ?= 30
+FUZZ_SECONDS ?= 60
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-matrix soak bench bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-matrix soak fuzz bench bench-operator install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -60,8 +61,16 @@ soak: prerequisites build ## The model test for SOAK_MINUTES; SEED repeats a run
 	@$(INSTALL) postgres s3 readers
 	cd e2e && SOAK_MINUTES=$(SOAK_MINUTES) $(PYTHON) -m pytest --capture no tests/test_model.py
 
+fuzz: ## Each fuzz target for FUZZ_SECONDS
+	@e2e/prerequisites.sh
+	cargo install --quiet --locked --debug --root $(TESTBED_HOME)/fuzz cargo-fuzz@0.13.2
+	for target in pgoutput values; do \
+		PATH="$(TESTBED_HOME)/fuzz/bin:$$PATH" cargo fuzz run --sanitizer none $$target -- \
+			-max_total_time=$(FUZZ_SECONDS) -dict=fuzz/tokens.dict || exit; \
+	done
+
 bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the options
-	@$(INSTALL) postgres readers
+	@$(INSTALL) postgres s3 readers
 	cargo build $(CARGO_FLAGS) --release --bin tailrace
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
 

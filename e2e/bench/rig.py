@@ -1,0 +1,143 @@
+"""The servers of one run, and the pipelines and yardsticks that are timed on them."""
+
+import contextlib
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import duckdb
+from pyarrow import fs
+
+from harness import S3, IcebergLake, Pipeline, Postgres, Source, wait_for
+from harness.servers import clean_environment
+
+from .measure import Cost, measure
+from .tables import Table
+
+
+@dataclass
+class Rig:
+    server: Postgres
+    s3: S3 | None
+    folder: Path
+    sslmode: str
+    scale: float
+    repeats: int
+    sources: dict[str, Source] = field(default_factory=dict)
+
+    def scaled(self, count: int) -> int:
+        return max(100, round(count * self.scale))
+
+    def source_with(self, table: Table, rows: int) -> Source:
+        """Filled once, and shared by the rows that use the table."""
+        if table.name not in self.sources:
+            self.sources[table.name] = Source(self.server)
+            table.create(self.sources[table.name], rows)
+        return self.sources[table.name]
+
+    def side_by_side(self, *contenders: Callable[[], Cost]) -> list[Cost]:
+        """They take turns, so that a slow spell of the machine falls on all."""
+        rounds = [[contender() for contender in contenders] for _ in range(self.repeats)]
+        return [Cost.of_repeats(list(costs)) for costs in zip(*rounds, strict=True)]
+
+    @contextlib.contextmanager
+    def job(self, source: Source, table: str, transform: str | None = None) -> Iterator["Job"]:
+        name = f"b{uuid.uuid4().hex[:8]}"
+        lake = IcebergLake(name, self.s3) if self.s3 else IcebergLake(self.folder / name / "warehouse")
+        uri = f"{source.uri()}?sslmode={self.sslmode}"
+        lake.files.create_dir(lake.root)
+        pipeline = Pipeline(source, lake, self.folder, name).configure(
+            source={"uri": uri, "slot": {"name": name}, "publication": {"name": name}},
+            tables=[{"name": table} | ({"transform": transform} if transform else {})],
+            commitInterval=None,
+        )
+        yield Job(self, pipeline, lake, table, (transform or "select * from dual").replace("dual", table))
+        pipeline.call("teardown")
+        left = "select pg_drop_replication_slot(slot_name) from pg_replication_slots where slot_name::text ^@ %s"
+        source.execute(left, name)
+        lake.files.delete_dir(lake.root)
+        shutil.rmtree(pipeline.folder)
+
+    def client(self, source: Source, program: str, *arguments: str) -> Cost:
+        env = self.server.client_environment(source.name) | {"PGSSLMODE": self.sslmode}
+        return measure([self.server.program(program), *arguments], env)
+
+
+@dataclass
+class Job:
+    """A pipeline of one table, whose slot and publication have its name."""
+
+    rig: Rig
+    pipeline: Pipeline
+    lake: IcebergLake
+    table: str
+    expected: str
+
+    def run(self, *arguments: str) -> Cost:
+        return measure(self.pipeline.command("run", "--once", *arguments), clean_environment())
+
+    def copy_and_save(self) -> None:
+        """Keeps the lake and the slot as the copy leaves them, so that one backlog can be drained many times."""
+        self.run()
+        self._saved.mkdir()
+        fs.copy_files(self.lake.root, str(self._saved), self.lake.files, fs.LocalFileSystem())
+        self._copy_slot(self.pipeline.name, f"{self.pipeline.name}_saved")
+
+    def drain(self, *arguments: str) -> Cost:
+        """From the saved state, with an empty disk."""
+        self.lake.files.delete_dir_contents(self.lake.root)
+        fs.copy_files(str(self._saved), self.lake.root, fs.LocalFileSystem(), self.lake.files)
+        self.pipeline.lose_disk()
+        self._rewind_slot()
+        return self.run(*arguments)
+
+    def pg_recvlogical(self) -> Cost:
+        source, name = self.pipeline.source, self.pipeline.name
+        self._rewind_slot()
+        stream = [f"--dbname={source.name}", f"--slot={name}", "--start", f"--endpos={source.mark()}", "--no-loop"]
+        options = ["--option=proto_version=1", f"--option=publication_names={name}"]
+        return self.rig.client(source, "pg_recvlogical", *stream, *options, "--file=/dev/null", "--fsync-interval=0")
+
+    def server_alone(self) -> Cost:
+        name = self.pipeline.name
+        peek = f"""select count(*) from pg_logical_slot_peek_binary_changes(
+            '{name}_saved', null, null, 'proto_version', '1', 'publication_names', '{name}')"""
+        return self.rig.client(self.pipeline.source, "psql", "-Xc", peek)
+
+    def duckdb_copy(self) -> Cost:
+        with self._duckdb() as db:
+            target = self.pipeline.folder / "duckdb.parquet"
+            started = time.perf_counter()
+            db.execute(f"COPY source.public.{self.table} TO '{target}' (COMPRESSION zstd)")
+            return Cost(time.perf_counter() - started)
+
+    def check(self) -> None:
+        """Compares the count and a sum of row hashes, both computed by DuckDB."""
+        with self._duckdb() as db:
+            digest = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM (SELECT COLUMNS(*)::VARCHAR FROM {})"
+            found = db.execute(digest.format(self.lake.scan(self.table))).fetchall()
+            expected = db.execute(digest.format("postgres_query('source', ?)"), [self.expected]).fetchall()
+        if found != expected:
+            raise RuntimeError(f"the lake's {self.table} has the count and digest {found}, and the source {expected}")
+
+    def _duckdb(self) -> duckdb.DuckDBPyConnection:
+        db = self.lake.duckdb("avro", "iceberg", "postgres_scanner")
+        uri = f"{self.pipeline.spec['source']['uri']}&password={self.rig.server.password}"
+        db.execute(f"SET enable_progress_bar = false; ATTACH '{uri}' AS source (TYPE postgres, READ_ONLY)")
+        return db
+
+    @property
+    def _saved(self) -> Path:
+        return self.pipeline.folder / "saved"
+
+    def _rewind_slot(self) -> None:
+        source, name = self.pipeline.source, self.pipeline.name
+        wait_for(lambda: not source.value("select count(*) from pg_replication_slots where active"), "the slot")
+        source.execute("select pg_drop_replication_slot(%s)", name)
+        self._copy_slot(f"{name}_saved", name)
+
+    def _copy_slot(self, origin: str, name: str) -> None:
+        self.pipeline.source.execute("select pg_copy_logical_replication_slot(%s, %s)", origin, name)
