@@ -304,7 +304,7 @@ spec:
                               rule: "!has(self.kmsKeyId) || self.algorithm != 'AES256'"
                         type: object
                       warehouse:
-                        description: "Where tables are stored: `s3://bucket/prefix`, `gs://`, `az://` or `file:///path`."
+                        description: "Where tables are stored: `s3://bucket/prefix`, `gs://`, `az://` or `file:///path`. A REST catalog places tables itself, and this then holds only the pipeline's own records."
                         example: s3://lake/warehouse
                         maxLength: 1024
                         pattern: ^[a-z0-9]+://.+$
@@ -329,6 +329,7 @@ spec:
               maintenance:
                 default:
                   enabled: true
+                  maxSnapshots: 400
                   snapshotRetention: 1h
                 description: >-
                   Compaction, snapshot expiry and removal of orphan files, which the worker does
@@ -338,6 +339,14 @@ spec:
                     default: true
                     description: Turn this off only if another engine maintains the tables.
                     type: boolean
+                  maxSnapshots:
+                    default: 400
+                    description: >-
+                      The most snapshots in a table's history, since each makes every commit slower.
+                      Older ones are dropped early, but their files stay for `snapshotRetention`, so
+                      running queries finish.
+                    minimum: 1.0
+                    type: integer
                   snapshotRetention:
                     default: 1h
                     description: How long a replaced snapshot stays readable. Set it above your longest query.

@@ -9,7 +9,8 @@ const HTTP_URL: &str = "^https?://[^@/]+(/.*)?$";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct IcebergDestination {
-    /// Where tables are stored: `s3://bucket/prefix`, `gs://`, `az://` or `file:///path`.
+    /// Where tables are stored: `s3://bucket/prefix`, `gs://`, `az://` or `file:///path`. A REST catalog
+    /// places tables itself, and this then holds only the pipeline's own records.
     #[schemars(length(max = 1024), regex(pattern = "^[a-z0-9]+://.+$"), extend("example" = "s3://lake/warehouse"))]
     pub warehouse: String,
     /// How to reach S3.

@@ -119,10 +119,14 @@ pub struct Maintenance {
     pub enabled: bool,
     /// How long a replaced snapshot stays readable. Set it above your longest query.
     pub snapshot_retention: Interval,
+    /// The most snapshots in a table's history, since each makes every commit slower. Older ones are dropped
+    /// early, but their files stay for `snapshotRetention`, so running queries finish.
+    #[schemars(range(min = 1))]
+    pub max_snapshots: u32,
 }
 
 impl Default for Maintenance {
     fn default() -> Self {
-        Self { enabled: true, snapshot_retention: Duration::from_secs(3600).into() }
+        Self { enabled: true, snapshot_retention: Duration::from_secs(3600).into(), max_snapshots: 400 }
     }
 }

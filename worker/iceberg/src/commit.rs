@@ -90,7 +90,9 @@ impl Table {
         let mut files = self.write_files(&evolved, change).await?;
         let Evolved { mut builder, table, .. } = evolved;
         let current = files.snapshot.as_ref().or(table.current_snapshot().map(AsRef::as_ref));
-        let seal = Seal::new(id, current, live_rows(&files.listing, &files.covered));
+        // A compaction must not vouch for rows that another engine wrote.
+        let vouches = change.progress.is_some() || !self.tampered;
+        let seal = Seal::new(id, current, vouches.then(|| live_rows(&files.listing, &files.covered)));
         let mut properties =
             Properties::from([(SEAL.into(), serde_json::to_string(&seal).map_err(internal)?)]);
         if let Some(progress) = &change.progress {

@@ -23,6 +23,7 @@ mod seal;
 mod statistics;
 mod summary;
 mod table;
+mod upkeep;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -32,12 +33,13 @@ use futures::{StreamExt, stream};
 use iceberg::spec::FormatVersion;
 use tailrace_change::{ColumnType, Fault, Notes, TableName, internal};
 use tailrace_crds::{CdcPipeline, Deletes, Secrets};
-use tailrace_lake::{Commit, Format, Layout, Stored, Wanted};
+use tailrace_lake::{Commit, Compaction, Format, Layout, Lineage, Rewriting, Stored, Wanted};
 
 use crate::catalog::Catalog;
 use crate::commit::{Change, Progress};
 use crate::listing::CONCURRENCY;
 use crate::table::Table;
+use crate::upkeep::{Policy, Upkeep};
 
 /// What all of a pipeline's tables share.
 struct Context {
@@ -46,6 +48,8 @@ struct Context {
     warehouse: String,
     /// Tables of an older format are upgraded to this.
     format: FormatVersion,
+    /// None if another engine maintains the tables.
+    upkeep: Option<Policy>,
 }
 
 type SharedTable = Arc<tokio::sync::Mutex<Table>>;
@@ -53,6 +57,8 @@ type SharedTable = Arc<tokio::sync::Mutex<Table>>;
 pub struct Iceberg {
     context: Arc<Context>,
     tables: Mutex<HashMap<TableName, SharedTable>>,
+    rewriting: Rewriting,
+    upkeep: tokio::sync::Mutex<Upkeep>,
 }
 
 impl Iceberg {
@@ -61,15 +67,25 @@ impl Iceberg {
         let destination = pipeline.spec.destination.iceberg.as_ref();
         let destination = destination.ok_or_else(|| internal("the destination is not Iceberg"))?;
         let context = Context {
-            catalog: catalog::connect(destination, secrets, &pipeline.id())?,
+            catalog: catalog::connect(destination, secrets)?,
             pipeline: pipeline.id(),
             warehouse: destination.warehouse.trim_end_matches('/').to_owned(),
             format: match destination.deletes {
                 Deletes::DeletionVector => FormatVersion::V3,
                 Deletes::Position | Deletes::CopyOnWrite => FormatVersion::V2,
             },
+            upkeep: Policy::new(&pipeline.spec.maintenance),
         };
-        Ok(Self { context: Arc::new(context), tables: Mutex::default() })
+        let rewriting = Rewriting {
+            compaction: pipeline.spec.maintenance.enabled,
+            copy_on_write: destination.deletes == Deletes::CopyOnWrite,
+        };
+        Ok(Self {
+            context: Arc::new(context),
+            tables: Mutex::default(),
+            rewriting,
+            upkeep: Default::default(),
+        })
     }
 
     fn tables(&self) -> MutexGuard<'_, HashMap<TableName, SharedTable>> {
@@ -84,18 +100,35 @@ impl Iceberg {
         self.tables().insert(table.name.clone(), Arc::new(table.into()));
     }
 
-    async fn commit_one(&self, commit: Commit) -> Result<(), Fault> {
+    /// Returns the table if it needs upkeep soon.
+    async fn commit_one(&self, commit: Commit) -> Result<Option<SharedTable>, Fault> {
         let Commit { target, layout, clear, added, removed, deletes, state, checkpoint } = commit;
         let progress = Some(Progress { layout, state, checkpoint });
-        let change = Change { clear, added, removed, deletes, progress };
-        self.table(&target)?.lock().await.commit(&self.context, &change).await?;
+        let shared = self.table(&target)?;
+        let mut table = shared.lock().await;
+        table.commit(&self.context, &Change { clear, added, removed, deletes, progress }).await?;
         fail::fail_point!("table-committed");
-        Ok(())
+        let crowded = self.context.upkeep.as_ref().is_some_and(|policy| table.has_too_many_snapshots(policy));
+        Ok(crowded.then(|| shared.clone()))
     }
 
-    async fn check_warehouse(&self) -> Result<(), Fault> {
-        match self.context.catalog.home(false).await? {
-            Some((storage, home)) => check::probe(&storage, &home).await,
+    fn all_tables(&self) -> Vec<SharedTable> {
+        self.tables().values().cloned().collect()
+    }
+
+    /// Reports what upkeep found another writer to have done, unless that table has been loaded since.
+    fn require_current(&self, outdated: Vec<(SharedTable, Fault)>) -> Result<(), Fault> {
+        let in_use = |table: &SharedTable| self.tables().values().any(|current| Arc::ptr_eq(current, table));
+        outdated.into_iter().find(|(table, _)| in_use(table)).map_or(Ok(()), |(_, fault)| Err(fault))
+    }
+
+    async fn check_access(&self, table: Option<&TableName>) -> Result<(), Fault> {
+        let catalog = &self.context.catalog;
+        if let Some((storage, home)) = catalog.home(false).await? {
+            check::probe(&storage, &home).await?;
+        }
+        match table {
+            Some(table) => catalog.load(table, None).await.map(drop),
             None => Ok(()),
         }
     }
@@ -117,7 +150,7 @@ impl Format for Iceberg {
     }
 
     async fn check(&self, tables: &[(TableName, Wanted)]) -> Vec<Fault> {
-        let mut faults: Vec<Fault> = self.check_warehouse().await.err().into_iter().collect();
+        let mut faults = Vec::from_iter(self.check_access(tables.first().map(|(name, _)| name)).await.err());
         faults.extend(
             tables.iter().filter_map(|(name, wanted)| table::draft(&self.context, name, wanted).err()),
         );
@@ -125,7 +158,7 @@ impl Format for Iceberg {
     }
 
     async fn load(&self, target: &TableName) -> Result<Option<Stored>, Fault> {
-        self.tables().remove(target);
+        self.release(target);
         let Some(version) = self.context.catalog.load(target, None).await? else { return Ok(None) };
         let (table, stored) = Table::load(target, version).await?;
         self.remember(table);
@@ -150,6 +183,35 @@ impl Format for Iceberg {
         // Every commit runs to its end, so that none is cut off between its metadata and its hint.
         let outcomes =
             stream::iter(commits).map(|commit| self.commit_one(commit)).buffer_unordered(CONCURRENCY);
-        outcomes.collect::<Vec<_>>().await.into_iter().collect()
+        let crowded: Vec<_> = outcomes.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
+        let mut upkeep = self.upkeep.lock().await;
+        self.require_current(upkeep.finished()?)?;
+        upkeep.start(&self.context, || self.all_tables(), crowded.into_iter().flatten().collect());
+        Ok(())
+    }
+
+    fn rewriting(&self) -> Rewriting {
+        self.rewriting
+    }
+
+    async fn lineage(&self, target: &TableName) -> Result<Option<Lineage>, Fault> {
+        Ok(self.table(target)?.lock().await.lineage())
+    }
+
+    async fn compact(&self, target: &TableName, compaction: Compaction) -> Result<(), Fault> {
+        let Compaction { added, removed, deletes } = compaction;
+        let change = Change { clear: false, added, removed, deletes, progress: None };
+        self.table(target)?.lock().await.commit(&self.context, &change).await
+    }
+
+    async fn maintain(&self) -> Result<(), Fault> {
+        let mut upkeep = self.upkeep.lock().await;
+        self.require_current(upkeep.wait().await?)?;
+        upkeep.start(&self.context, || self.all_tables(), self.all_tables());
+        self.require_current(upkeep.wait().await?)
+    }
+
+    fn release(&self, target: &TableName) {
+        self.tables().remove(target);
     }
 }

@@ -15,11 +15,12 @@ pub struct Seal {
     pub commit: String,
     /// The id and sequence number of the snapshot that the commit left current.
     snapshot: Option<(i64, i64)>,
-    rows: u64,
+    /// None if the table was already known to be tampered with.
+    rows: Option<u64>,
 }
 
 impl Seal {
-    pub fn new(commit: &str, snapshot: Option<&Snapshot>, rows: u64) -> Self {
+    pub fn new(commit: &str, snapshot: Option<&Snapshot>, rows: Option<u64>) -> Self {
         let snapshot = snapshot.map(|snapshot| (snapshot.snapshot_id(), snapshot.sequence_number()));
         Self { version: VERSION, commit: commit.to_owned(), snapshot, rows }
     }
@@ -36,7 +37,7 @@ impl Seal {
         let mut since =
             ancestry(table, table.current_snapshot_id()).take_while(|at| Some(at.snapshot_id()) != id);
         // An ancestor older than ours means a rollback.
-        rows != self.rows || since.any(|at| Some(at.sequence_number()) < number || changes_rows(at))
+        Some(rows) != self.rows || since.any(|at| Some(at.sequence_number()) < number || changes_rows(at))
     }
 }
 

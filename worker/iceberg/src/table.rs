@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use iceberg::metadata_columns::{RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER, RESERVED_FIELD_ID_ROW_ID};
 use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
-use tailrace_change::{Fault, TableName};
-use tailrace_lake::{DataFile, Layout, Partition, Stored, Wanted};
+use tailrace_change::{Fault, Reason, Scalar, TableName};
+use tailrace_lake::{DataFile, Field, Layout, Lineage, Partition, Stored, Wanted};
 
 use crate::Context;
 use crate::catalog::Version;
@@ -17,6 +18,7 @@ use crate::partition::{self, Terms};
 use crate::properties::{self, OWNER, Properties, STATE};
 use crate::schema::{assign_ids, iceberg_schema, lake_field};
 use crate::seal::Seal;
+use crate::upkeep::Ledger;
 
 pub struct Table {
     pub name: TableName,
@@ -26,6 +28,7 @@ pub struct Table {
     pub covered: HashMap<String, Covered>,
     pub tampered: bool,
     pub prepared: Prepared,
+    pub ledger: Ledger,
 }
 
 /// What layouts have been given, whether or not they were committed.
@@ -75,7 +78,18 @@ impl Table {
             unreadable: why_unreadable(table, &listing),
         };
         let (name, tampered) = (name.clone(), stored.tampered);
-        Ok((Self { name, version, listing, covered, tampered, prepared: Prepared::default() }, stored))
+        Ok((
+            Self {
+                name,
+                version,
+                listing,
+                covered,
+                tampered,
+                prepared: Prepared::default(),
+                ledger: Ledger::default(),
+            },
+            stored,
+        ))
     }
 
     /// Also returns `wanted` with each column continuing the field that the catalog gave it.
@@ -121,6 +135,24 @@ impl Table {
             compression: writing.compression,
             target_file_bytes: writing.target_file_bytes,
             uncommitted: evolved.changed || all != *table.properties() || self.version.location.is_none(),
+        })
+    }
+
+    pub fn lineage(&self) -> Option<Lineage> {
+        let hidden = |id, name: &str| Field {
+            id,
+            element_id: None,
+            name: name.into(),
+            ty: Scalar::Long.into(),
+            required: false,
+        };
+        let implied = self.listing.entries().map(|(_, entry)| {
+            (entry.file_path().to_owned(), (entry.data_file.first_row_id(), entry.sequence_number))
+        });
+        (self.version.metadata.format_version() >= FormatVersion::V3).then(|| Lineage {
+            row_id: hidden(RESERVED_FIELD_ID_ROW_ID, "_row_id"),
+            version: hidden(RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER, "_last_updated_sequence_number"),
+            implied: implied.collect(),
         })
     }
 
@@ -178,7 +210,7 @@ pub fn draft(context: &Context, name: &TableName, wanted: &Wanted) -> Result<Tab
     let schema = iceberg_schema(&fields, None).map_err(|error| inadmissible(name, error))?;
     let spec = terms.spec(&schema, None).map_err(|error| {
         let message = format!("{name} cannot be partitioned so: {}", error.message());
-        Fault::stall(tailrace_change::Reason::InvalidSpec, message, "correct partitionBy")
+        Fault::stall(Reason::InvalidSpec, message, "correct partitionBy")
     })?;
     let (order, location) = (SortOrder::unsorted_order(), table_location(&context.warehouse, name));
     TableMetadataBuilder::new(schema, spec, order, location, context.format, all)

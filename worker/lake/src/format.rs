@@ -1,6 +1,6 @@
 //! What a table format does for the lake: it lists files, and commits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -126,6 +126,31 @@ pub struct Commit {
     pub checkpoint: Checkpoint,
 }
 
+/// Files that hold the same rows as those that they replace.
+pub struct Compaction {
+    pub added: Vec<NewFile>,
+    pub removed: Vec<String>,
+    /// The rows of added files that were deleted while they were being written.
+    pub deletes: Vec<(String, RoaringBitmap)>,
+}
+
+/// Hidden columns that a row keeps when it moves to another file.
+pub struct Lineage {
+    pub row_id: Field,
+    pub version: Field,
+    /// By path, what stands for NULL in them: the id of the file's first row, and the file's version.
+    pub implied: HashMap<String, (Option<i64>, Option<i64>)>,
+}
+
+/// When the lake rewrites a format's data files.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rewriting {
+    /// In the background, once they are small and many, or have many deleted rows.
+    pub compaction: bool,
+    /// Before each commit, so that no committed file has deleted rows.
+    pub copy_on_write: bool,
+}
+
 /// A format belongs to one pipeline, and remembers the version of each table that it last loaded or committed.
 #[async_trait]
 pub trait Format: Send + Sync {
@@ -151,4 +176,18 @@ pub trait Format: Send + Sync {
     /// changes are rebased over. Otherwise the fault is `Fenced` or `CommitConflict`, to be retried from
     /// `load`. An unknown outcome is looked up. No file is deleted that a commit may have taken.
     async fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault>;
+
+    fn rewriting(&self) -> Rewriting;
+
+    /// None if the table keeps no row lineage.
+    async fn lineage(&self, target: &TableName) -> Result<Option<Lineage>, Fault>;
+
+    /// Commits under the same conditions as `commit`, with the layout that was last committed.
+    async fn compact(&self, target: &TableName, compaction: Compaction) -> Result<(), Fault>;
+
+    /// Does the format's own maintenance now, rather than in the background.
+    async fn maintain(&self) -> Result<(), Fault>;
+
+    /// Forgets a table, and stops maintaining it.
+    fn release(&self, target: &TableName);
 }

@@ -8,7 +8,7 @@ use iceberg::spec::{TableMetadata, TableMetadataBuildResult};
 use tailrace_change::{Fault, TableName, internal};
 use tailrace_lake::Storage;
 
-use super::{Catalog, Outcome, Version, read_metadata};
+use super::{Catalog, Outcome, Version, read_metadata, remove_old_metadata};
 use crate::names::table_location;
 
 pub struct Hadoop {
@@ -94,10 +94,12 @@ impl Catalog for Hadoop {
             self.storage.delete(&[location]).await?;
             return Ok(Outcome::InDoubt(None));
         }
-        Ok(match self.hint_at(&location).await? {
-            true => Outcome::Committed(self.version(Some(location), Arc::new(next.metadata))),
-            false => Outcome::InDoubt(None),
-        })
+        if !self.hint_at(&location).await? {
+            return Ok(Outcome::InDoubt(None));
+        }
+        let version = self.version(Some(location), Arc::new(next.metadata));
+        remove_old_metadata(&version, next.expired_metadata_logs).await;
+        Ok(Outcome::Committed(version))
     }
 
     async fn complete(&self, version: &Version) -> Result<(), Fault> {

@@ -1,17 +1,20 @@
 //! The one thing that catalogs differ in: how a table's next version is made current.
 
 mod hadoop;
+mod rest;
+mod sql;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use iceberg::io::FileIO;
-use iceberg::spec::{TableMetadata, TableMetadataBuildResult};
+use iceberg::spec::{MetadataLog, TableMetadata, TableMetadataBuildResult};
 use tailrace_change::internal;
 use tailrace_crds::{Fault, IcebergDestination, Secrets, TableName};
 use tailrace_lake::Storage;
 
 use crate::failure::unreadable;
+use crate::properties::DELETE_OLD_METADATA;
 
 /// One state of a table.
 #[derive(Clone)]
@@ -25,6 +28,19 @@ pub struct Version {
 }
 
 impl Version {
+    /// A catalog may give a dropped or renamed table's folder to another, so the mark is of the table itself.
+    fn in_catalog(location: String, metadata: Arc<TableMetadata>, storage: Storage) -> Self {
+        let mark = format!("tailrace-{:08x}", metadata.uuid().as_u128() as u32);
+        Self { location: Some(location), metadata, storage, mark }
+    }
+
+    /// Whether a file is in the table's folder, however its scheme is spelt.
+    pub fn holds(&self, uri: &str) -> bool {
+        let path =
+            |uri: &str| uri.split_once(':').map_or(uri, |(_, rest)| rest).trim_start_matches('/').to_owned();
+        path(uri).starts_with(&format!("{}/", path(self.metadata.location())))
+    }
+
     pub fn data_folder(&self) -> String {
         format!("{}/data/{}", self.metadata.location(), self.mark)
     }
@@ -70,14 +86,25 @@ pub trait Catalog: Send + Sync {
     async fn home(&self, create: bool) -> Result<Option<(Storage, String)>, Fault>;
 }
 
-pub fn connect(
-    destination: &IcebergDestination,
-    secrets: &Secrets,
-    _pipeline: &str,
-) -> Result<Arc<dyn Catalog>, Fault> {
+pub fn connect(destination: &IcebergDestination, secrets: &Secrets) -> Result<Arc<dyn Catalog>, Fault> {
     let warehouse = destination.warehouse.trim_end_matches('/').to_owned();
     let storage = Storage::new(&warehouse, Some(&destination.s3), secrets)?;
-    Ok(Arc::new(hadoop::Hadoop { storage, warehouse }))
+    Ok(match (&destination.catalog.rest, &destination.catalog.sql) {
+        (Some(rest), _) => Arc::new(rest::Rest::new(rest, secrets, storage, warehouse)?),
+        (_, Some(sql)) => Arc::new(sql::Sql::new(sql, secrets, storage, warehouse)?),
+        _ => Arc::new(hadoop::Hadoop { storage, warehouse }),
+    })
+}
+
+/// Removes the metadata files that have dropped out of the log of `version`, which is committed.
+async fn remove_old_metadata(version: &Version, expired: Vec<MetadataLog>) {
+    if version.property(DELETE_OLD_METADATA).is_some_and(|wanted| wanted.eq_ignore_ascii_case("true")) {
+        let files: Vec<_> =
+            expired.into_iter().map(|old| old.metadata_file).filter(|old| version.holds(old)).collect();
+        if let Err(fault) = version.storage.delete(&files).await {
+            tracing::warn!("left an old metadata file behind: {fault}");
+        }
+    }
 }
 
 /// The metadata at `location`, which may be compressed.

@@ -1,0 +1,128 @@
+//! The ways in which a request proves who sent it.
+
+use std::time::{Duration, Instant};
+
+use object_store::aws::{AwsAuthorizer, AwsCredentialProvider};
+use object_store::client::HttpRequest;
+use reqwest::{RequestBuilder, StatusCode};
+use serde::Deserialize;
+use tailrace_crds::{Fault, Reason, RestCatalog, Secrets, SigV4};
+use tailrace_lake::Storage;
+use tokio::sync::Mutex;
+
+use super::client::{Reply, unanswered};
+
+pub enum SignIn {
+    Anonymous,
+    Token(String),
+    OAuth2 {
+        endpoint: String,
+        form: Vec<(&'static str, String)>,
+        /// With the time to renew it.
+        token: Mutex<Option<(String, Instant)>>,
+    },
+    SigV4(SigV4, AwsCredentialProvider),
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    access_token: String,
+    expires_in: Option<u32>,
+}
+
+impl SignIn {
+    pub fn new(spec: &RestCatalog, uri: &str, secrets: &Secrets, storage: &Storage) -> Result<Self, Fault> {
+        if let Some(token) = &spec.token_secret_ref {
+            return Ok(Self::Token(secrets.get(token)?.trim().to_owned()));
+        }
+        if let Some(signing) = &spec.sigv4 {
+            if !format!("{}{}", signing.region, signing.service).chars().all(|c| c.is_ascii_graphic()) {
+                let message = "catalog.rest.sigv4 does not name a region and a service";
+                return Err(Fault::stall(Reason::InvalidSpec, message, "correct catalog.rest.sigv4"));
+            }
+            return Ok(Self::SigV4(signing.clone(), storage.aws_credentials()?));
+        }
+        let Some(oauth2) = &spec.oauth2 else { return Ok(Self::Anonymous) };
+        let credential = secrets.get(&oauth2.credential_secret_ref)?.trim();
+        let (id, secret) = credential.split_once(':').unwrap_or(("", credential));
+        let scope = oauth2.scope.as_deref().unwrap_or("catalog");
+        let form = [
+            ("grant_type", "client_credentials"),
+            ("client_id", id),
+            ("client_secret", secret),
+            ("scope", scope),
+        ];
+        Ok(Self::OAuth2 {
+            endpoint: oauth2.token_endpoint.clone().unwrap_or_else(|| format!("{uri}/v1/oauth/tokens")),
+            form: form
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(key, value)| (key, value.into()))
+                .collect(),
+            token: Mutex::default(),
+        })
+    }
+
+    pub async fn authorize(
+        &self,
+        http: &reqwest::Client,
+        request: RequestBuilder,
+    ) -> Result<RequestBuilder, Fault> {
+        match self {
+            Self::Anonymous => Ok(request),
+            Self::Token(token) => Ok(request.bearer_auth(token)),
+            Self::OAuth2 { endpoint, form, token } => {
+                let mut token = token.lock().await;
+                let (current, _) = match token.take().filter(|(_, due)| Instant::now() < *due) {
+                    Some(valid) => token.insert(valid),
+                    None => token.insert(grant(http.post(endpoint).form(form), endpoint).await?),
+                };
+                Ok(request.bearer_auth(current))
+            }
+            Self::SigV4(signing, credentials) => sign(request, signing, credentials).await,
+        }
+    }
+
+    /// Drops a token that the catalog refused. False if there is no other to be had.
+    pub async fn forget(&self) -> bool {
+        let Self::OAuth2 { token, .. } = self else { return false };
+        token.lock().await.take();
+        true
+    }
+}
+
+async fn grant(request: RequestBuilder, endpoint: &str) -> Result<(String, Instant), Fault> {
+    let asked = Instant::now();
+    let mut reply = Reply::to(request, endpoint).await?;
+    // OAuth2 refuses a wrong client or scope with 400.
+    if reply.status == StatusCode::BAD_REQUEST {
+        reply.status = StatusCode::UNAUTHORIZED;
+    }
+    let Grant { access_token, expires_in } = reply.parse()?;
+    Ok((access_token, asked + Duration::from_secs(expires_in.unwrap_or(3600).into()) * 3 / 4))
+}
+
+async fn sign(
+    request: RequestBuilder,
+    signing: &SigV4,
+    credentials: &AwsCredentialProvider,
+) -> Result<RequestBuilder, Fault> {
+    let credential = credentials.get_credential().await.map_err(|error| {
+        let message = format!("cannot get AWS credentials to sign with: {error}");
+        Fault::retry(
+            Reason::DestinationUnreachable,
+            message,
+            "set s3.credentialsSecretRef, or give the worker a role",
+        )
+    })?;
+    let (http, request) = request.build_split();
+    let mut request = request.map_err(|error| unanswered("the catalog", error))?;
+    let body = request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default();
+    let mut twin = HttpRequest::new(body.to_vec().into());
+    *twin.method_mut() = request.method().clone();
+    *twin.uri_mut() = request.url().as_str().parse().map_err(tailrace_change::internal)?;
+    *twin.headers_mut() = request.headers().clone();
+    AwsAuthorizer::new(&credential, &signing.service, &signing.region).authorize(&mut twin, None);
+    *request.headers_mut() = twin.into_parts().0.headers;
+    Ok(RequestBuilder::from_parts(http, request))
+}
