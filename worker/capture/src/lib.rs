@@ -1,1 +1,25 @@
-//! Reads PostgreSQL: the replication stream and the initial copy.
+//! Reads PostgreSQL: the replication stream, the initial copy, and the catalog that explains both.
+//!
+//! Stream and copy both deliver PostgreSQL's text under the same pinned settings, and one parser reads it,
+//! so they give identical values for every type.
+
+mod builder;
+mod catalog;
+mod copy;
+mod decoder;
+mod drift;
+pub mod pgoutput;
+mod replication;
+mod shape;
+pub mod text;
+mod types;
+mod wire;
+
+pub use builder::{Blemishes, RowsBuilder, Unfit};
+pub use catalog::{any_has_rows, describe, reachable_position, wal_position};
+pub use copy::{Chunk, CopyConnection, ExportedSnapshot};
+pub use decoder::{Binding, ChangeBuilder, Transaction};
+pub use drift::{drift, mixes_adds_and_drops, new_leaves};
+pub use replication::{Frame, Frames, ReplicationConnection, ReplicationStream};
+pub use shape::{Leaf, Shape, SourceColumn};
+pub use types::ValueType;

@@ -65,7 +65,8 @@ impl Changes {
             return Ok(self);
         }
         let rows = filter_record_batch(&self.rows, &BooleanArray::from(keep.to_vec())).map_err(internal)?;
-        let events = self.events.iter().zip(keep).filter(|(_, kept)| **kept).map(|(event, _)| *event).collect();
+        let events =
+            self.events.iter().zip(keep).filter(|(_, kept)| **kept).map(|(event, _)| *event).collect();
         let mut kept_so_far = 0;
         let new_row: Vec<usize> = keep
             .iter()

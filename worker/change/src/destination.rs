@@ -30,6 +30,8 @@ pub enum Merge {
     Replace,
     /// The copy is laid over them, and rows that it lacks stay.
     Overlay,
+    /// They all stay, and only the rows that they lack come from the copy.
+    Underlay,
     /// The copy is all that the source has. A mode that keeps history records the rest as deleted.
     Refresh,
 }
@@ -76,11 +78,11 @@ pub type RowStream = BoxStream<'static, Result<RecordBatch, Fault>>;
 /// Nothing given to a destination shows before [`Destination::commit`]. After any error it is dropped, and
 /// a new one resumes from what was committed.
 #[async_trait]
-pub trait Destination: Send + Sync {
+pub trait Destination: Send {
     fn notes(&self) -> Arc<dyn Notes>;
 
     /// Everything that stands in the way of writing these tables. Leaves nothing behind.
-    async fn check(&self, tables: &[TableDef]) -> Vec<Fault>;
+    async fn check(&mut self, tables: &[TableDef]) -> Vec<Fault>;
 
     /// Loads a target as last committed, forgetting whatever was given for it since.
     async fn open(&mut self, target: &TableName) -> Result<Existing, Fault>;
@@ -106,5 +108,5 @@ pub trait Destination: Send + Sync {
     async fn commit(&mut self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault>;
 
     /// The committed rows of an opened target, with the columns that its mode adds.
-    async fn scan(&self, target: &TableName) -> Result<(arrow::datatypes::SchemaRef, RowStream), Fault>;
+    fn scan(&self, target: &TableName) -> Result<(arrow::datatypes::SchemaRef, RowStream), Fault>;
 }

@@ -106,13 +106,37 @@ pub struct TableDef {
     pub source: TableName,
     pub target: TableName,
     pub columns: Vec<Column>,
-    /// Indexes into `columns`. With none, the table is a multiset.
+    /// Indexes into `columns`.
     pub key: Vec<usize>,
-    /// Whether the source guarantees that no key column is ever NULL.
+    /// Whether the key identifies a row here, and none of its columns is ever NULL.
     pub key_required: bool,
+    /// Whether rows are told apart by all their values, because the key is missing or may repeat.
+    pub match_whole_row: bool,
     /// Whether an insert may meet a row with its key, which it then replaces.
     pub upsert: bool,
     pub mode: Mode,
     pub partition_by: Vec<PartitionTerm>,
     pub properties: BTreeMap<String, String>,
+}
+
+impl TableDef {
+    /// `columns`, and after them those that the mode adds.
+    pub fn stored_columns(&self) -> Vec<Column> {
+        let added: &[(&str, Scalar)] = match self.mode {
+            Mode::Mirror => &[],
+            Mode::SoftDelete => &[("_deleted", Scalar::Boolean), ("_changed_at", Scalar::TimestampTz)],
+            Mode::Changelog => &[
+                ("_op", Scalar::String),
+                ("_lsn", Scalar::Long),
+                ("_seq", Scalar::Long),
+                ("_changed_at", Scalar::TimestampTz),
+            ],
+        };
+        let added = added.iter().map(|&(name, scalar)| Column {
+            name: name.into(),
+            ty: scalar.into(),
+            origin: name.into(),
+        });
+        self.columns.iter().cloned().chain(added).collect()
+    }
 }

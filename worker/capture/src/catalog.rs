@@ -1,0 +1,170 @@
+//! Reads [`Shape`]s from the catalog, taking no lock on the tables unless they have a row filter.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tailrace_change::{Fault, Lsn, TableName};
+use tailrace_postgres::Endpoint;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Error, Row};
+
+use crate::shape::{Leaf, Shape, SourceColumn};
+use crate::types::{TYPES_SQL, Types};
+
+/// Walks from each table down to the tables that hold its rows.
+const LEAVES_CTE: &str = "
+    WITH RECURSIVE tree(root, oid, kind, attached_by) AS (
+        SELECT oid, oid, relkind, 0::bigint FROM pg_class WHERE oid = ANY($1)
+        UNION ALL
+        SELECT root, c.oid, c.relkind, greatest(attached_by, i.xmin::text::bigint)
+        FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid JOIN pg_class c ON c.oid = i.inhrelid
+        WHERE tree.kind = 'p' AND NOT i.inhdetachpending),
+    leaves AS (SELECT root, oid, attached_by, relfilenode, reltoastrelid, relreplident
+               FROM tree JOIN pg_class USING (oid) WHERE kind <> 'p')";
+
+fn leaves_sql() -> String {
+    format!(
+        "{LEAVES_CTE}
+        SELECT root, oid, relfilenode, attached_by, reltoastrelid <> 0,
+               ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = leaves.oid AND atthasmissing),
+               relreplident = 'f'
+        FROM leaves ORDER BY root, oid"
+    )
+}
+
+fn tables_sql(server_version: i32) -> String {
+    let (by_schema, filter, column_list) = if server_version >= 150_000 {
+        (
+            "(SELECT oid FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)",
+            "pg_get_expr(pr.prqual, pr.prrelid)",
+            "pr.prattrs::int2[]",
+        )
+    } else {
+        ("NULL::oid", "NULL::text", "NULL::int2[]")
+    };
+    let generated = if server_version >= 180_000 { "coalesce(p.pubgencols = 's', false)" } else { "false" };
+    format!(
+        "SELECT c.oid, n.nspname::text, c.relname::text, c.relnatts, c.relreplident = 'f', c.relkind = 'p',
+                ARRAY(SELECT k FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY keys(k, place)
+                      WHERE i.indrelid = c.oid AND i.indimmediate AND place <= i.indnkeyatts
+                        AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END
+                      ORDER BY place),
+                CASE WHEN {by_schema} IS NULL THEN {filter} END,
+                concat_ws('/', p.oid, p.xmin, pr.oid, {by_schema}), {column_list}, {generated}
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         LEFT JOIN pg_publication p ON p.pubname = $2
+         LEFT JOIN pg_publication_rel pr ON pr.prpubid = p.oid AND pr.prrelid = c.oid
+         WHERE c.oid = ANY($1)"
+    )
+}
+
+const COLUMNS_SQL: &str = "
+    SELECT attrelid, attnum, attname::text, atttypid, atttypmod, attnotnull, attlen = -1,
+           xmin::text::bigint, attgenerated::text
+    FROM pg_attribute WHERE attrelid = ANY($1) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum";
+
+/// The shapes of those tables that exist, all at one instant. With no publication, every column counts.
+pub async fn describe(
+    endpoint: &Endpoint,
+    client: &Client,
+    publication: Option<&str>,
+    oids: &[u32],
+) -> Result<HashMap<u32, Shape>, Fault> {
+    read_shapes(client, publication, oids).await.map_err(|error| endpoint.fault(&error))
+}
+
+async fn read_shapes(
+    client: &Client,
+    publication: Option<&str>,
+    oids: &[u32],
+) -> Result<HashMap<u32, Shape>, Error> {
+    client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    let version = client.query_typed("SELECT current_setting('server_version_num')::int", &[]).await?;
+    let tables = tables_sql(version.first().map_or(0, |row| row.get(0)));
+    let tables = client.query_typed(&tables, &[(&oids, Type::OID_ARRAY), (&publication, Type::TEXT)]).await?;
+    let leaves = client.query_typed(&leaves_sql(), &[(&oids, Type::OID_ARRAY)]).await?;
+    let columns = client.query_typed(COLUMNS_SQL, &[(&oids, Type::OID_ARRAY)]).await?;
+    let type_oids = Vec::from_iter(columns.iter().map(|row| row.get(3)).collect::<BTreeSet<u32>>());
+    let types = Types::from_rows(&client.query_typed(TYPES_SQL, &[(&type_oids, Type::OID_ARRAY)]).await?);
+    client.batch_execute("COMMIT").await?;
+
+    let (leaves, columns) = (by_table(&leaves), by_table(&columns));
+    let shapes = tables.iter().map(|table| {
+        let oid = table.get(0);
+        let [leaves, columns] = [&leaves, &columns].map(|rows| rows.get(&oid).copied().unwrap_or_default());
+        (oid, assemble(table, leaves, columns, &types, publication.is_some()))
+    });
+    Ok(shapes.collect())
+}
+
+fn by_table(rows: &[Row]) -> HashMap<u32, &[Row]> {
+    let table = |row: &Row| row.get::<_, u32>(0);
+    rows.chunk_by(|a, b| table(a) == table(b)).map(|rows| (table(&rows[0]), rows)).collect()
+}
+
+fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streamed: bool) -> Shape {
+    let has_toast = leaves.iter().any(|leaf| leaf.get(4));
+    let backfilled: BTreeSet<&str> = leaves.iter().flat_map(|leaf| leaf.get::<_, Vec<&str>>(5)).collect();
+    let column_list: Option<Vec<i16>> = table.get(9);
+    let leaf =
+        |row: &Row| Leaf { oid: row.get(1), filenode: row.get(2), attached_by: row.get::<_, i64>(3) as u32 };
+    let mut shape = Shape {
+        oid: table.get(0),
+        name: TableName { schema: table.get(1), name: table.get(2) },
+        columns: Vec::new(),
+        unpublished_generated: Vec::new(),
+        attribute_count: table.get(3),
+        full_identity: table.get(4) && leaves.iter().all(|leaf| leaf.get(6)),
+        key: table.get(6),
+        row_filter: table.get(7),
+        membership: table.get(8),
+        partitioned: table.get(5),
+        leaves: leaves.iter().map(leaf).collect(),
+    };
+    for row in columns {
+        let (attnum, name, type_oid, typmod) = (row.get(1), row.get::<_, &str>(2), row.get(3), row.get(4));
+        let published = match (&column_list, row.get::<_, &str>(8)) {
+            (Some(listed), _) => listed.contains(&attnum),
+            (None, "") => true,
+            (None, generated) => !streamed || (generated == "s" && table.get(10)),
+        };
+        if published {
+            shape.columns.push(SourceColumn {
+                attnum,
+                name: name.to_owned(),
+                type_oid,
+                typmod,
+                value: types.value_type(type_oid, typmod),
+                not_null: row.get(5),
+                toastable: has_toast && row.get(6),
+                backfilled: backfilled.contains(name),
+                altered_by: row.get::<_, i64>(7) as u32,
+                spelling: types.spelling(type_oid),
+            });
+        } else if column_list.is_none() {
+            shape.unpublished_generated.push(name.to_owned());
+        }
+    }
+    shape
+}
+
+/// A position that every transaction committed so far lies before.
+pub async fn wal_position(endpoint: &Endpoint, client: &Client) -> Result<Lsn, Fault> {
+    let sql = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint";
+    let rows = client.query_typed(sql, &[]).await.map_err(|error| endpoint.fault(&error))?;
+    Ok(Lsn(rows.first().map_or(0, |row| row.get::<_, i64>(0) as u64)))
+}
+
+/// Like [`wal_position`], and makes sure that the stream gets there, even on an idle server.
+pub async fn reachable_position(endpoint: &Endpoint, client: &Client) -> Result<Lsn, Fault> {
+    let position = wal_position(endpoint, client).await?;
+    // A transaction with an id logs its commit, and needs no privilege.
+    client.batch_execute("SELECT txid_current()").await.map_err(|error| endpoint.fault(&error))?;
+    Ok(position)
+}
+
+/// Whether any of these tables has a page.
+pub async fn any_has_rows(endpoint: &Endpoint, client: &Client, oids: &[u32]) -> Result<bool, Fault> {
+    let sql = "SELECT FROM unnest($1) leaves(oid) WHERE pg_relation_size(oid) IS DISTINCT FROM 0";
+    let rows = client.query_typed(sql, &[(&oids, Type::OID_ARRAY)]).await;
+    Ok(!rows.map_err(|error| endpoint.fault(&error))?.is_empty())
+}

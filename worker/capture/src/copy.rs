@@ -1,0 +1,167 @@
+//! Reads tables under an exported snapshot, in ranges of pages that several connections share.
+
+use postgres_protocol::escape::escape_literal;
+use postgres_protocol::message::backend::Message;
+use tailrace_change::{Fault, Lsn, Reason};
+use tailrace_crds::quote_ident;
+use tailrace_postgres::Endpoint;
+
+use crate::builder::RowsBuilder;
+use crate::replication::ReplicationConnection;
+use crate::shape::Shape;
+use crate::text::copy_line;
+use crate::wire::{Wire, split_body};
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+/// A chunk is 8 MiB to 256 MiB of heap. Its lock is held no longer than it takes to read.
+const CHUNK_PAGES: (u64, u64) = (1024, 32_768);
+
+/// A view of the database that has exactly the transactions before `position`. It lasts until dropped.
+pub struct ExportedSnapshot {
+    holder: Wire,
+    name: String,
+    pub position: Lsn,
+}
+
+/// One query's worth of a table.
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    sql: String,
+    /// The builder column that each field goes to.
+    columns: Vec<usize>,
+    table: String,
+    oid: u32,
+}
+
+impl ExportedSnapshot {
+    /// Waits for the write transactions that are running to end.
+    pub async fn at_stream_position(endpoint: &Endpoint) -> Result<Self, Fault> {
+        let mut holder = Wire::connect(endpoint, false).await?;
+        let mut replication = ReplicationConnection::connect(endpoint).await?;
+        let (name, position) = replication.export_snapshot().await?;
+        // Handed on, so that the temporary slot goes at once and holds no WAL during the copy.
+        let sql = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {name}; SELECT pg_export_snapshot()");
+        let rows = holder.query(&sql).await?;
+        replication.close().await;
+        Ok(Self { name: escape_literal(&holder.value::<String>(&rows, 0)?), holder, position })
+    }
+
+    /// For a copy that no stream follows. It needs no slot, and its position is only approximate.
+    pub async fn standalone(endpoint: &Endpoint) -> Result<Self, Fault> {
+        let mut holder = Wire::connect(endpoint, false).await?;
+        let rows =
+            holder.query(&format!("{BEGIN}; SELECT pg_export_snapshot(), pg_current_wal_lsn()")).await?;
+        let (name, position) = (holder.value::<String>(&rows, 0)?, holder.value(&rows, 1)?);
+        Ok(Self { name: escape_literal(&name), holder, position })
+    }
+
+    /// Splits a table for `parallelism` connections, and estimates its rows.
+    ///
+    /// `columns` pairs each name to read with the builder column that takes it.
+    pub async fn chunks(
+        &mut self,
+        shape: &Shape,
+        columns: &[(&str, usize)],
+        parallelism: usize,
+    ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
+        let leaves = shape.leaves.iter().map(|leaf| leaf.oid.to_string()).collect::<Vec<_>>().join(",");
+        let sizes = format!(
+            "SELECT coalesce(sum(pages), 0), coalesce(max(pages), 0),
+                    coalesce(sum(reltuples::float8 / nullif(relpages, 0) * pages), -1)::bigint
+             FROM pg_class, LATERAL (SELECT pg_relation_size(oid) / current_setting('block_size')::int) s(pages)
+             WHERE oid = ANY('{{{leaves}}}')"
+        );
+        let rows = self.holder.query(&sizes).await?;
+        let (total, longest): (u64, u64) = (self.holder.value(&rows, 0)?, self.holder.value(&rows, 1)?);
+        let estimate = self.holder.value::<i64>(&rows, 2)?.try_into().ok();
+
+        let chunk_pages = (total / (parallelism.max(1) as u64 * 4)).clamp(CHUNK_PAGES.0, CHUNK_PAGES.1);
+        let count = total.div_ceil(chunk_pages).max(1);
+        // Read through the parent, which may be all that the role can read, a range spans every partition.
+        let step = longest.div_ceil(count).max(1);
+        let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
+        let table = shape.name.quoted();
+        let only = if shape.partitioned { "" } else { "ONLY " };
+        let chunks = (0..count).map(|index| {
+            let mut conditions = vec![shape.row_filter.clone().unwrap_or("true".into())];
+            conditions.extend((index > 0).then(|| format!("ctid >= '({},0)'", index * step)));
+            conditions.extend((index + 1 < count).then(|| format!("ctid < '({},0)'", (index + 1) * step)));
+            Chunk {
+                sql: format!(
+                    "COPY (SELECT {list} FROM {only}{table} WHERE ({})) TO STDOUT",
+                    conditions.join(") AND (")
+                ),
+                columns: columns.iter().map(|(_, column)| *column).collect(),
+                table: table.clone(),
+                oid: shape.oid,
+            }
+        });
+        Ok((chunks.collect(), estimate))
+    }
+
+    /// A connection that reads under this snapshot, for as long as the snapshot lasts.
+    pub fn connect(
+        &self,
+        endpoint: &Endpoint,
+    ) -> impl Future<Output = Result<CopyConnection, Fault>> + use<> {
+        let (endpoint, snapshot) = (endpoint.clone(), self.name.clone());
+        async move {
+            let mut wire = Wire::connect(&endpoint, false).await?;
+            wire.query("SET max_parallel_workers_per_gather = 0").await?;
+            Ok(CopyConnection { wire, snapshot, unescaped: Vec::new() })
+        }
+    }
+}
+
+pub struct CopyConnection {
+    wire: Wire,
+    snapshot: String,
+    unescaped: Vec<u8>,
+}
+
+impl CopyConnection {
+    pub async fn start(&mut self, chunk: &Chunk) -> Result<(), Fault> {
+        self.wire.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", self.snapshot)).await?;
+        self.wire.start_copy(&chunk.sql).await
+    }
+
+    /// Adds rows of the started chunk until `rows` holds `bytes`. False once the chunk has ended.
+    pub async fn read(&mut self, chunk: &Chunk, rows: &mut RowsBuilder, bytes: usize) -> Result<bool, Fault> {
+        let unread: Vec<usize> = (0..rows.width()).filter(|column| !chunk.columns.contains(column)).collect();
+        while rows.bytes() < bytes {
+            let data = self.wire.take_copy_data();
+            let mut rest = &data[..];
+            while let Some((line, after)) = split_body(rest) {
+                rest = after;
+                let mut columns = chunk.columns.iter();
+                copy_line(line, &mut self.unescaped, |text| {
+                    if let Some(&column) = columns.next() {
+                        rows.push(column, text);
+                    }
+                });
+                for &column in &unread {
+                    rows.push(column, None);
+                }
+                rows.end_row();
+            }
+            match self.wire.take_message()? {
+                Some(Message::CopyDone) => return self.finish(chunk).await.map(|()| false),
+                Some(_) => {}
+                None => drop(self.wire.fill().await?),
+            }
+        }
+        Ok(true)
+    }
+
+    /// COPY goes by name, so make sure, while its lock is still held, which table that was.
+    async fn finish(&mut self, chunk: &Chunk) -> Result<(), Fault> {
+        self.wire.results().await?;
+        let sql = format!("SELECT {}::regclass::oid; COMMIT", escape_literal(&chunk.table));
+        let rows = self.wire.query(&sql).await?;
+        if self.wire.value::<u32>(&rows, 0)? == chunk.oid {
+            return Ok(());
+        }
+        let message = format!("another table took the name {} during its copy", chunk.table);
+        Err(Fault::retry(Reason::SchemaChanged, message, "none: it is copied again"))
+    }
+}

@@ -1,0 +1,73 @@
+//! A source table as the catalog describes it. Checkpoints store this, so it is a stored format.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use tailrace_change::TableName;
+
+use crate::pgoutput::Relation;
+use crate::types::ValueType;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shape {
+    pub oid: u32,
+    pub name: TableName,
+    /// The published columns, in the order of the stream.
+    pub columns: Vec<SourceColumn>,
+    /// Generated columns that the stream leaves out.
+    pub unpublished_generated: Vec<String>,
+    /// The highest attribute number ever used, so it rises even for a column that came and went.
+    pub attribute_count: i16,
+    pub full_identity: bool,
+    /// The replica identity index, or under FULL a primary key that is not deferrable.
+    pub key: Vec<i16>,
+    pub row_filter: Option<String>,
+    /// The catalog rows that publish the table. It changes if the table leaves and comes back.
+    pub membership: String,
+    pub partitioned: bool,
+    /// The tables that hold the rows: itself, or its partitions.
+    pub leaves: Vec<Leaf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceColumn {
+    pub attnum: i16,
+    pub name: String,
+    pub type_oid: u32,
+    pub typmod: i32,
+    pub value: ValueType,
+    pub not_null: bool,
+    /// Whether an update may leave its value out.
+    pub toastable: bool,
+    /// Rows from before the column was added read as its default.
+    pub backfilled: bool,
+    /// The transaction that last altered the column.
+    pub altered_by: u32,
+    /// Enum labels and composite members. If one goes, values print differently.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub spelling: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Leaf {
+    pub oid: u32,
+    /// Starts equal to `oid`, and changes with each rewrite or TRUNCATE.
+    pub filenode: u32,
+    /// The transaction that last attached the partition, or one above it.
+    pub attached_by: u32,
+}
+
+impl Shape {
+    pub fn column(&self, attnum: i16) -> Option<&SourceColumn> {
+        self.columns.iter().find(|column| column.attnum == attnum)
+    }
+
+    /// Whether the stream's description of the table has exactly these columns.
+    pub fn explains(&self, relation: &Relation) -> bool {
+        let ours = self.columns.iter().map(|c| (&c.name, c.type_oid, c.typmod));
+        ours.eq(relation.columns.iter().map(|c| (&c.name, c.type_oid, c.typmod)))
+    }
+}

@@ -1,0 +1,130 @@
+//! Which lake type holds each PostgreSQL type.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+use tailrace_change::{ColumnType, Scalar};
+use tokio_postgres::types::Type;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ValueType {
+    #[serde(flatten)]
+    pub ty: ColumnType,
+    /// What PostgreSQL prints between the elements of an array.
+    pub delimiter: u8,
+}
+
+impl ValueType {
+    /// PostgreSQL's own text for the value.
+    pub const TEXT: Self = Self { ty: ColumnType { scalar: Scalar::String, list: false }, delimiter: b',' };
+}
+
+/// The types that a set of columns use, and those that they are made of.
+pub(crate) const TYPES_SQL: &str = "
+    WITH RECURSIVE used(oid) AS (
+        SELECT unnest($1::oid[])
+        UNION
+        SELECT part FROM used JOIN pg_type t USING (oid), LATERAL (
+            SELECT t.typbasetype UNION ALL SELECT t.typelem
+            UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+        ) parts(part) WHERE part <> 0)
+    SELECT t.oid, t.typbasetype, t.typtypmod, t.typdelim,
+           coalesce((SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid), 0::oid),
+           ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0),
+           ARRAY(SELECT oid || '=' || enumlabel FROM pg_enum WHERE enumtypid = t.oid
+                 UNION ALL
+                 SELECT t.oid || '(' || string_agg(attnum::text, ',' ORDER BY attnum) || ')' FROM pg_attribute
+                 WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0)
+    FROM used JOIN pg_type t USING (oid)";
+
+struct TypeInfo {
+    domain_of: u32,
+    typmod: i32,
+    delimiter: u8,
+    array_of: u32,
+    members: Vec<u32>,
+    spelling: Vec<String>,
+}
+
+pub(crate) struct Types(HashMap<u32, TypeInfo>);
+
+impl Types {
+    pub fn from_rows(rows: &[tokio_postgres::Row]) -> Self {
+        let info = |row: &tokio_postgres::Row| TypeInfo {
+            domain_of: row.get(1),
+            typmod: row.get(2),
+            delimiter: row.get::<_, i8>(3) as u8,
+            array_of: row.get(4),
+            members: row.get(5),
+            spelling: row.get(6),
+        };
+        Self(rows.iter().map(|row| (row.get(0), info(row))).collect())
+    }
+
+    fn base(&self, mut oid: u32, mut typmod: i32) -> (u32, i32) {
+        while let Some(domain) = self.0.get(&oid).filter(|info| info.domain_of != 0) {
+            (oid, typmod) = (domain.domain_of, if typmod < 0 { domain.typmod } else { typmod });
+        }
+        (oid, typmod)
+    }
+
+    pub fn value_type(&self, oid: u32, typmod: i32) -> ValueType {
+        let (oid, typmod) = self.base(oid, typmod);
+        let array = self.0.get(&oid).filter(|info| info.array_of != 0);
+        let (oid, typmod) = array.map_or((oid, typmod), |array| self.base(array.array_of, typmod));
+        let ty = ColumnType { scalar: scalar(oid, typmod), list: array.is_some() };
+        ValueType { ty, delimiter: array.map_or(b',', |array| array.delimiter) }
+    }
+
+    /// The enum labels and composite members that the type's text is made of.
+    pub fn spelling(&self, oid: u32) -> BTreeSet<String> {
+        let Some(info) = self.0.get(&oid) else { return BTreeSet::new() };
+        let parts = [info.domain_of, info.array_of].into_iter().chain(info.members.iter().copied());
+        parts.flat_map(|part| self.spelling(part)).chain(info.spelling.iter().cloned()).collect()
+    }
+}
+
+fn scalar(oid: u32, typmod: i32) -> Scalar {
+    match Type::from_oid(oid).unwrap_or(Type::TEXT) {
+        Type::BOOL => Scalar::Boolean,
+        Type::INT2 => Scalar::SmallInt,
+        Type::INT4 => Scalar::Int,
+        Type::INT8 => Scalar::Long,
+        Type::FLOAT4 => Scalar::Float,
+        Type::FLOAT8 => Scalar::Double,
+        Type::NUMERIC => decimal(typmod).unwrap_or(Scalar::String),
+        Type::DATE => Scalar::Date,
+        Type::TIME => Scalar::Time,
+        Type::TIMESTAMP => Scalar::Timestamp,
+        Type::TIMESTAMPTZ => Scalar::TimestampTz,
+        Type::UUID => Scalar::Uuid,
+        Type::BYTEA => Scalar::Binary,
+        _ => Scalar::String,
+    }
+}
+
+fn decimal(typmod: i32) -> Option<Scalar> {
+    let packed = typmod.checked_sub(4).filter(|packed| *packed >= 0)?;
+    // The scale is 11 signed bits. It may be negative, or above the precision.
+    let (precision, scale) = (packed >> 16, (packed << 21) >> 21);
+    // Parquet writers disagree on the physical type of one digit.
+    let digits = (precision - scale.min(0)).max(scale).max(2);
+    (digits <= 38).then_some(Scalar::Decimal { precision: digits as u8, scale: scale.max(0) as u8 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_numeric_that_fits_38_digits_is_a_decimal() {
+        let numeric = |precision: i32, scale: i32| decimal(((precision << 16) | (scale & 0x7ff)) + 4);
+        assert_eq!(numeric(10, 2), Some(Scalar::Decimal { precision: 10, scale: 2 }));
+        assert_eq!(numeric(1, 0), Some(Scalar::Decimal { precision: 2, scale: 0 }));
+        assert_eq!(numeric(3, -2), Some(Scalar::Decimal { precision: 5, scale: 0 }));
+        assert_eq!(numeric(2, 5), Some(Scalar::Decimal { precision: 5, scale: 5 }));
+        assert_eq!(numeric(39, 0), None);
+        assert_eq!(numeric(37, -2), None);
+        assert_eq!(decimal(-1), None);
+    }
+}
