@@ -1,0 +1,117 @@
+//! Writes a table's present rows again: under other columns, marked as deleted, or merged with a copy.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::zip::zip;
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+use tailrace_change::{Fault, Lsn, Reason, internal};
+use tailrace_crds::Mode;
+
+use crate::columns::{cast, conform};
+use crate::contents::Contents;
+use crate::files::FileId;
+use crate::marks::{Mark, mark_columns};
+use crate::reader::{DataFileReader, live_rows};
+use crate::{DataFile, Field};
+
+/// Rows that have left the table's files and may come back.
+pub(crate) struct OldRows {
+    pub files: Vec<(FileId, DataFile, RoaringBitmap)>,
+    /// For each field of the new layout, the field that those files have its values in.
+    pub fields: Vec<Option<Field>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Carry {
+    All,
+    /// All, and each displaces a row that matches it.
+    Displacing,
+    /// Those that no row matches.
+    Unmatched,
+}
+
+impl Contents {
+    pub async fn mark_all_deleted(&mut self, at: i64) -> Result<(), Fault> {
+        self.close_files().await?;
+        let old = OldRows {
+            files: self.files.closed(),
+            fields: self.layout.fields.iter().cloned().map(Some).collect(),
+        };
+        self.clear().await?;
+        self.carry(old, Carry::All, Some(at)).await
+    }
+
+    /// With `deleted_at`, rows that are not yet marked as deleted become so.
+    pub async fn carry(&mut self, old: OldRows, which: Carry, deleted_at: Option<i64>) -> Result<(), Fault> {
+        // Carried rows must not be matched by later ones, so they join the table only at the end.
+        let mut carried =
+            Self::new(self.table.clone(), self.layout.clone(), Default::default(), self.resources.clone());
+        let read: Vec<Field> = old.fields.iter().flatten().cloned().collect();
+        for (_, file, deleted) in &old.files {
+            let reader = DataFileReader::open(&self.layout.storage, file).await?;
+            let mut batches = reader.read(&read, &live_rows(file, deleted))?;
+            while let Some(rows) = batches.try_next().await? {
+                let mut rows = self.convert(&rows, &old.fields)?;
+                if which != Carry::All {
+                    let found = self.find(&self.hashes(&rows)?).await?;
+                    if which == Carry::Displacing {
+                        found.into_iter().flatten().for_each(|at| self.files.delete(at));
+                    } else {
+                        let unmatched: Vec<bool> = found.iter().map(Option::is_none).collect();
+                        rows = filter_record_batch(&rows, &unmatched.into()).map_err(internal)?;
+                    }
+                }
+                if let Some(at) = deleted_at {
+                    rows = self.as_deleted(&rows, at)?;
+                }
+                carried.append(&rows).await?;
+            }
+        }
+        self.files.add(carried.writer.close().await?);
+        self.drop_index();
+        Ok(())
+    }
+
+    fn convert(&self, rows: &RecordBatch, old_fields: &[Option<Field>]) -> Result<RecordBatch, Fault> {
+        let mut read = rows.columns().iter();
+        let columns = self.layout.fields.iter().zip(old_fields).map(|(field, old)| {
+            let column = match old.as_ref().and_then(|_| read.next()) {
+                Some(values) => cast(values, &field.ty.arrow()).ok(),
+                None if self.table.mode == Mode::SoftDelete && field.name == "_deleted" => {
+                    Some(Arc::new(BooleanArray::from(vec![false; rows.num_rows()])) as ArrayRef)
+                }
+                None => Some(new_null_array(&field.ty.arrow(), rows.num_rows())),
+            };
+            column
+                .filter(|column| !field.required || column.null_count() == 0)
+                .ok_or_else(|| self.misfit(field))
+        });
+        conform(&self.schema, &columns.collect::<Result<Vec<_>, _>>()?, rows.num_rows())
+    }
+
+    fn misfit(&self, field: &Field) -> Fault {
+        let (target, key) = (&self.table.target, if field.required { " and part of the key" } else { "" });
+        Fault::stall(
+            Reason::SchemaChanged,
+            format!(
+                "{target} keeps rows that do not fit column {}, which is now {}{key}",
+                field.name, field.ty
+            ),
+            format!(
+                "give {} another target, or remove {target} from the lake so that it starts afresh",
+                self.table.source
+            ),
+        )
+    }
+
+    fn as_deleted(&self, rows: &RecordBatch, at: i64) -> Result<RecordBatch, Fault> {
+        let (values, marks) = rows.columns().split_at(self.table.columns.len());
+        let mark = Mark { op: "d", lsn: Lsn(0), seq: 0, at };
+        let mut deleted = mark_columns(Mode::SoftDelete, std::iter::repeat_n(mark, rows.num_rows()));
+        deleted[1] = zip(marks[0].as_boolean(), &marks[1], &deleted[1]).map_err(internal)?;
+        conform(&self.schema, &[values, &deleted].concat(), rows.num_rows())
+    }
+}

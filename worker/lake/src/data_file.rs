@@ -1,0 +1,105 @@
+//! Writes one Parquet data file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
+use object_store::buffered::BufWriter;
+use parquet::arrow::AsyncArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::async_writer::ParquetObjectWriter;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use tailrace_change::{Fault, internal};
+
+use crate::columns::{conform, file_schema};
+use crate::{DataFile, Layout, NewFile, Partition};
+
+const ROW_GROUP_ROWS: usize = 1 << 19;
+/// A column whose dictionary outgrows this has too many values to gain from one.
+const DICTIONARY_BYTES: usize = 128 << 10;
+/// S3 takes no smaller parts.
+const UPLOAD_PART_BYTES: usize = 5 << 20;
+
+pub(crate) struct DataFileWriter {
+    layout: Arc<Layout>,
+    schema: SchemaRef,
+    path: String,
+    parquet: AsyncArrowWriter<ParquetObjectWriter>,
+    rows: u64,
+    nan_counts: BTreeMap<i32, u64>,
+}
+
+impl DataFileWriter {
+    pub fn new(layout: Arc<Layout>) -> Result<Self, Fault> {
+        let path = format!("{}/{}.parquet", layout.data_location, uuid::Uuid::now_v7());
+        let (store, key) = layout.storage.locate(&path)?;
+        let upload = BufWriter::with_capacity(store, key, UPLOAD_PART_BYTES).with_max_concurrency(2);
+        let properties = WriterProperties::builder()
+            .set_compression(layout.compression)
+            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .build();
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let schema = file_schema(&layout.fields);
+        let upload = ParquetObjectWriter::from_buf_writer(upload);
+        let parquet =
+            AsyncArrowWriter::try_new_with_options(upload, schema.clone(), options).map_err(internal)?;
+        Ok(Self { layout, schema, path, parquet, rows: 0, nan_counts: BTreeMap::new() })
+    }
+
+    pub async fn write(&mut self, rows: &RecordBatch) -> Result<(), Fault> {
+        for (field, column) in self.layout.fields.iter().zip(rows.columns()) {
+            if let Some(count) = count_nans(column) {
+                *self.nan_counts.entry(field.id).or_default() += count as u64;
+            }
+        }
+        self.rows += rows.num_rows() as u64;
+        let rows = conform(&self.schema, rows.columns(), rows.num_rows())?;
+        self.parquet.write(&rows).await.map_err(|cause| self.layout.storage.fault(&self.path, &cause))
+    }
+
+    pub fn memory(&self) -> usize {
+        self.parquet.memory_size() + self.parquet.bytes_written().min(UPLOAD_PART_BYTES)
+    }
+
+    /// The memory that [`Self::end_row_group`] frees.
+    pub fn row_group_memory(&self) -> usize {
+        self.parquet.memory_size()
+    }
+
+    /// Roughly the size that the file would have now.
+    pub fn size(&self) -> u64 {
+        (self.parquet.bytes_written() + self.parquet.in_progress_size()) as u64
+    }
+
+    pub async fn end_row_group(&mut self) -> Result<(), Fault> {
+        self.parquet.flush().await.map_err(|cause| self.layout.storage.fault(&self.path, &cause))
+    }
+
+    pub async fn close(mut self, partition: Partition) -> Result<NewFile, Fault> {
+        let storage = &self.layout.storage;
+        let footer = self.parquet.finish().await.map_err(|cause| storage.fault(&self.path, &cause))?;
+        storage.make_durable(&self.path).await?;
+        let bytes = self.parquet.bytes_written() as u64;
+        Ok(NewFile {
+            file: DataFile { path: self.path, rows: self.rows, bytes, partition },
+            fields: self.layout.fields.clone(),
+            footer: Arc::new(footer),
+            nan_counts: self.nan_counts,
+        })
+    }
+}
+
+fn count_nans(column: &dyn Array) -> Option<usize> {
+    match column.data_type() {
+        DataType::Float32 => {
+            Some(column.as_primitive::<Float32Type>().iter().flatten().filter(|v| v.is_nan()).count())
+        }
+        DataType::Float64 => {
+            Some(column.as_primitive::<Float64Type>().iter().flatten().filter(|v| v.is_nan()).count())
+        }
+        _ => None,
+    }
+}

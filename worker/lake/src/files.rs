@@ -1,0 +1,153 @@
+//! A table's data files and deleted rows, as they will be after the next commit.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use roaring::RoaringBitmap;
+
+use crate::{DataFile, NewFile};
+
+/// Names a data file within this process, from when its first row is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FileId(pub u32);
+
+impl FileId {
+    pub fn next() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Location {
+    pub file: FileId,
+    pub row: u32,
+}
+
+#[derive(Clone, Default)]
+enum Stage {
+    #[default]
+    Open,
+    Written(Box<NewFile>),
+    Committed(DataFile),
+}
+
+#[derive(Clone, Default)]
+struct Entry {
+    stage: Stage,
+    deleted: RoaringBitmap,
+    deletes_grew: bool,
+}
+
+impl Entry {
+    fn file(&self) -> Option<&DataFile> {
+        match &self.stage {
+            Stage::Open => None,
+            Stage::Written(new) => Some(&new.file),
+            Stage::Committed(file) => Some(file),
+        }
+    }
+}
+
+/// What a commit has to record.
+#[derive(Default)]
+pub(crate) struct Delta {
+    pub clear: bool,
+    pub added: Vec<NewFile>,
+    pub removed: Vec<String>,
+    pub deletes: Vec<(String, RoaringBitmap)>,
+    /// Files that were written and are not needed after all.
+    pub unused: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Files {
+    entries: BTreeMap<FileId, Entry>,
+    cleared: bool,
+    unused: Vec<String>,
+}
+
+impl Files {
+    pub fn committed(files: Vec<(DataFile, RoaringBitmap)>) -> Self {
+        let entry = |(file, deleted)| {
+            (FileId::next(), Entry { stage: Stage::Committed(file), deleted, deletes_grew: false })
+        };
+        Self { entries: files.into_iter().map(entry).collect(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Notes a file that is still being written.
+    pub fn open(&mut self, id: FileId) {
+        self.entries.entry(id).or_default();
+    }
+
+    pub fn add(&mut self, written: Vec<(FileId, NewFile)>) {
+        for (id, file) in written {
+            self.entries.entry(id).or_default().stage = Stage::Written(Box::new(file));
+        }
+    }
+
+    /// `None` while it is open.
+    pub fn file(&self, id: FileId) -> Option<&DataFile> {
+        self.entries.get(&id)?.file()
+    }
+
+    /// The files that are not open, with their deleted rows.
+    pub fn closed(&self) -> Vec<(FileId, DataFile, RoaringBitmap)> {
+        let listed =
+            |(id, entry): (&FileId, &Entry)| Some((*id, entry.file()?.clone(), entry.deleted.clone()));
+        self.entries.iter().filter_map(listed).collect()
+    }
+
+    pub fn is_live(&self, at: Location) -> bool {
+        self.entries.get(&at.file).is_some_and(|entry| !entry.deleted.contains(at.row))
+    }
+
+    pub fn delete(&mut self, at: Location) {
+        if let Some(entry) = self.entries.get_mut(&at.file) {
+            entry.deletes_grew |= entry.deleted.insert(at.row);
+        }
+    }
+
+    /// Empties the table. The files can still be read until the commit.
+    pub fn clear(&mut self) {
+        self.cleared = true;
+        for entry in std::mem::take(&mut self.entries).into_values() {
+            if let Stage::Written(new) = entry.stage {
+                self.unused.push(new.file.path);
+            }
+        }
+    }
+
+    /// Takes everything as committed. No file may be open.
+    pub fn take_delta(&mut self) -> Delta {
+        let mut delta = Delta {
+            clear: std::mem::take(&mut self.cleared),
+            unused: std::mem::take(&mut self.unused),
+            ..Delta::default()
+        };
+        self.entries.retain(|_, entry| {
+            let grew = std::mem::take(&mut entry.deletes_grew);
+            let Some(file) =
+                entry.file().filter(|_| grew || matches!(entry.stage, Stage::Written(_))).cloned()
+            else {
+                return true;
+            };
+            let emptied = entry.deleted.len() >= file.rows;
+            match std::mem::replace(&mut entry.stage, Stage::Committed(file.clone())) {
+                Stage::Written(_) if emptied => delta.unused.push(file.path.clone()),
+                Stage::Written(new) => delta.added.push(*new),
+                _ if emptied => delta.removed.push(file.path.clone()),
+                _ => {}
+            }
+            if grew && !emptied {
+                delta.deletes.push((file.path, entry.deleted.clone()));
+            }
+            !emptied
+        });
+        delta
+    }
+}

@@ -1,0 +1,150 @@
+//! A table format as a destination.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use tailrace_change::{
+    Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, RowStream, TableDef,
+    TableName, Written, internal,
+};
+
+use crate::columns::{memory_schema, wanted};
+use crate::contents::{Contents, Resources};
+use crate::table::Table;
+use crate::{Format, Storage};
+
+const CONCURRENT_TABLES: usize = 8;
+
+pub struct Lake {
+    format: Arc<dyn Format>,
+    pipeline: String,
+    resources: Resources,
+    tables: HashMap<TableName, Table>,
+}
+
+impl Lake {
+    /// `pipeline` is the id that the format records as a table's owner.
+    pub fn new(format: Arc<dyn Format>, pipeline: String, resources: Resources) -> Self {
+        Self { format, pipeline, resources, tables: HashMap::new() }
+    }
+
+    /// Each table keeps to the budgets by itself. This holds them to it together.
+    async fn keep_to_budgets(&mut self) -> Result<(), Fault> {
+        let mut all: Vec<&mut Contents> =
+            self.tables.values_mut().filter_map(|t| t.contents.as_mut()).collect();
+        for index in largest_beyond(all.iter().map(|c| c.index_memory()), self.resources.index_bytes) {
+            all[index].shrink_index_to(0)?;
+        }
+        let memory: Vec<usize> = all.iter().map(|contents| contents.writer.memory()).collect();
+        for index in largest_beyond(memory.iter().copied(), self.resources.writer_bytes) {
+            all[index].writer.shrink_to(memory[index] / 2).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The indexes of the largest sizes, as many as have to go for the rest to fit.
+fn largest_beyond(sizes: impl Iterator<Item = usize>, budget: usize) -> Vec<usize> {
+    let mut sizes: Vec<(usize, usize)> = sizes.zip(0..).collect();
+    sizes.sort_unstable();
+    let mut total = 0;
+    let beyond = sizes.into_iter().skip_while(|(size, _)| {
+        total += size;
+        total <= budget
+    });
+    beyond.map(|(_, index)| index).collect()
+}
+
+fn opened<'a>(tables: &'a mut HashMap<TableName, Table>, target: &TableName) -> Result<&'a mut Table, Fault> {
+    tables.get_mut(target).ok_or_else(|| internal(format!("{target} was not opened")))
+}
+
+async fn remove_unused(storage: &Storage, path: &str) -> Result<(), Fault> {
+    let (store, key) = storage.locate(path)?;
+    store.delete(&key).await.map_err(|cause| storage.fault(path, &cause))
+}
+
+#[async_trait]
+impl Destination for Lake {
+    fn notes(&self) -> Arc<dyn Notes> {
+        self.format.notes()
+    }
+
+    async fn check(&mut self, tables: &[TableDef]) -> Vec<Fault> {
+        let fresh = |table: &TableDef| {
+            let no_fields = vec![None; table.stored_columns().len()];
+            (table.target.clone(), wanted(&*self.format, table, &no_fields, false))
+        };
+        self.format.check(&tables.iter().map(fresh).collect::<Vec<_>>()).await
+    }
+
+    async fn open(&mut self, target: &TableName) -> Result<Existing, Fault> {
+        let (table, existing) = Table::load(target, self.format.load(target).await?, &self.pipeline)?;
+        self.tables.insert(target.clone(), table);
+        Ok(existing)
+    }
+
+    fn close(&mut self, target: &TableName) {
+        self.tables.remove(target);
+    }
+
+    async fn define(&mut self, table: &TableDef) -> Result<bool, Fault> {
+        opened(&mut self.tables, &table.target)?.define(&*self.format, table, &self.resources).await
+    }
+
+    async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
+        Ok(opened(&mut self.tables, &table.target)?.begin_copy(&*self.format, table, &self.resources).await?)
+    }
+
+    async fn finish_copy(&mut self, target: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault> {
+        opened(&mut self.tables, target)?.finish_copy(merge, position, &self.resources).await
+    }
+
+    async fn write(&mut self, changes: Vec<(TableName, Changes)>) -> Result<Vec<Written>, Fault> {
+        let mut written = Vec::new();
+        for (target, changes) in changes {
+            let contents = opened(&mut self.tables, &target)?.contents.as_mut();
+            let contents = contents.ok_or_else(|| internal(format!("{target} was not defined")))?;
+            let before = contents.index_memory();
+            written.push(contents.apply(&changes).await?);
+            // A new index can take the whole budget, and the next table may build another.
+            if contents.index_memory() > before + self.resources.index_bytes / 8 {
+                self.keep_to_budgets().await?;
+            }
+        }
+        self.keep_to_budgets().await?;
+        Ok(written)
+    }
+
+    async fn commit(&mut self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault> {
+        let mut checkpoints: HashMap<TableName, Checkpoint> = tables.into_iter().collect();
+        let mut preparing = Vec::new();
+        for (target, table) in &mut self.tables {
+            preparing.extend(
+                checkpoints.remove(target).map(|checkpoint| Box::pin(table.prepare_commit(checkpoint))),
+            );
+        }
+        let prepared: Vec<_> =
+            stream::iter(preparing).buffer_unordered(CONCURRENT_TABLES).try_collect().await?;
+        let mut commits = Vec::new();
+        for (commit, unused) in prepared {
+            for path in unused {
+                if let Err(fault) = remove_unused(&commit.layout.storage, &path).await {
+                    tracing::debug!("left an unused file behind: {fault}");
+                }
+            }
+            commits.push(commit);
+        }
+        commits.sort_by(|a, b| a.target.cmp(&b.target));
+        self.format.commit(commits).await
+    }
+
+    fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault> {
+        let table = self.tables.get(target).ok_or_else(|| internal(format!("{target} was not opened")))?;
+        Ok((memory_schema(&table.columns.fields), table.scan(target)?))
+    }
+}

@@ -1,0 +1,191 @@
+//! Spreads a table's new rows over data files, by partition and size, in bounded memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{take, take_record_batch};
+use futures::{StreamExt, TryStreamExt, stream};
+use tailrace_change::{Fault, hash_rows, internal};
+
+use crate::data_file::DataFileWriter;
+use crate::files::{FileId, Location};
+use crate::{Layout, NewFile, Partition};
+
+/// An encoder costs about this much, so fewer rows wait as they are.
+const WAITING_BYTES: usize = 1 << 20;
+/// Positions are 32 bits.
+const FILE_ROWS: u32 = 1 << 30;
+const CONCURRENT_CLOSES: usize = 8;
+
+/// Rows that went to one file, one after the other.
+pub(crate) struct Placed {
+    pub first: Location,
+    /// Indexes into the batch.
+    pub rows: Vec<u32>,
+}
+
+struct OpenFile {
+    id: FileId,
+    partition: Partition,
+    rows: u32,
+    waiting: Vec<RecordBatch>,
+    waiting_bytes: usize,
+    encoder: Option<DataFileWriter>,
+}
+
+impl OpenFile {
+    fn memory(&self) -> usize {
+        self.waiting_bytes + self.encoder.as_ref().map_or(0, DataFileWriter::memory)
+    }
+
+    async fn encode(&mut self, layout: &Arc<Layout>) -> Result<DataFileWriter, Fault> {
+        let mut encoder = self.encoder.take().map_or_else(|| DataFileWriter::new(layout.clone()), Ok)?;
+        for rows in std::mem::take(&mut self.waiting) {
+            encoder.write(&rows).await?;
+        }
+        self.waiting_bytes = 0;
+        Ok(encoder)
+    }
+
+    async fn close(mut self, layout: Arc<Layout>) -> Result<(FileId, NewFile), Fault> {
+        Ok((self.id, self.encode(&layout).await?.close(self.partition).await?))
+    }
+}
+
+pub(crate) struct TableWriter {
+    layout: Arc<Layout>,
+    /// By the hash of the partition's values.
+    open: HashMap<u128, OpenFile>,
+    closed: Vec<(FileId, NewFile)>,
+}
+
+impl TableWriter {
+    pub fn new(layout: Arc<Layout>) -> Self {
+        Self { layout, open: HashMap::new(), closed: Vec::new() }
+    }
+
+    /// Holds no more than `budget` bytes when it returns.
+    pub async fn write(&mut self, rows: &RecordBatch, budget: usize) -> Result<Vec<Placed>, Fault> {
+        let values = self.layout.partitioner.values(rows)?;
+        let mut placed = Vec::new();
+        let mut room = budget.saturating_sub(self.memory());
+        // In pieces, so that a file ends near its target size.
+        let row_bytes = rows.get_array_memory_size() / rows.num_rows().max(1);
+        let piece_rows = (self.layout.target_file_bytes as usize / 4 / row_bytes.max(1)).max(1);
+        for (partition, members) in group(&values, rows.num_rows())? {
+            for piece in members.chunks(piece_rows) {
+                let taken = if piece.len() == rows.num_rows() {
+                    rows.clone()
+                } else {
+                    take_record_batch(rows, &UInt32Array::from(piece.to_vec())).map_err(internal)?
+                };
+                if !self.open.contains_key(&partition) {
+                    self.open.insert(partition, self.new_file(&values, piece[0])?);
+                }
+                let bytes = taken.get_array_memory_size();
+                placed.push(Placed {
+                    first: self.append(partition, taken, bytes).await?,
+                    rows: piece.to_vec(),
+                });
+                room = room.saturating_sub(bytes);
+                if room == 0 && self.memory() > budget {
+                    self.shrink_to(budget / 4 * 3).await?;
+                    room = budget / 4;
+                }
+            }
+        }
+        Ok(placed)
+    }
+
+    fn new_file(&self, values: &[ArrayRef], row: u32) -> Result<OpenFile, Fault> {
+        let row = UInt32Array::from(vec![row]);
+        let values = values.iter().map(|values| take(values, &row, None)).collect::<Result<_, _>>();
+        Ok(OpenFile {
+            id: FileId::next(),
+            partition: Partition {
+                spec_id: self.layout.partitioner.spec_id(),
+                values: values.map_err(internal)?,
+            },
+            rows: 0,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            encoder: None,
+        })
+    }
+
+    async fn append(&mut self, partition: u128, rows: RecordBatch, bytes: usize) -> Result<Location, Fault> {
+        let mut file = self.open.remove(&partition).ok_or_else(|| internal("no file is open"))?;
+        let first = Location { file: file.id, row: file.rows };
+        file.rows += rows.num_rows() as u32;
+        file.waiting_bytes += bytes;
+        file.waiting.push(rows);
+        let target = self.layout.target_file_bytes;
+        if file.waiting_bytes >= WAITING_BYTES.min(target as usize / 4) {
+            let encoder = file.encode(&self.layout).await?;
+            let full = encoder.size() >= target || file.rows >= FILE_ROWS;
+            file.encoder = Some(encoder);
+            if full {
+                self.closed.push(file.close(self.layout.clone()).await?);
+                return Ok(first);
+            }
+        }
+        self.open.insert(partition, file);
+        Ok(first)
+    }
+
+    pub fn memory(&self) -> usize {
+        self.open.values().map(OpenFile::memory).sum()
+    }
+
+    /// Ends row groups or whole files, the largest first.
+    pub async fn shrink_to(&mut self, budget: usize) -> Result<(), Fault> {
+        let mut sizes: Vec<_> =
+            self.open.iter().map(|(partition, file)| (file.memory(), *partition)).collect();
+        sizes.sort_unstable();
+        let mut total: usize = sizes.iter().map(|(memory, _)| memory).sum();
+        let mut closing = Vec::new();
+        while total > budget
+            && let Some((memory, partition)) = sizes.pop()
+        {
+            match self.open.get_mut(&partition).and_then(|file| file.encoder.as_mut()) {
+                Some(encoder) if encoder.row_group_memory() >= memory / 2 => {
+                    total -= encoder.row_group_memory();
+                    encoder.end_row_group().await?;
+                }
+                _ => {
+                    total -= memory;
+                    closing.extend(self.open.remove(&partition));
+                }
+            }
+        }
+        self.close_files(closing).await
+    }
+
+    /// Closes every open file. Later rows start new ones.
+    pub async fn close(&mut self) -> Result<Vec<(FileId, NewFile)>, Fault> {
+        let open = std::mem::take(&mut self.open).into_values().collect();
+        self.close_files(open).await?;
+        Ok(std::mem::take(&mut self.closed))
+    }
+
+    async fn close_files(&mut self, files: Vec<OpenFile>) -> Result<(), Fault> {
+        let closes: Vec<_> =
+            files.into_iter().map(|file| Box::pin(file.close(self.layout.clone()))).collect();
+        let closed: Vec<_> = stream::iter(closes).buffer_unordered(CONCURRENT_CLOSES).try_collect().await?;
+        self.closed.extend(closed);
+        Ok(())
+    }
+}
+
+/// The rows of each partition.
+fn group(values: &[ArrayRef], rows: usize) -> Result<HashMap<u128, Vec<u32>>, Fault> {
+    if values.is_empty() {
+        return Ok(HashMap::from([(0, (0..rows as u32).collect())]));
+    }
+    let mut groups: HashMap<u128, Vec<u32>> = HashMap::new();
+    for (row, hash) in hash_rows(values, rows)?.into_iter().enumerate() {
+        groups.entry(hash).or_default().push(row as u32);
+    }
+    Ok(groups)
+}
