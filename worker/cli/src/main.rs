@@ -1,1 +1,60 @@
-fn main() {}
+//! The `tailrace` program.
+
+mod arguments;
+mod check;
+mod destination;
+mod exit;
+mod manifest;
+mod metrics;
+mod progress;
+mod resync;
+mod rows;
+mod run;
+mod serve;
+mod teardown;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::arguments::{Arguments, Command};
+use crate::exit::Exit;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Copies encode on the runtime's threads. These leave some free for the replication connection and the probes.
+const SPARE_THREADS: usize = 6;
+
+fn main() -> ExitCode {
+    // A task that died alone would leave the others waiting for it, and a restart loses nothing.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let command = Arguments::parse().command;
+    let threads = std::thread::available_parallelism().map_or(1, usize::from) + SPARE_THREADS;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let outcome = runtime.map_err(Exit::from).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(command));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(Exit::report, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(command: Command) -> Result<(), Exit> {
+    match command {
+        Command::Run(options) => run::run(options).await,
+        Command::Check { input } => check::check(input.read()?).await,
+        Command::Rows(options) => rows::rows(options).await,
+        Command::Resync { input, tables } => resync::resync(input.read()?, &tables).await,
+        Command::Teardown { input } => teardown::teardown(input.read()?).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tailrace", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
+    }
+}

@@ -1,1 +1,26 @@
-//! The loop: table states, commit rounds and acknowledgement.
+//! The loop that keeps a destination exact: tables' states, commit rounds and acknowledgement.
+
+mod check;
+mod continuity;
+mod journal;
+mod plan;
+mod record;
+mod session;
+mod shaping;
+mod spool;
+mod status;
+mod table;
+mod wave;
+mod worker;
+
+pub use check::{Findings, check};
+pub use journal::request_resync;
+pub use status::{Status, Totals};
+pub use worker::{OpenDestination, Worker};
+
+/// A place where tests of a dev build can crash or pause the worker.
+fn failpoint(name: &str) {
+    if cfg!(debug_assertions) {
+        fail::fail_point!(name);
+    }
+}

@@ -1,0 +1,47 @@
+//! The command line.
+
+use clap::{Parser, Subcommand};
+use tailrace_crds::TableName;
+
+use crate::manifest::Input;
+use crate::{rows, run};
+
+/// Keeps an exact copy of PostgreSQL tables in a lake.
+#[derive(Parser)]
+#[command(
+    name = "tailrace",
+    version,
+    after_help = "Exit codes: 0 success, 1 a fault that needs a person, 2 a bad call or manifest."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Validate and provision the source, copy its tables, and follow their changes
+    Run(run::Options),
+    /// Print everything that stands in the pipeline's way, with fixes; changes nothing
+    Check {
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Print a table's rows from the lake
+    Rows(rows::Options),
+    /// Have the worker copy tables again, now or at its next start
+    Resync {
+        #[command(flatten)]
+        input: Input,
+        /// Source tables; with none, all are copied, and a lost slot or a changed source is accepted
+        #[arg(value_name = "TABLE")]
+        tables: Vec<TableName>,
+    },
+    /// Drop the slot and the publication that Tailrace made; the lake stays
+    Teardown {
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}

@@ -1,0 +1,56 @@
+//! `tailrace check`.
+
+use std::io::{self, Write};
+
+use tailrace_change::TableDef;
+use tailrace_crds::{Manifest, spell_ident};
+use tailrace_postgres::Database;
+
+use crate::destination;
+use crate::exit::{Exit, spell};
+
+pub async fn check(manifest: Manifest) -> Result<(), Exit> {
+    let database = Database::connect(&manifest.pipeline, &manifest.secrets).await;
+    let findings =
+        tailrace_pipeline::check(&manifest.pipeline, database, destination::open_to_read(&manifest).await)
+            .await;
+    let mut out = io::stdout();
+    for table in &findings.tables {
+        print_schema(&mut out, table)?;
+    }
+    for (level, faults) in [("warning", &findings.warnings), ("error", &findings.faults)] {
+        for fault in faults {
+            writeln!(out, "{}\n", spell(level, fault))?;
+        }
+    }
+    let (tables, warnings, errors) = (findings.tables.len(), findings.warnings.len(), findings.faults.len());
+    let verdict = if errors == 0 { "Ready to run" } else { "Not ready" };
+    writeln!(
+        out,
+        "{verdict}: {}, {}, {}.",
+        count(tables, "table"),
+        count(errors, "error"),
+        count(warnings, "warning")
+    )?;
+    if errors == 0 { Ok(()) } else { Err(Exit::Reported) }
+}
+
+fn count(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+fn print_schema(out: &mut impl Write, table: &TableDef) -> io::Result<()> {
+    writeln!(out, "{} -> {} ({:?})", table.source, table.target, table.mode)?;
+    let columns = table.stored_columns();
+    let names: Vec<String> = columns.iter().map(|column| spell_ident(&column.name)).collect();
+    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+    for (index, (name, column)) in names.iter().zip(&columns).enumerate() {
+        writeln!(
+            out,
+            "  {name:width$}  {}{}",
+            column.ty,
+            if table.key.contains(&index) { "  key" } else { "" }
+        )?;
+    }
+    writeln!(out)
+}

@@ -1,0 +1,49 @@
+//! Reads the pipeline and its Secrets from files.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use tailrace_crds::Manifest;
+
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// A file that one would `kubectl apply`, with the CdcPipeline or its Secrets; `-` is stdin; may repeat
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// A folder with more Secrets, as DIR/SECRET/KEY files
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+}
+
+impl Input {
+    pub fn read(&self) -> Result<Manifest, Exit> {
+        let file = |path: &PathBuf| {
+            let text = if path == Path::new("-") {
+                io::read_to_string(io::stdin())
+            } else {
+                fs::read_to_string(path)
+            };
+            Ok((path.display().to_string(), text.map_err(|error| unreadable(path, &error))?))
+        };
+        let files = self.files.iter().map(file).collect::<Result<Vec<_>, Exit>>()?;
+        let mut manifest = Manifest::parse(&files).map_err(|error| Exit::Usage(error.to_string()))?;
+        if let Some(folder) = &self.secrets_dir {
+            for (secret, key, _) in manifest.pipeline.secret_keys() {
+                let path = folder.join(&secret).join(&key);
+                match fs::read(&path) {
+                    Ok(value) => manifest.secrets.insert(secret, key, value),
+                    // Whatever needs the key names it.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(unreadable(&path, &error)),
+                }
+            }
+        }
+        Ok(manifest)
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Exit {
+    Exit::Usage(format!("cannot read {}: {error}", path.display()))
+}

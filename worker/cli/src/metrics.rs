@@ -1,0 +1,52 @@
+//! The worker's status as Prometheus metrics.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use tailrace_crds::Class;
+use tailrace_pipeline::Status;
+
+pub fn render(status: Status) -> String {
+    let (report, totals) = (status.report(), status.totals());
+    let mut registry = Registry::with_prefix("tailrace_worker");
+    let counters = [
+        ("changes", "Changes taken from the stream", report.changes),
+        ("commits", "Commit rounds that changed the destination", totals.commits),
+        ("copied_rows", "Rows read by copies", totals.copied_rows),
+        (
+            "clamped_values",
+            "Dates and times stored as the nearest value",
+            report.tables.iter().map(|t| t.clamped).sum(),
+        ),
+        (
+            "nulled_values",
+            "Values stored as NULL under SetNull",
+            report.tables.iter().map(|t| t.nulled).sum(),
+        ),
+    ];
+    for (name, help, count) in counters {
+        registry.register(name, help, ConstCounter::new(count));
+    }
+    let stalled = report.fault.is_some_and(|fault| fault.class == Class::Stall);
+    let gauges = [
+        (
+            "lag_seconds",
+            "Age of the oldest change that the destination lacks",
+            report.lag_seconds.unwrap_or(0) as f64,
+        ),
+        ("stalled", "1 while a fault needs a person", f64::from(u8::from(stalled))),
+        ("commit_duration_seconds", "How long the last commit took", totals.last_commit.as_secs_f64()),
+    ];
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    let faults = Family::<[(&str, &str); 1], Counter>::default();
+    for (reason, count) in totals.faults {
+        faults.get_or_create(&[("reason", reason.as_str())]).inc_by(count);
+    }
+    registry.register("faults", "Faults by reason", faults);
+    let mut text = String::new();
+    encode(&mut text, &registry).map(|()| text).unwrap_or_default()
+}

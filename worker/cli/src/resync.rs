@@ -1,0 +1,36 @@
+//! `tailrace resync`.
+
+use std::io::{self, Write};
+
+use tailrace_crds::{Manifest, TableName, closest};
+use tailrace_postgres::Database;
+
+use crate::destination;
+use crate::exit::Exit;
+
+pub async fn resync(manifest: Manifest, names: &[TableName]) -> Result<(), Exit> {
+    let tables = if names.is_empty() { Vec::new() } else { source_tables(&manifest, names).await? };
+    tailrace_pipeline::request_resync(&*destination::open_to_read(&manifest).await?.notes(), &tables).await?;
+    let listed: Vec<String> = tables.iter().map(TableName::to_string).collect();
+    let which = if listed.is_empty() { "every table".into() } else { listed.join(", ") };
+    Ok(writeln!(io::stdout(), "The worker will copy {which} again, at its next commit round or start.")?)
+}
+
+/// A table may be named by its target too.
+async fn source_tables(manifest: &Manifest, names: &[TableName]) -> Result<Vec<TableName>, Exit> {
+    let selected =
+        Database::connect(&manifest.pipeline, &manifest.secrets).await?.select_tables().await?.tables;
+    let source_of = |name: &TableName| {
+        let table = selected.iter().find(|table| table.name == *name);
+        table
+            .or_else(|| selected.iter().find(|table| table.target == *name))
+            .map(|table| table.name.clone())
+            .ok_or_else(|| {
+                let known: Vec<String> = selected.iter().map(|table| table.name.to_string()).collect();
+                let near = closest(&name.to_string(), known.iter().map(String::as_str));
+                let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                Exit::Usage(format!("the pipeline follows no table {name}{hint}"))
+            })
+    };
+    names.iter().map(source_of).collect()
+}

@@ -1,0 +1,126 @@
+//! `tailrace rows`.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::datatypes::DataType;
+use arrow::util::display::{FormatOptions, array_value_to_string};
+use arrow::util::pretty::pretty_format_batches_with_options;
+use futures::TryStreamExt;
+use serde_json::Value;
+use tailrace_change::{Existing, Fault, Reason, internal};
+use tailrace_crds::{Manifest, TableName};
+
+use crate::destination;
+use crate::exit::Exit;
+use crate::manifest::Input;
+
+/// A table has to be held whole to be aligned.
+const TABLE_ROWS: usize = 1000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    input: Input,
+    /// The table's name in the destination, or in the source
+    table: TableName,
+    /// Print at most this many rows [default: 1000, or all with --json]
+    #[arg(long, value_name = "ROWS")]
+    limit: Option<usize>,
+    /// Print a JSON object on each line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn rows(options: Options) -> Result<(), Exit> {
+    let manifest = options.input.read()?;
+    let target = target_of(&manifest, &options.table);
+    let mut destination = destination::open_to_read(&manifest).await?;
+    if destination.open(&target).await? == Existing::Nothing {
+        let fix = "check the name against spec.tables, and wait for the table's first copy to end";
+        return Err(
+            Fault::stall(Reason::TableNotFound, format!("the lake has no table {target}"), fix).into()
+        );
+    }
+    let (schema, mut batches) = destination.scan(&target)?;
+    let limit = options.limit.unwrap_or(if options.json { usize::MAX } else { TABLE_ROWS });
+    let mut out = BufWriter::new(io::stdout());
+    let (mut shown, mut more) = (0, false);
+    let mut table = vec![readable(&RecordBatch::new_empty(schema))?];
+    while !more && let Some(batch) = batches.try_next().await? {
+        more = batch.num_rows() > limit - shown;
+        let batch = batch.slice(0, batch.num_rows().min(limit - shown));
+        shown += batch.num_rows();
+        if options.json {
+            write_json(&mut out, &batch)?;
+        } else {
+            table.push(readable(&batch)?);
+        }
+    }
+    if !options.json {
+        let table = pretty_format_batches_with_options(&table, &FormatOptions::default().with_null("NULL"));
+        let rest = if more { "; --limit or --json shows more" } else { "" };
+        writeln!(
+            out,
+            "{}\n({shown} row{}{rest})",
+            table.map_err(internal)?,
+            if shown == 1 { "" } else { "s" }
+        )?;
+    }
+    Ok(out.flush()?)
+}
+
+fn target_of(manifest: &Manifest, name: &TableName) -> TableName {
+    let named = manifest.pipeline.spec.tables.iter().filter_map(|entry| Some((entry, entry.table_name()?)));
+    let pairs: Vec<_> = named.map(|(entry, source)| (entry.target_of(&source), source)).collect();
+    let pair =
+        pairs.iter().find(|(target, _)| target == name).or(pairs.iter().find(|(_, source)| source == name));
+    pair.map_or(name, |(target, _)| target).clone()
+}
+
+/// Arrow would print a uuid as bare hexadecimal.
+fn readable(batch: &RecordBatch) -> Result<RecordBatch, Fault> {
+    let column = |column: &ArrayRef| -> ArrayRef {
+        let Some(uuids) = column.as_fixed_size_binary_opt() else { return column.clone() };
+        Arc::new(uuids.iter().map(|bytes| bytes.map(uuid_text)).collect::<StringArray>())
+    };
+    let named = batch.schema_ref().fields().iter().zip(batch.columns());
+    RecordBatch::try_from_iter_with_nullable(
+        named.map(|(field, values)| (field.name(), column(values), true)),
+    )
+    .map_err(internal)
+}
+
+fn uuid_text(bytes: &[u8]) -> String {
+    uuid::Uuid::from_slice(bytes).unwrap_or_default().to_string()
+}
+
+fn write_json(out: &mut impl Write, batch: &RecordBatch) -> Result<(), Exit> {
+    for row in 0..batch.num_rows() {
+        let named = batch.schema_ref().fields().iter().zip(batch.columns());
+        let member = |(field, column): (&arrow::datatypes::FieldRef, &ArrayRef)| {
+            Ok(format!("{}:{}", Value::from(field.name().as_str()), json_value(column, row)?))
+        };
+        writeln!(out, "{{{}}}", named.map(member).collect::<Result<Vec<_>, Fault>>()?.join(","))?;
+    }
+    Ok(())
+}
+
+/// Decimals, NaN and the infinities stay text, which JSON's numbers would change.
+fn json_value(column: &dyn Array, row: usize) -> Result<Value, Fault> {
+    let text = || array_value_to_string(column, row).map_err(internal);
+    Ok(match column.data_type() {
+        _ if column.is_null(row) => Value::Null,
+        DataType::List(_) => {
+            let items = column.as_list::<i32>().value(row);
+            (0..items.len()).map(|item| json_value(&items, item)).collect::<Result<_, _>>()?
+        }
+        DataType::FixedSizeBinary(_) => uuid_text(column.as_fixed_size_binary().value(row)).into(),
+        plain if plain.is_integer() || plain.is_floating() || *plain == DataType::Boolean => {
+            let text = text()?;
+            text.parse().unwrap_or(Value::String(text))
+        }
+        _ => text()?.into(),
+    })
+}

@@ -1,0 +1,108 @@
+//! `tailrace run`.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tailrace_crds::Size;
+use tailrace_pipeline::{Status, Worker};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::destination::{self, DEFAULT_MEMORY_LIMIT};
+use crate::exit::Exit;
+use crate::manifest::Input;
+use crate::progress::Progress;
+use crate::serve;
+
+const LARGEST_BATCH_BYTES: u64 = 32 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    input: Input,
+    /// Exit once all that was committed before the start is in the destination
+    #[arg(long)]
+    once: bool,
+    /// A folder for scratch files, which may be lost at any time [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Serve /status, /metrics, /healthz and /readyz at this address, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// After a fault that needs a person, report it and keep trying instead of exiting
+    #[arg(long)]
+    wait_on_stall: bool,
+    /// The memory to size buffers for [default: 512Mi]
+    #[arg(long, env = "TAILRACE_MEMORY_LIMIT", value_name = "SIZE", value_parser = |text: &str| Size::try_from(text.to_owned()))]
+    memory_limit: Option<Size>,
+    /// How log lines look; RUST_LOG sets their level
+    #[arg(long, value_enum, default_value_t)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+pub async fn run(options: Options) -> Result<(), Exit> {
+    let manifest = Arc::new(options.input.read()?);
+    let _failpoints = cfg!(debug_assertions).then(fail::FailScenario::setup);
+    let stop = stop_on_signals()?;
+    let status = Status::default();
+    let progress = Progress::start(status.clone());
+    start_logging(options.log_format, &progress);
+
+    let scratch = options.state_dir.unwrap_or_else(std::env::temp_dir);
+    std::fs::create_dir_all(&scratch).and_then(|()| tempfile::tempfile_in(&scratch)).map_err(|error| {
+        Exit::Usage(format!("cannot write to --state-dir {}: {error}", scratch.display()))
+    })?;
+    if let Some(address) = options.listen {
+        serve::start(address, status.clone()).await?;
+    }
+
+    let memory_limit = options.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |size| size.get()).max(64 << 20);
+    let resources = destination::resources(&manifest, scratch.clone(), memory_limit);
+    let worker = Worker {
+        pipeline: manifest.pipeline.clone(),
+        secrets: manifest.secrets.clone(),
+        open_destination: Box::new(move || {
+            let (manifest, resources) = (manifest.clone(), resources.clone());
+            Box::pin(async move { destination::open(&manifest, resources).await })
+        }),
+        scratch,
+        batch_bytes: (memory_limit / 32).min(LARGEST_BATCH_BYTES) as usize,
+        once: options.once,
+        wait_on_stall: options.wait_on_stall,
+        status,
+        stop,
+    };
+    Ok(worker.run().await?)
+}
+
+fn stop_on_signals() -> Result<CancellationToken, Exit> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            tracing::info!("stopping");
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}
+
+fn start_logging(format: LogFormat, progress: &Progress) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,tailrace=info".into());
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(progress.log_writer());
+    match format {
+        LogFormat::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+}

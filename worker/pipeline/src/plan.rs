@@ -1,0 +1,283 @@
+//! What a table entry makes of a source table: the columns to read, and the table that comes out.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tailrace_capture::{RowsBuilder, Shape, SourceColumn, ValueType};
+use tailrace_change::{Column, Fault, Reason, TableDef, TableName};
+use tailrace_crds::{Mode, Operation, TableEntry, closest, spell_ident};
+use tailrace_transform::{Output, Transform};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub entry: TableEntry,
+    pub shape: Shape,
+    /// The published columns that are not excluded.
+    pub inputs: Vec<Input>,
+    pub transform: Option<Transform>,
+    pub outputs: Vec<Output>,
+    /// The table in the destination, as it is once copied.
+    pub table: TableDef,
+    /// The inputs that the WHERE reads, spelled so that any change to them shows.
+    pub filter_origin: Option<String>,
+    /// Why the stream must carry whole old rows, if it must.
+    pub needs_full_identity: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub column: SourceColumn,
+    pub value: ValueType,
+    /// The others are never parsed.
+    pub is_read: bool,
+}
+
+impl Plan {
+    pub fn new(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
+        let kept = shape.columns.iter().filter(|column| !entry.exclude_columns.contains(&column.name));
+        let input = |column: &SourceColumn| Input {
+            column: column.clone(),
+            value: if entry.text_columns.contains(&column.name) { ValueType::TEXT } else { column.value },
+            is_read: false,
+        };
+        let mut inputs: Vec<Input> = kept.map(input).collect();
+        let columns: Vec<Column> = inputs.iter().map(|input| input.as_column(shape.oid)).collect();
+        let transform =
+            entry.transform.as_ref().map(|sql| Transform::compile(sql, &shape.name, &columns)).transpose()?;
+        let unchanged = |(index, column): (usize, &Column)| Output {
+            name: column.name.clone(),
+            ty: column.ty,
+            reads: vec![index],
+            passthrough: true,
+        };
+        let outputs: Vec<Output> = match &transform {
+            Some(transform) => transform.outputs().to_vec(),
+            None => columns.iter().enumerate().map(unchanged).collect(),
+        };
+        let filter_reads = transform.as_ref().and_then(Transform::filter_reads);
+        for &index in outputs.iter().flat_map(|output| &output.reads).chain(filter_reads.unwrap_or_default())
+        {
+            inputs[index].is_read = true;
+        }
+
+        let table = TableDef {
+            source: shape.name.clone(),
+            target,
+            columns: output_columns(&outputs, &columns),
+            key: Vec::new(),
+            key_required: false,
+            match_whole_row: false,
+            upsert: false,
+            mode: entry.mode,
+            partition_by: entry.partition_terms()?,
+            properties: entry.properties.clone(),
+        };
+        let filter_origin = filter_reads.map(|reads| spell_reads(reads, &columns));
+        let entry = entry.clone();
+        let mut plan = Self {
+            entry,
+            shape,
+            inputs,
+            transform,
+            outputs,
+            table,
+            filter_origin,
+            needs_full_identity: None,
+        };
+        plan.check_names()?;
+        plan.choose_key()?;
+        plan.needs_full_identity = plan.why_full_identity();
+        Ok(plan)
+    }
+
+    pub fn applies(&self, operation: Operation) -> bool {
+        self.entry.operations.contains(&operation)
+    }
+
+    pub fn applies_everything(&self) -> bool {
+        [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate]
+            .iter()
+            .all(|op| self.applies(*op))
+    }
+
+    pub fn applies_old_images(&self) -> bool {
+        self.applies(Operation::Update) || self.applies(Operation::Delete)
+    }
+
+    pub fn rows_builder(&self) -> RowsBuilder {
+        RowsBuilder::new(self.inputs.iter().map(|input| (input.column.name.as_str(), input.value)))
+    }
+
+    /// The name and builder column of each input that has to be read.
+    pub fn read_columns(&self) -> Vec<(&str, usize)> {
+        let read = self.inputs.iter().zip(0..).filter(|(input, _)| input.is_read);
+        read.map(|(input, index)| (input.column.name.as_str(), index)).collect()
+    }
+
+    pub fn filter_reads(&self) -> Option<&[usize]> {
+        self.transform.as_ref()?.filter_reads()
+    }
+
+    /// The source columns of the key.
+    pub fn key_columns(&self) -> impl Iterator<Item = &SourceColumn> {
+        self.table.key.iter().map(|&output| &self.inputs[self.outputs[output].reads[0]].column)
+    }
+
+    /// A misspelt `excludeColumns` would let a secret through. A pattern's tables need not all have the column.
+    pub fn check_listed_columns(&self) -> Result<(), Fault> {
+        let lists =
+            [("excludeColumns", &self.entry.exclude_columns), ("textColumns", &self.entry.text_columns)];
+        for (field, names) in lists.into_iter().filter(|_| self.entry.name.is_some()) {
+            for name in names.iter().filter(|name| !self.shape.unpublished_generated.contains(name)) {
+                self.source_column(field, name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn source_column(&self, field: &str, name: &str) -> Result<&SourceColumn, Fault> {
+        self.shape.columns.iter().find(|column| column.name == name).ok_or_else(|| {
+            let near = closest(name, self.shape.columns.iter().map(|column| column.name.as_str()));
+            Fault::stall(
+                Reason::ColumnNotFound,
+                format!("{field} names {name}, and {} publishes no such column", self.shape.name),
+                near.map_or(format!("correct {field} in spec.tables"), |near| {
+                    format!("in {field}, did you mean {near}?")
+                }),
+            )
+        })
+    }
+
+    /// Most engines ignore case, and would read two such columns as one.
+    fn check_names(&self) -> Result<(), Fault> {
+        let source = &self.shape.name;
+        if self.outputs.is_empty() {
+            let message = format!("{source} has no column to keep");
+            return Err(Fault::stall(
+                Reason::TableUnsupported,
+                message,
+                "leave the table out of spec.tables",
+            ));
+        }
+        let mut seen = HashMap::new();
+        for column in self.table.stored_columns() {
+            if let Some(other) = seen.insert(column.name.to_lowercase(), column.name.clone()) {
+                let [first, second] = [&other, &column.name].map(|name| spell_ident(name));
+                return Err(Fault::stall(
+                    Reason::TableUnsupported,
+                    format!(
+                        "the columns {first} and {second} of {source} would be one column to readers of the lake"
+                    ),
+                    format!(
+                        "in the table's entry, rename {first} with a transform or list it in excludeColumns"
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn choose_key(&mut self) -> Result<(), Fault> {
+        let named = self.entry.key.iter().map(|name| Ok(self.source_column("key", name)?.attnum));
+        let mut attnums = named.collect::<Result<Vec<i16>, Fault>>()?;
+        if attnums.is_empty() {
+            attnums = self.shape.key.clone();
+        }
+        let output_of = |attnum: &i16| {
+            let is_it =
+                |output: &Output| output.passthrough && self.inputs[output.reads[0]].column.attnum == *attnum;
+            self.outputs.iter().position(is_it).ok_or(*attnum)
+        };
+        let mode = self.entry.mode;
+        let needs_key = mode == Mode::SoftDelete || (mode == Mode::Mirror && self.applies_old_images());
+        self.table.key = match attnums.iter().map(output_of).collect::<Result<Vec<usize>, i16>>() {
+            Ok(key) if key.is_empty() && mode == Mode::SoftDelete => {
+                return Err(Fault::stall(
+                    Reason::KeyMissing,
+                    format!("{} has no key, and mode SoftDelete needs one", self.shape.name),
+                    "add a primary key, name the columns in the entry's key, or use mode Changelog",
+                ));
+            }
+            Ok(key) => key,
+            Err(attnum) if needs_key => {
+                let name =
+                    self.shape.column(attnum).map_or("one that is not published", |column| &column.name);
+                return Err(Fault::stall(
+                    Reason::KeyMissing,
+                    format!(
+                        "a key column of {}, {name}, does not reach the target as it is",
+                        self.shape.name
+                    ),
+                    "keep that column unchanged in transform and out of excludeColumns, name other columns in key, \
+                     or use mode Changelog",
+                ));
+            }
+            Err(_) => Vec::new(),
+        };
+        let keyed = !self.table.key.is_empty();
+        self.table.upsert = keyed && !self.applies_everything() && self.applies_old_images();
+        self.table.match_whole_row = mode == Mode::Mirror && !self.table.upsert && !self.key_is_identity();
+        self.table.key_required = keyed && needs_key && self.key_columns().all(|column| column.not_null);
+        Ok(())
+    }
+
+    fn key_is_identity(&self) -> bool {
+        let key: BTreeSet<i16> = self.key_columns().map(|column| column.attnum).collect();
+        !key.is_empty() && key == self.shape.key.iter().copied().collect()
+    }
+
+    fn why_full_identity(&self) -> Option<String> {
+        if !self.applies_old_images() {
+            return None;
+        }
+        let changelog = self.entry.mode == Mode::Changelog;
+        let keyless = self.table.key.is_empty();
+        if !(self.key_is_identity() || (changelog && keyless)) {
+            return Some("its rows are not told apart by its replica identity".into());
+        }
+        let filter = self.filter_reads();
+        if changelog && filter.is_some() {
+            return Some("the WHERE of its changelog has to judge a row's old values".into());
+        }
+        // The lake supplies a value that an update left out, if it has the row and the value stands alone.
+        let may_lack_row = keyless || filter.is_some() || !self.applies(Operation::Insert);
+        let unfillable = self.outputs.iter().filter(|output| may_lack_row || output.reads.len() > 1);
+        let mut reads = unfillable.flat_map(|output| &output.reads).chain(filter.unwrap_or_default());
+        let left_out = |column: &&SourceColumn| column.toastable && !self.shape.key.contains(&column.attnum);
+        let column = reads.find_map(|&index| Some(&self.inputs[index].column).filter(left_out))?;
+        self.applies(Operation::Update).then(|| {
+            format!("an update leaves out a large unchanged value of column {}, which is needed", column.name)
+        })
+    }
+}
+
+impl Input {
+    fn as_column(&self, table_oid: u32) -> Column {
+        Column {
+            name: self.column.name.clone(),
+            ty: self.value.ty,
+            origin: origin(table_oid, self.column.attnum),
+        }
+    }
+}
+
+pub fn origin(table_oid: u32, attnum: i16) -> String {
+    format!("{table_oid}.{attnum}")
+}
+
+fn spell_reads(reads: &[usize], inputs: &[Column]) -> String {
+    let read =
+        |&index: &usize| format!("{} {} {}", inputs[index].origin, inputs[index].name, inputs[index].ty);
+    reads.iter().map(read).collect::<Vec<_>>().join(", ")
+}
+
+fn output_columns(outputs: &[Output], inputs: &[Column]) -> Vec<Column> {
+    let mut passed = BTreeSet::new();
+    let column = |output: &Output| {
+        let origin = match output.passthrough && passed.insert(output.reads[0]) {
+            true => inputs[output.reads[0]].origin.clone(),
+            false => format!("{}({})", output.name, spell_reads(&output.reads, inputs)),
+        };
+        Column { name: output.name.clone(), ty: output.ty, origin }
+    };
+    outputs.iter().map(column).collect()
+}

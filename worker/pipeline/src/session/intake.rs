@@ -1,0 +1,206 @@
+//! Takes the stream's messages into their tables' builders, and full builders to the destination.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+
+use tailrace_capture::pgoutput::{self, Malformed, Message, RowChange};
+use tailrace_capture::{Frame, Frames, Transaction};
+use tailrace_change::{Changes, Fault, Merge, Op, Reason};
+use tailrace_crds::OnUnrepresentable;
+
+use super::Session;
+use crate::shaping::Shaper;
+use crate::table::{Recopy, Route, State};
+
+impl Session<'_> {
+    pub(super) async fn take_in(&mut self, frames: Frames) -> Result<(), Fault> {
+        for frame in frames.iter() {
+            let data = match frame? {
+                Frame::Data(data) => data,
+                Frame::Keepalive(sent) => {
+                    if self.transaction.is_none() {
+                        self.position = self.position.max(sent);
+                    }
+                    continue;
+                }
+            };
+            match pgoutput::parse(data)? {
+                Message::Begin { commit, committed_at, xid } => {
+                    self.transaction = Some(Transaction::new(commit, committed_at, xid));
+                    if !std::mem::replace(&mut self.behind, true) {
+                        let since =
+                            SystemTime::UNIX_EPOCH + Duration::from_micros(committed_at.max(0) as u64);
+                        self.worker.status.fall_behind(since);
+                    }
+                }
+                Message::Commit { end } => {
+                    self.transaction = None;
+                    self.position = self.position.max(end);
+                    if self.round_is_due() {
+                        self.round().await?;
+                    }
+                }
+                Message::Relation(relation) => {
+                    for &index in self.by_oid.get(&relation.oid).into_iter().flatten() {
+                        self.tables[index].route = Route::Unbound;
+                    }
+                    self.relations.insert(relation.oid, relation);
+                }
+                Message::Row { relation, change } => {
+                    if !self.push(relation, Some(&change))? {
+                        self.bind(relation).await?;
+                        self.push(relation, Some(&change))?;
+                    }
+                    self.transaction.as_mut().ok_or(Malformed)?.advance(Some(&change));
+                }
+                Message::Truncate { relations } => {
+                    for relation in relations {
+                        self.bind(relation).await?;
+                        self.push(relation, None)?;
+                    }
+                    self.transaction.as_mut().ok_or(Malformed)?.advance(None);
+                }
+                Message::Ignored => {}
+            }
+            if self.buffered_bytes >= self.worker.batch_bytes {
+                self.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a change, or with `None` a TRUNCATE, to the relation's tables. False if one has to be bound first.
+    fn push(&mut self, oid: u32, change: Option<&RowChange>) -> Result<bool, Malformed> {
+        let within = self.transaction.as_ref().ok_or(Malformed)?;
+        let Some(indexes) = self.by_oid.get(&oid) else { return Ok(true) };
+        let mut tables = indexes.iter().map(|&index| &self.tables[index]);
+        if tables.any(|table| matches!(table.route, Route::Unbound) && table.wants(within.commit())) {
+            return Ok(false);
+        }
+        for &index in indexes {
+            let table = &mut self.tables[index];
+            if let Route::Bound(binding) = &table.route
+                && table.wants(within.commit())
+            {
+                let before = table.builder.bytes();
+                match change {
+                    Some(change) => table.builder.push(binding, within, change)?,
+                    None => table.builder.push_truncate(within),
+                }
+                self.buffered_bytes += table.builder.bytes() - before;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Works out which of a table's columns the relation's are. Where nothing proves that, it is copied again.
+    async fn bind(&mut self, oid: u32) -> Result<(), Fault> {
+        if self.unexplained(oid)?.is_empty() {
+            return Ok(());
+        }
+        self.review().await?;
+        for index in self.unexplained(oid)? {
+            if self.tables[index].gap_from().is_none() || self.is_spooling(index) {
+                let why = "the stream shows it with columns or a key that the catalog no longer has";
+                self.copy_again(index, Some(why.into()), false).await?;
+            }
+            self.tables[index].bind_by_name(self.relations.get(&oid).ok_or(Malformed)?);
+        }
+        Ok(())
+    }
+
+    /// Whether the change now arriving may be one that follows the table's running copy.
+    fn is_spooling(&self, index: usize) -> bool {
+        let running = self.tables[index].recopy().and_then(|recopy| recopy.running.as_ref());
+        running.zip(self.transaction).is_some_and(|(running, within)| within.commit() >= running.started_at)
+    }
+
+    /// Binds the tables that a known shape explains the relation for, and lists the others.
+    fn unexplained(&mut self, oid: u32) -> Result<Vec<usize>, Malformed> {
+        let commit = self.transaction.ok_or(Malformed)?.commit();
+        let mut unexplained = Vec::new();
+        for &index in self.by_oid.get(&oid).into_iter().flatten() {
+            let (table, relation) = (&mut self.tables[index], self.relations.get(&oid).ok_or(Malformed)?);
+            if !matches!(table.route, Route::Unbound) || !table.wants(commit) {
+                continue;
+            }
+            let bound = table.bind_exactly(relation);
+            match &mut table.state {
+                State::Retired { draining, .. } => {
+                    *draining = bound && relation.name == table.plan.shape.name
+                }
+                _ if !bound => unexplained.push(index),
+                _ => {}
+            }
+        }
+        Ok(unexplained)
+    }
+
+    /// Empties every builder.
+    pub(super) async fn flush(&mut self) -> Result<(), Fault> {
+        self.buffered_bytes = 0;
+        let policy = self.worker.pipeline.spec.on_unrepresentable;
+        let mut batches = Vec::new();
+        for (index, table) in
+            self.tables.iter_mut().enumerate().filter(|(_, table)| !table.builder.is_empty())
+        {
+            let (changes, blemishes) = table.builder.finish()?;
+            let count = changes.events.iter().filter(|event| event.op != Op::Before).count();
+            table.counters.changes.fetch_add(count as u64, Ordering::Relaxed);
+            let changes = Shaper { plan: &table.plan, policy, counters: &table.counters }
+                .streamed(changes, &blemishes)?;
+            match &mut table.state {
+                _ if changes.is_empty() => {}
+                State::Recopying(Recopy { running: Some(running), .. }) => running.spool.push(&changes)?,
+                _ => batches.push((index, changes)),
+            }
+        }
+        for index in self.write(batches).await? {
+            self.copy_for_unfilled(index).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn copy_for_unfilled(&mut self, index: usize) -> Result<(), Fault> {
+        let why = "an update left out a large value that the destination does not have";
+        self.copy_again(index, Some(why.into()), false).await
+    }
+
+    /// Gives changes to the destination. Lists the tables that now lack a value, which only a copy can supply.
+    pub(super) async fn write(&mut self, batches: Vec<(usize, Changes)>) -> Result<Vec<usize>, Fault> {
+        let batches = batches.into_iter().filter(|(_, changes)| !changes.is_empty());
+        let targeted = |(index, changes): (usize, Changes)| {
+            (index, (self.tables[index].plan.table.target.clone(), changes))
+        };
+        let (indexes, batches): (Vec<usize>, Vec<_>) = batches.map(targeted).unzip();
+        let mut incomplete = Vec::new();
+        if batches.is_empty() {
+            return Ok(incomplete);
+        }
+        for (index, written) in indexes.into_iter().zip(self.destination.write(batches).await?) {
+            let table = &mut self.tables[index];
+            table.dirty = true;
+            let Some(what) = written.first_unfilled else { continue };
+            let streaming = matches!(table.state, State::Streaming);
+            let source = &table.plan.shape.name;
+            if streaming && !table.record.partial && table.record.merge(&table.plan) == Merge::Replace {
+                incomplete.push(index);
+            } else if streaming && self.worker.pipeline.spec.on_unrepresentable == OnUnrepresentable::Stall {
+                return Err(Fault::stall(
+                    Reason::UnrepresentableValue,
+                    format!(
+                        "an update of {source} left out {what}, a large value that the destination never had"
+                    ),
+                    format!(
+                        "copy the table with `tailrace resync -f FILE {source}`, or set spec.onUnrepresentable: SetNull; \
+                         ALTER TABLE {source} REPLICA IDENTITY FULL keeps it from happening again"
+                    ),
+                ));
+            } else {
+                table.counters.nulled.fetch_add(written.unfilled, Ordering::Relaxed);
+                tracing::warn!(table = %source, count = written.unfilled, "stored NULL for {what}, which an update left out");
+            }
+        }
+        Ok(incomplete)
+    }
+}

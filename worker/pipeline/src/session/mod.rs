@@ -1,0 +1,151 @@
+//! One attempt at running the pipeline, from connecting to the first fault.
+//!
+//! Changes flow into the destination as they arrive, unseen until a round commits them. A round cuts the
+//! stream between two transactions, reads the catalog, which is then at least as new as the cut, and commits
+//! the tables that the catalog proves right. The others are copied again.
+
+mod copying;
+mod intake;
+mod review;
+mod round;
+mod start;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_capture::pgoutput::Relation;
+use tailrace_capture::{Frames, ReplicationStream, Transaction};
+use tailrace_change::{Destination, Fault, Lsn, Reason, TableName};
+use tailrace_postgres::Database;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Worker;
+use crate::continuity::History;
+use crate::journal::{Journal, ListedTable};
+use crate::table::Table;
+
+/// How long the catalog may take to answer before its connection is taken for dead.
+const CATALOG_TIMEOUT: Duration = Duration::from_secs(45);
+
+pub struct Session<'a> {
+    worker: &'a Worker,
+    database: Database,
+    destination: Box<dyn Destination>,
+    journal: Journal,
+    /// Whether the journal's word on its tables still holds, as it does not after a lost slot.
+    journal_holds: bool,
+    history: History,
+    /// `None` under `SnapshotOnly`.
+    stream: Option<ReplicationStream>,
+    /// Where tables start that the pipeline's first review finds, if they are not to be copied.
+    uncopied_start: Option<Lsn>,
+
+    tables: Vec<Table>,
+    by_oid: HashMap<u32, Vec<usize>>,
+    /// Tables whose source is gone, and that need no more attention.
+    gone: Vec<ListedTable>,
+    skipped: BTreeMap<TableName, Fault>,
+    preflight_warnings: Vec<Fault>,
+
+    relations: HashMap<u32, Relation>,
+    transaction: Option<Transaction>,
+    /// Every transaction that commits below this has been taken in.
+    position: Lsn,
+    buffered_bytes: usize,
+    /// Whether a transaction has arrived since the last round.
+    behind: bool,
+
+    /// The position of the last round, or at first the slot's.
+    cut: Lsn,
+    reviewed: bool,
+    next_round: Instant,
+    last_recorded: Instant,
+    /// Under `--once`, the position to reach.
+    goal: Option<Lsn>,
+    wave: Option<AbortOnDropHandle<()>>,
+    wave_news: Arc<Notify>,
+}
+
+impl Session<'_> {
+    /// Returns when the work is done, or the worker is asked to stop.
+    pub async fn run(mut self) -> Result<(), Fault> {
+        let outcome = self.follow().await;
+        self.wave = None;
+        if let Some(stream) = self.stream.take() {
+            stream.close().await;
+        }
+        outcome
+    }
+
+    async fn follow(&mut self) -> Result<(), Fault> {
+        let stop = self.worker.stop.clone();
+        let news = self.wave_news.clone();
+        let mut watch = tokio::time::interval(Duration::from_secs(1));
+        watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !self.is_done() {
+            if self.round_is_due() {
+                self.round().await?;
+                continue;
+            }
+            let between_transactions = self.transaction.is_none();
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {
+                    if between_transactions {
+                        self.round().await?;
+                    }
+                    break;
+                }
+                () = news.notified() => self.next_round = Instant::now(),
+                // A server that is shutting down closes this connection, and then waits for the stream to end.
+                _ = watch.tick() => self.check_catalog_connection()?,
+                frames = next_frames(&mut self.stream) => self.take_in(frames?).await?,
+                () = tokio::time::sleep_until(self.next_round), if between_transactions => {}
+            }
+        }
+        self.record_progress(true).await
+    }
+
+    fn is_copying(&self) -> bool {
+        self.tables.iter().any(|table| table.recopy().is_some())
+    }
+
+    fn is_done(&self) -> bool {
+        self.reviewed && self.goal.is_some_and(|goal| self.cut >= goal) && !self.is_copying()
+    }
+
+    fn round_is_due(&self) -> bool {
+        let reached = |goal| self.cut < goal && goal <= self.position;
+        self.transaction.is_none() && (self.goal.is_some_and(reached) || Instant::now() >= self.next_round)
+    }
+
+    fn check_catalog_connection(&self) -> Result<(), Fault> {
+        if self.database.client.is_closed() {
+            return Err(unreachable(&self.database, "closed the connection"));
+        }
+        Ok(())
+    }
+}
+
+async fn next_frames(stream: &mut Option<ReplicationStream>) -> Result<Frames, Fault> {
+    match stream {
+        Some(stream) => stream.next().await,
+        None => std::future::pending().await,
+    }
+}
+
+fn unreachable(database: &Database, how: &str) -> Fault {
+    Fault::retry(
+        Reason::SourceUnreachable,
+        format!("{} {how}", database.endpoint),
+        "check that PostgreSQL is up and that the network reaches it",
+    )
+}
+
+async fn in_time<T>(database: &Database, query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let late = |_| unreachable(database, &format!("gave no answer for {} s", CATALOG_TIMEOUT.as_secs()));
+    tokio::time::timeout(CATALOG_TIMEOUT, query).await.map_err(late)?
+}

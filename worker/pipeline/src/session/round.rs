@@ -1,0 +1,162 @@
+//! A commit round: review, commit, record, acknowledge. A crash between any two loses nothing.
+
+use std::time::Duration;
+
+use tailrace_change::{Checkpoint, Fault, Reason, internal};
+use tailrace_crds::{TableReport, TableState, WorkerPhase};
+use tokio::time::Instant;
+
+use super::Session;
+use crate::check::generated_columns_warning;
+use crate::failpoint;
+use crate::journal::{ListedTable, Progress};
+use crate::table::Table;
+
+/// With nothing to commit, the slot is moved on after this much WAL, or this long. Each move costs a write.
+const IDLE_BYTES: u64 = 16 << 20;
+const IDLE_TIME: Duration = Duration::from_secs(10);
+/// How soon to look again for a finished copy that the stream has yet to reach.
+const LANDING_POLL: Duration = Duration::from_millis(250);
+
+impl Session<'_> {
+    pub(super) async fn round(&mut self) -> Result<(), Fault> {
+        let started = Instant::now();
+        let ended_copies = self.ended_copies();
+        let requested = self.reviewed && self.journal.poll_resyncs().await?;
+        // DDL writes WAL, so while the stream stands still the catalog does too.
+        if !self.reviewed || self.position > self.cut || requested || !ended_copies.is_empty() {
+            self.review().await?;
+        }
+        self.land(&ended_copies).await?;
+        let committed = self.commit().await?;
+        self.cut = self.position;
+        self.forget_gone_tables();
+        self.record_progress(committed).await?;
+        self.start_wave().await?;
+        self.report();
+
+        let mut interval = self.worker.pipeline.spec.commit_interval.get();
+        let is_whole = |table: &Table| table.recopy()?.running.as_ref()?.job.outcome.get().map(drop);
+        if !self.behind && self.tables.iter().any(|table| is_whole(table).is_some()) {
+            interval = interval.min(LANDING_POLL);
+        }
+        self.behind = false;
+        // Slow commits must leave time for the stream.
+        self.next_round = (started + interval).max(Instant::now() + started.elapsed().min(interval));
+        Ok(())
+    }
+
+    /// True if any table had something to commit.
+    async fn commit(&mut self) -> Result<bool, Fault> {
+        let mut checkpoints = Vec::new();
+        for table in self.tables.iter_mut().filter(|table| table.dirty && table.recopy().is_none()) {
+            table.record.earlier.retain(|earlier| earlier.until > self.position);
+            let checkpoint = Checkpoint {
+                source: self.history.source.clone(),
+                table: table.plan.shape.name.to_string(),
+                position: self.position.max(table.skip_below),
+                detail: serde_json::to_value(&table.record).map_err(internal)?,
+            };
+            (table.committed, table.dirty) = (Some(checkpoint.position), false);
+            checkpoints.push((table.plan.table.target.clone(), checkpoint));
+        }
+        let tables = checkpoints.len();
+        if tables == 0 {
+            return self.destination.commit(checkpoints).await.map(|()| false);
+        }
+        failpoint("before-commit");
+        let started = Instant::now();
+        self.destination.commit(checkpoints).await?;
+        failpoint("after-commit");
+        tracing::debug!(tables, position = %self.position, took = ?started.elapsed(), "committed");
+        let totals = &mut self.worker.status.lock().totals;
+        (totals.commits, totals.last_commit) = (totals.commits + 1, started.elapsed());
+        Ok(true)
+    }
+
+    /// Writes down how far the slot may go, and only then lets it.
+    pub(super) async fn record_progress(&mut self, urgent: bool) -> Result<(), Fault> {
+        let Some(stream) = self.stream.as_ref().filter(|_| self.reviewed) else { return Ok(()) };
+        let position = self.tables.iter().filter_map(Table::gap_from).fold(self.cut, Ord::min);
+        let tables: Vec<ListedTable> =
+            self.tables.iter().map(Table::listed).chain(self.gone.clone()).collect();
+        let mut progress =
+            Progress::new(self.history.source.clone(), position, tables, self.journal.full_resyncs());
+        let mut recorded = position;
+        let is_due = match self.journal.progress.as_ref().filter(|_| self.journal_holds) {
+            None => true,
+            Some(last) => {
+                // A server that crashed forgets acknowledgements, and then replays what the tables already have.
+                progress.position = position.max(last.position);
+                recorded = position.min(last.position);
+                let idle_time = IDLE_TIME.min(self.worker.pipeline.spec.commit_interval.get() * 10);
+                let moved = progress.position.0 - last.position.0;
+                (&progress.tables, &progress.full_resyncs) != (&last.tables, &last.full_resyncs)
+                    || (moved > 0
+                        && (urgent || moved >= IDLE_BYTES || self.last_recorded.elapsed() >= idle_time))
+            }
+        };
+        if is_due {
+            self.journal.record(progress).await?;
+            (self.journal_holds, self.last_recorded, recorded) = (true, Instant::now(), position);
+            if urgent {
+                failpoint("before-ack");
+            }
+        }
+        stream.acknowledge(recorded);
+        Ok(())
+    }
+
+    fn report(&self) {
+        let streams = self.stream.is_some();
+        let mut tables: Vec<TableReport> = self.tables.iter().map(|table| table.report(streams)).collect();
+        let unfollowed = |name: String, target: String, state| TableReport {
+            name,
+            target,
+            state,
+            ..TableReport::default()
+        };
+        tables.extend(
+            self.gone
+                .iter()
+                .map(|t| unfollowed(t.source.to_string(), t.target.to_string(), TableState::Dropped)),
+        );
+        let mut warnings = self.preflight_warnings.clone();
+        for (name, fault) in &self.skipped {
+            let name = name.to_string();
+            tables.retain(|table| table.name != name);
+            let message = Some(format!("{fault}; fix: {}", fault.fix));
+            tables.push(TableReport { message, ..unfollowed(name, String::new(), TableState::Skipped) });
+            warnings.push(fault.clone());
+        }
+        for table in tables.iter_mut().filter(|table| table.state == TableState::Dropped) {
+            let message =
+                format!("{} is gone from the source; {} keeps its last rows", table.name, table.target);
+            let fix = "none; create the table again to follow it, or take it out of spec.tables";
+            warnings.push(Fault::stall(Reason::TableNotFound, &message, fix));
+            table.message = Some(message);
+        }
+        warnings.extend(self.tables.iter().filter_map(|table| generated_columns_warning(&table.plan)));
+        tables.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let copying = self.is_copying();
+        let mut shared = self.worker.status.lock();
+        if !copying {
+            shared.behind_since = None;
+        }
+        let report = &mut shared.report;
+        (report.tables, report.warnings) = (tables, warnings);
+        report.phase = match (copying, streams) {
+            (true, _) => WorkerPhase::Copying,
+            (false, true) => WorkerPhase::Streaming,
+            (false, false) => WorkerPhase::Completed,
+        };
+        if !copying {
+            report.synced_lsn = streams.then_some(self.cut);
+            report.handled_resync = self.worker.pipeline.resync_request().map(|request| request.token);
+        }
+        // A bad value shows only when it is read again, so its fault stands until the pipeline is past it.
+        let past_it = !copying && self.cut >= self.history.end();
+        report.fault.take_if(|fault| past_it || fault.reason != Reason::UnrepresentableValue);
+    }
+}

@@ -1,0 +1,168 @@
+//! Opens a session: validates, provisions, and makes sure that no change was missed since the last one.
+
+use std::sync::Arc;
+
+use tailrace_capture::{ReplicationConnection, reachable_position, wal_position};
+use tailrace_change::{Destination, Fault, Lsn, Reason};
+use tailrace_crds::{CdcPipeline, StartMode};
+use tailrace_postgres::{Database, Selection};
+use tokio::time::Instant;
+
+use super::{Session, in_time, unreachable};
+use crate::Worker;
+use crate::check::{Findings, check_start_position, examine, may_start_afresh, streams};
+use crate::continuity::History;
+use crate::journal::Journal;
+
+impl<'a> Session<'a> {
+    pub async fn start(worker: &'a Worker) -> Result<Self, Fault> {
+        let pipeline = &worker.pipeline;
+        let database = Database::connect(pipeline, &worker.secrets).await?;
+        let mut destination = (worker.open_destination)().await?;
+        let mut journal = Journal::read(destination.notes(), pipeline).await?;
+        let (selection, preflight_warnings) =
+            validate(pipeline, &database, &mut *destination, &journal).await?;
+
+        let mut journal_holds = true;
+        let (history, stream, confirmed) = if streams(pipeline) {
+            let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
+            let history =
+                in_time(&database, History::read(&mut replication, &database, journal.progress.as_ref()))
+                    .await?;
+            journal_holds = !prepare_slot(pipeline, &database, &selection, &journal, &history).await?;
+            let stream =
+                in_time(&database, replication.stream(&pipeline.slot_name(), &pipeline.publication_name()))
+                    .await?;
+            // Holding the slot keeps other workers out, so only what is read from here on can be trusted.
+            let slot = in_time(&database, database.slot()).await?;
+            journal = Journal::read(destination.notes(), pipeline).await?;
+            let history = history
+                .reaching(in_time(&database, wal_position(&database.endpoint, &database.client)).await?);
+            if let Some(fault) =
+                journal.progress.as_ref().and_then(|p| history.break_since(pipeline, p, slot.as_ref()))
+            {
+                if !may_start_afresh(pipeline, &journal, &fault) {
+                    stream.close().await;
+                    return Err(fault);
+                }
+                tracing::warn!("{fault}; copying all tables again");
+                journal_holds = false;
+            }
+            let slot = slot.ok_or_else(|| unreachable(&database, "lost the slot while it was in use"))?;
+            (history, Some(stream), slot.confirmed)
+        } else {
+            (in_time(&database, History::without_stream(&database)).await?, None, Lsn(0))
+        };
+
+        let mut uncopied_start = None;
+        if journal.progress.is_none() {
+            check_start_position(pipeline, confirmed, history.end())?;
+            uncopied_start = match pipeline.spec.source.start.mode {
+                StartMode::Initial | StartMode::SnapshotOnly => None,
+                StartMode::Slot => Some(confirmed),
+                StartMode::Latest => Some(history.end()),
+                StartMode::Lsn => pipeline.spec.source.start.lsn,
+            };
+        }
+        let goal = match &stream {
+            None => Some(Lsn(0)),
+            Some(_) if worker.once => {
+                Some(in_time(&database, reachable_position(&database.endpoint, &database.client)).await?)
+            }
+            Some(_) => None,
+        };
+        tracing::info!(source = %database.endpoint, position = %confirmed, "connected");
+        Ok(Self {
+            worker,
+            database,
+            destination,
+            journal,
+            journal_holds,
+            history,
+            stream,
+            uncopied_start,
+            tables: Vec::new(),
+            by_oid: Default::default(),
+            gone: Vec::new(),
+            skipped: Default::default(),
+            preflight_warnings,
+            relations: Default::default(),
+            transaction: None,
+            position: confirmed,
+            buffered_bytes: 0,
+            behind: false,
+            cut: confirmed,
+            reviewed: false,
+            next_round: Instant::now(),
+            last_recorded: Instant::now(),
+            goal,
+            wave: None,
+            wave_news: Arc::default(),
+        })
+    }
+}
+
+/// Fails with the first finding, and logs the others.
+async fn validate(
+    pipeline: &CdcPipeline,
+    database: &Database,
+    destination: &mut (dyn Destination + 'static),
+    journal: &Journal,
+) -> Result<(Selection, Vec<Fault>), Fault> {
+    let mut preflight = in_time(database, database.preflight()).await?;
+    // The journal knows more about a lost slot than the source does.
+    preflight.faults.retain(|fault| journal.progress.is_none() || fault.reason != Reason::SlotNotFound);
+    preflight.warnings.retain(|fault| !matches!(fault.reason, Reason::SlotLost | Reason::SlotNotFound));
+    let (selection, mut warnings) = (preflight.selection.clone(), preflight.warnings.clone());
+    // Each review reports these afresh.
+    warnings.retain(|warning| {
+        selection.skipped.iter().chain(&selection.missing).all(|(_, fault)| fault != warning)
+    });
+    let mut findings = Findings::default();
+    if journal.progress.is_none() {
+        // All of it comes before provisioning, so that a pipeline that cannot run leaves nothing in PostgreSQL.
+        examine(pipeline, database, preflight, Some(destination), Some(journal), &mut findings).await;
+    } else {
+        findings.faults = preflight.faults;
+    }
+    for warning in &warnings {
+        tracing::warn!(fix = warning.fix, "{warning}");
+    }
+    let mut faults = findings.faults.into_iter();
+    let Some(first) = faults.next() else { return Ok((selection, warnings)) };
+    for fault in faults {
+        tracing::error!(fix = fault.fix, "{fault}");
+    }
+    Err(first)
+}
+
+/// Makes the slot at the first start. Later it is made again only where a person allowed that, and
+/// then this is true.
+async fn prepare_slot(
+    pipeline: &CdcPipeline,
+    database: &Database,
+    selection: &Selection,
+    journal: &Journal,
+    history: &History,
+) -> Result<bool, Fault> {
+    let slot = in_time(database, database.slot()).await?;
+    let Some(progress) = &journal.progress else {
+        // Nothing has reached the destination, so a slot that was invalidated while waiting has lost nothing.
+        let copies = pipeline.spec.source.start.mode == StartMode::Initial;
+        if copies && slot.is_some_and(|slot| slot.lost) {
+            database.remake_slot().await?;
+        }
+        return database.provision(selection).await.map(|()| false);
+    };
+    // A slot that is merely ahead is judged once it is ours: another worker may be moving it.
+    if slot.as_ref().is_some_and(|slot| !slot.lost) && history.includes(&progress.source, progress.position) {
+        return Ok(false);
+    }
+    match history.break_since(pipeline, progress, slot.as_ref()) {
+        Some(fault) if !may_start_afresh(pipeline, journal, &fault) => Err(fault),
+        _ => {
+            database.sync_publication(selection).await?;
+            database.remake_slot().await.map(|()| true)
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Takes rows as the source has them to rows as the destination is to have them.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{filter_record_batch, nullif};
+use tailrace_capture::Blemishes;
+use tailrace_change::{Changes, Fault, Op, Reason, arrow_schema, describe_key, internal};
+use tailrace_crds::{Mode, OnUnrepresentable, Operation};
+use tailrace_transform::{Evaluated, Failure};
+
+use crate::plan::Plan;
+use crate::status::TableCounters;
+
+/// Shapes one table's rows, and deals with the values that cannot be kept.
+#[derive(Clone, Copy)]
+pub struct Shaper<'a> {
+    pub plan: &'a Plan,
+    pub policy: OnUnrepresentable,
+    pub counters: &'a TableCounters,
+}
+
+impl Shaper<'_> {
+    pub fn copied(&self, rows: &RecordBatch, blemishes: &Blemishes) -> Result<RecordBatch, Fault> {
+        let Evaluated { columns, keep, failures } = self.evaluate(rows)?;
+        let shaped = self.batch(columns, rows.num_rows())?;
+        let lands = |row: usize| keep.as_ref().is_none_or(|keep| keep[row]);
+        self.judge(&shaped, blemishes, &failures, |_| true, lands)?;
+        match keep {
+            Some(keep) => filter_record_batch(&shaped, &keep.into()).map_err(internal),
+            None => Ok(shaped),
+        }
+    }
+
+    pub fn streamed(&self, changes: Changes, blemishes: &Blemishes) -> Result<Changes, Fault> {
+        let Changes { rows, mut events, absent } = changes;
+        let Evaluated { mut columns, keep: passes, mut failures } = self.evaluate(&rows)?;
+        let mut absent_outputs = Vec::new();
+        for (row, input) in absent {
+            let readers =
+                self.plan.outputs.iter().zip(0..).filter(|(output, _)| output.reads.contains(&input));
+            absent_outputs.extend(readers.map(|(_, output)| (row, output)));
+        }
+        if !failures.is_empty() {
+            let absent: HashSet<_> = absent_outputs.iter().collect();
+            failures.retain(|failure| {
+                failure.output.is_none_or(|output| !absent.contains(&(failure.row, output)))
+            });
+        }
+        if self.plan.table.mode == Mode::Changelog && self.plan.transform.is_some() {
+            self.forget_unsent(&mut columns, events.iter().map(|event| event.key_only).collect())?;
+        }
+        let shaped = self.batch(columns, events.len())?;
+
+        let applied = Op::ALL.map(|op| self.plan.applies(operation(op)));
+        let mut keep: Vec<bool> = events.iter().map(|event| applied[event.op as usize]).collect();
+        let is_new = |row: usize| keep[row] && events[row].op.is_new_image();
+        self.judge(&shaped, blemishes, &failures, is_new, |row| {
+            passes.as_ref().is_none_or(|passes| passes[row])
+        })?;
+
+        if let Some(passes) = passes {
+            for row in 0..events.len() {
+                if !keep[row] {
+                    continue;
+                }
+                let follows_before = row > 0 && events[row - 1].op == Op::Before;
+                match events[row].op {
+                    Op::Truncate => {}
+                    Op::Insert => keep[row] = passes[row],
+                    // Of a bare key the WHERE can tell nothing, and deleting a row that is not there is harmless.
+                    Op::Before | Op::Delete => keep[row] = passes[row] || events[row].key_only,
+                    Op::Update if follows_before => match (keep[row - 1], passes[row]) {
+                        (true, true) => {}
+                        (true, false) => (events[row - 1].op, keep[row]) = (Op::Delete, false),
+                        (false, true) => events[row].op = Op::Insert,
+                        (false, false) => keep[row] = false,
+                    },
+                    Op::Update if passes[row] => {}
+                    Op::Update => (events[row].op, events[row].key_only) = (Op::Delete, true),
+                }
+            }
+        }
+        Changes { rows: shaped, events, absent: absent_outputs }.filter(&keep)
+    }
+
+    fn evaluate(&self, rows: &RecordBatch) -> Result<Evaluated, Fault> {
+        match &self.plan.transform {
+            Some(transform) => transform.evaluate(rows),
+            None => Ok(Evaluated { columns: rows.columns().to_vec(), keep: None, failures: Vec::new() }),
+        }
+    }
+
+    fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, Fault> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(arrow_schema(&self.plan.table.columns), columns, &options)
+            .map_err(internal)
+    }
+
+    /// An expression over values that were not sent would make something up.
+    fn forget_unsent(&self, columns: &mut [ArrayRef], key_only: Vec<bool>) -> Result<(), Fault> {
+        let key_only = BooleanArray::from(key_only);
+        let is_sent = |&input: &usize| self.plan.shape.key.contains(&self.plan.inputs[input].column.attnum);
+        for (column, output) in columns.iter_mut().zip(&self.plan.outputs) {
+            if !output.reads.iter().all(is_sent) {
+                *column = nullif(column, &key_only).map_err(internal)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only new values count: an old image was judged when it was new.
+    fn judge(
+        &self,
+        shaped: &RecordBatch,
+        blemishes: &Blemishes,
+        failures: &[Failure],
+        is_new: impl Fn(usize) -> bool,
+        passes: impl Fn(usize) -> bool,
+    ) -> Result<(), Fault> {
+        let plan = self.plan;
+        let fault = |what: String, row, cause: &dyn std::fmt::Display, fix: String| {
+            let key = describe_key(shaped, &plan.table.key, row);
+            let message = format!("{what} of {}, in the row with {key}: {cause}", plan.shape.name);
+            Fault::stall(Reason::UnrepresentableValue, message, fix)
+        };
+        let stalls = self.policy == OnUnrepresentable::Stall;
+        let mut nulled = 0;
+        for unfit in blemishes.unfit.iter().filter(|unfit| is_new(unfit.row)) {
+            if !passes(unfit.row) && !plan.filter_reads().is_some_and(|reads| reads.contains(&unfit.column)) {
+                continue;
+            }
+            let column = &plan.inputs[unfit.column].column;
+            let in_key = plan.key_columns().any(|key| key.attnum == column.attnum);
+            if stalls || in_key {
+                let keep_text = match unfit.cause {
+                    tailrace_capture::text::Misfit::NotUtf8 => {
+                        format!(
+                            "mend the row and resync {}, or add {} to excludeColumns",
+                            plan.shape.name, column.name
+                        )
+                    }
+                    _ => format!("add {} to the table's textColumns to keep it as text", column.name),
+                };
+                let set_null = if in_key { "" } else { ", or set spec.onUnrepresentable: SetNull" };
+                return Err(fault(
+                    format!("column {}", column.name),
+                    unfit.row,
+                    &unfit.cause,
+                    keep_text + set_null,
+                ));
+            }
+            nulled += 1;
+        }
+        for failure in failures.iter().filter(|failure| is_new(failure.row)) {
+            if stalls {
+                let what = failure
+                    .output
+                    .map_or("the WHERE".into(), |at| format!("column {}", plan.outputs[at].name));
+                let fix = "change the transform so that it allows for this value, or set spec.onUnrepresentable: SetNull";
+                return Err(fault(what + " in the transform", failure.row, &failure.cause, fix.into()));
+            }
+            nulled += 1;
+        }
+        let clamped = blemishes.clamped.iter().filter(|&&row| is_new(row) && passes(row)).count();
+        self.counters.clamped.fetch_add(clamped as u64, Ordering::Relaxed);
+        self.counters.nulled.fetch_add(nulled, Ordering::Relaxed);
+        if nulled > 0 {
+            tracing::warn!(table = %plan.shape.name, count = nulled, "stored NULL for values that the lake cannot hold");
+        }
+        if clamped > 0 {
+            tracing::info!(table = %plan.shape.name, count = clamped, "stored the nearest date or time that the lake has");
+        }
+        Ok(())
+    }
+}
+
+fn operation(op: Op) -> Operation {
+    match op {
+        Op::Insert => Operation::Insert,
+        Op::Before | Op::Update => Operation::Update,
+        Op::Delete => Operation::Delete,
+        Op::Truncate => Operation::Truncate,
+    }
+}

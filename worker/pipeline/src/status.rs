@@ -1,0 +1,106 @@
+//! What the worker knows of itself, shared with whoever serves or draws it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use tailrace_change::{Fault, Reason};
+use tailrace_crds::WorkerReport;
+
+/// A worker that waits still turns its loop, so only one that hangs is silent for this long.
+const STUCK_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Default)]
+pub struct TableCounters {
+    pub copied_rows: AtomicU64,
+    /// Zero while unknown.
+    pub estimated_rows: AtomicU64,
+    pub changes: AtomicU64,
+    pub clamped: AtomicU64,
+    pub nulled: AtomicU64,
+}
+
+/// Counts since the process started.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub commits: u64,
+    pub copied_rows: u64,
+    pub last_commit: Duration,
+    pub faults: BTreeMap<Reason, u64>,
+}
+
+pub(crate) struct Shared {
+    pub report: WorkerReport,
+    pub totals: Totals,
+    /// When the oldest thing happened that the destination lacks.
+    pub behind_since: Option<SystemTime>,
+    counters: HashMap<String, Arc<TableCounters>>,
+    last_turn: Instant,
+}
+
+#[derive(Clone)]
+pub struct Status(Arc<Mutex<Shared>>);
+
+impl Default for Status {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Shared {
+            report: WorkerReport::default(),
+            totals: Totals::default(),
+            behind_since: None,
+            counters: HashMap::new(),
+            last_turn: Instant::now(),
+        })))
+    }
+}
+
+impl Status {
+    pub fn report(&self) -> WorkerReport {
+        let shared = self.lock();
+        let mut report = shared.report.clone();
+        let count = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+        for table in &mut report.tables {
+            let Some(counters) = shared.counters.get(&table.name) else { continue };
+            table.copied_rows = count(&counters.copied_rows);
+            table.estimated_rows = Some(count(&counters.estimated_rows)).filter(|rows| *rows > 0);
+            table.changes = count(&counters.changes);
+            table.clamped = count(&counters.clamped);
+            table.nulled = count(&counters.nulled);
+        }
+        report.changes = shared.counters.values().map(|counters| count(&counters.changes)).sum();
+        let lag = shared.behind_since.map(|since| since.elapsed().unwrap_or_default().as_secs());
+        report.lag_seconds = lag.or(report.synced_lsn.map(|_| 0));
+        report
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.lock().totals.clone()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.lock().last_turn.elapsed() > STUCK_AFTER
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn turn(&self) {
+        self.lock().last_turn = Instant::now();
+    }
+
+    pub(crate) fn counters(&self, table: String) -> Arc<TableCounters> {
+        self.lock().counters.entry(table).or_default().clone()
+    }
+
+    pub(crate) fn fall_behind(&self, since: SystemTime) {
+        self.lock().behind_since.get_or_insert(since);
+    }
+
+    pub(crate) fn fail(&self, fault: &Fault) {
+        let mut shared = self.lock();
+        *shared.totals.faults.entry(fault.reason).or_default() += 1;
+        shared.report.fault = Some(fault.clone());
+        shared.behind_since.get_or_insert_with(SystemTime::now);
+    }
+}

@@ -1,0 +1,175 @@
+//! One table in a session: where it stands, and the changes that have arrived for it.
+
+use std::sync::Arc;
+
+use tailrace_capture::pgoutput::Relation;
+use tailrace_capture::{Binding, ChangeBuilder, Shape};
+use tailrace_change::{Lsn, Merge};
+use tailrace_crds::{Mode, TableReport, TableState};
+
+use crate::journal::ListedTable;
+use crate::plan::Plan;
+use crate::record::Record;
+use crate::spool::Spool;
+use crate::status::TableCounters;
+use crate::wave::Job;
+
+pub struct Table {
+    pub plan: Arc<Plan>,
+    pub record: Record,
+    pub state: State,
+    /// Transactions that commit below this are already in the table, or will be in its copy.
+    pub skip_below: Lsn,
+    /// Its position in the destination, while the stream can carry on from there.
+    pub committed: Option<Lsn>,
+    /// Whether the destination was given anything since the last commit.
+    pub dirty: bool,
+    pub builder: ChangeBuilder,
+    /// How to read the relation that the stream last described.
+    pub route: Route,
+    pub counters: Arc<TableCounters>,
+}
+
+pub enum State {
+    Streaming,
+    Recopying(Recopy),
+    /// Its source table is gone. Changes from before that still arrive, while the stream can explain them.
+    Retired {
+        gone_by: Lsn,
+        draining: bool,
+    },
+}
+
+pub struct Recopy {
+    pub why: Option<String>,
+    pub merge: Merge,
+    /// A table that keeps history needs the changes from here to the copy, so the slot may not pass this.
+    pub gap_from: Option<Lsn>,
+    /// `None` while it waits for its turn.
+    pub running: Option<Running>,
+}
+
+pub struct Running {
+    pub job: Arc<Job>,
+    /// The snapshot is at or after this.
+    pub started_at: Lsn,
+    pub spool: Box<Spool>,
+    /// Ends the copy when this is dropped.
+    pub _cancel: tokio_util::sync::DropGuard,
+}
+
+pub enum Route {
+    Unbound,
+    Bound(Binding),
+    Ignored,
+}
+
+impl Table {
+    pub fn new(plan: Plan, record: Record, counters: Arc<TableCounters>) -> Self {
+        Self {
+            builder: ChangeBuilder::new(plan.rows_builder()),
+            plan: Arc::new(plan),
+            record,
+            state: State::Streaming,
+            skip_below: Lsn(0),
+            committed: None,
+            dirty: false,
+            route: Route::Unbound,
+            counters,
+        }
+    }
+
+    /// The builder must have been emptied.
+    pub fn set_plan(&mut self, plan: Arc<Plan>, now: Lsn) {
+        self.record.follow(&plan, now);
+        self.builder = ChangeBuilder::new(plan.rows_builder());
+        self.plan = plan;
+        self.route = Route::Unbound;
+    }
+
+    pub fn recopy(&self) -> Option<&Recopy> {
+        match &self.state {
+            State::Recopying(recopy) => Some(recopy),
+            _ => None,
+        }
+    }
+
+    pub fn gap_from(&self) -> Option<Lsn> {
+        self.recopy()?.gap_from
+    }
+
+    pub fn wants(&self, commit: Lsn) -> bool {
+        commit >= self.skip_below
+            && match &self.state {
+                State::Streaming => true,
+                State::Recopying(recopy) => recopy.gap_from.is_some() || recopy.running.is_some(),
+                State::Retired { draining, .. } => *draining,
+            }
+    }
+
+    /// Routes the relation if a known shape has exactly its columns, and its old rows say enough.
+    pub fn bind_exactly(&mut self, relation: &Relation) -> bool {
+        let earlier = self.record.earlier.iter().rev().map(|earlier| &earlier.shape);
+        let shape = std::iter::once(&self.plan.shape).chain(earlier).find(|shape| shape.explains(relation));
+        let input_of = |shape: &Shape, position: usize| {
+            self.plan.inputs.iter().position(|input| input.column.attnum == shape.columns[position].attnum)
+        };
+        let inputs =
+            shape.map(|shape| (0..shape.columns.len()).map(|at| input_of(shape, at)).collect::<Vec<_>>());
+        let Some(inputs) = inputs.filter(|inputs| self.identifies_rows(relation, inputs)) else {
+            return false;
+        };
+        self.route = self.route_to(inputs);
+        true
+    }
+
+    /// For the changes before a copy, where there is no better evidence than names.
+    pub fn bind_by_name(&mut self, relation: &Relation) {
+        let input_of = |name: &String| self.plan.inputs.iter().position(|input| input.column.name == *name);
+        let inputs: Vec<_> = relation.columns.iter().map(|column| input_of(&column.name)).collect();
+        let usable = self.plan.table.mode == Mode::Changelog || self.identifies_rows(relation, &inputs);
+        self.route = if usable { self.route_to(inputs) } else { Route::Ignored };
+    }
+
+    fn route_to(&self, inputs: Vec<Option<usize>>) -> Route {
+        let read = inputs.into_iter().map(|input| input.filter(|&input| self.plan.inputs[input].is_read));
+        Route::Bound(Binding::new(read.collect(), self.plan.inputs.len()))
+    }
+
+    fn identifies_rows(&self, relation: &Relation, inputs: &[Option<usize>]) -> bool {
+        let plan = &self.plan;
+        if plan.needs_full_identity.is_some() && relation.columns.iter().any(|column| !column.in_identity) {
+            return false;
+        }
+        let is_sent = |&output: &usize| {
+            let position = inputs.iter().position(|input| *input == Some(plan.outputs[output].reads[0]));
+            position.is_some_and(|position| relation.columns[position].in_identity)
+        };
+        !plan.applies_old_images() || plan.table.key.iter().all(is_sent)
+    }
+
+    pub fn listed(&self) -> ListedTable {
+        ListedTable {
+            source: self.plan.table.source.clone(),
+            target: self.plan.table.target.clone(),
+            committed: self.committed,
+            gone_by: match self.state {
+                State::Retired { gone_by, .. } => Some(gone_by),
+                _ => None,
+            },
+        }
+    }
+
+    pub fn report(&self, streams: bool) -> TableReport {
+        let (state, message) = match &self.state {
+            State::Streaming if streams => (TableState::Streaming, None),
+            State::Streaming => (TableState::Copied, None),
+            State::Recopying(Recopy { running: None, why, .. }) => (TableState::Pending, why.clone()),
+            State::Recopying(Recopy { why, .. }) => (TableState::Copying, why.clone()),
+            State::Retired { .. } => (TableState::Dropped, None),
+        };
+        let message = message.map(|why| format!("copied again, because {why}"));
+        let (name, target) = (self.plan.table.source.to_string(), self.plan.table.target.to_string());
+        TableReport { name, target, state, message, ..TableReport::default() }
+    }
+}
