@@ -111,7 +111,7 @@ struct ListShape {
 }
 
 impl ColumnBuilder {
-    fn new(ValueType { ty, delimiter }: ValueType) -> Self {
+    fn new(ValueType { ty, delimiter, .. }: ValueType) -> Self {
         let list =
             ty.list.then(|| ListShape { delimiter, lengths: Vec::new(), nulls: NullBufferBuilder::new(0) });
         Self { values: ScalarBuilder::new(ty.scalar), list }

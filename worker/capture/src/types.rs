@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
-use tailrace_change::{ColumnType, Scalar};
+use tailrace_change::{ColumnType, Scalar, TextKind};
 use tokio_postgres::types::Type;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,11 +12,18 @@ pub struct ValueType {
     pub ty: ColumnType,
     /// What PostgreSQL prints between the elements of an array.
     pub delimiter: u8,
+    /// Means something only where the scalar is a string.
+    #[serde(default)]
+    pub kind: TextKind,
 }
 
 impl ValueType {
     /// PostgreSQL's own text for the value.
-    pub const TEXT: Self = Self { ty: ColumnType { scalar: Scalar::String, list: false }, delimiter: b',' };
+    pub const TEXT: Self = Self {
+        ty: ColumnType { scalar: Scalar::String, list: false },
+        delimiter: b',',
+        kind: TextKind::Other,
+    };
 }
 
 /// The types that a set of columns use, and those that they are made of.
@@ -34,7 +41,8 @@ pub(crate) const TYPES_SQL: &str = "
            ARRAY(SELECT oid || '=' || enumlabel FROM pg_enum WHERE enumtypid = t.oid
                  UNION ALL
                  SELECT t.oid || '(' || string_agg(attnum::text, ',' ORDER BY attnum) || ')' FROM pg_attribute
-                 WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0)
+                 WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0),
+           t.typtype = 'e'
     FROM used JOIN pg_type t USING (oid)";
 
 struct TypeInfo {
@@ -44,6 +52,7 @@ struct TypeInfo {
     array_of: u32,
     members: Vec<u32>,
     spelling: Vec<String>,
+    is_enum: bool,
 }
 
 pub(crate) struct Types(HashMap<u32, TypeInfo>);
@@ -57,6 +66,7 @@ impl Types {
             array_of: row.get(4),
             members: row.get(5),
             spelling: row.get(6),
+            is_enum: row.get(7),
         };
         Self(rows.iter().map(|row| (row.get(0), info(row))).collect())
     }
@@ -73,7 +83,19 @@ impl Types {
         let array = self.0.get(&oid).filter(|info| info.array_of != 0);
         let (oid, typmod) = array.map_or((oid, typmod), |array| self.base(array.array_of, typmod));
         let ty = ColumnType { scalar: scalar(oid, typmod), list: array.is_some() };
-        ValueType { ty, delimiter: array.map_or(b',', |array| array.delimiter) }
+        ValueType { ty, delimiter: array.map_or(b',', |array| array.delimiter), kind: self.text_kind(oid) }
+    }
+
+    fn text_kind(&self, oid: u32) -> TextKind {
+        match Type::from_oid(oid) {
+            Some(Type::TEXT | Type::VARCHAR | Type::NAME) => TextKind::Text,
+            Some(Type::BPCHAR) => TextKind::Padded,
+            Some(Type::JSON | Type::JSONB) => TextKind::Json,
+            Some(Type::NUMERIC) => TextKind::Numeric,
+            Some(Type::INTERVAL) => TextKind::Interval,
+            _ if self.0.get(&oid).is_some_and(|info| info.is_enum) => TextKind::Enum,
+            _ => TextKind::Other,
+        }
     }
 
     /// The enum labels and composite members that the type's text is made of.

@@ -14,7 +14,7 @@ pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, RowStream, Written};
 pub use key::{describe_key, hash_rows};
-pub use schema::{Column, ColumnType, Scalar, TableDef, arrow_schema};
+pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};
 pub use tailrace_crds::{Fault, Lsn, Reason, TableName};
 
 /// A failure that no input should be able to cause.

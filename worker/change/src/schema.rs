@@ -87,6 +87,22 @@ impl fmt::Display for ColumnType {
     }
 }
 
+/// What a column that lands as a string is at the source, which decides how it compares and computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TextKind {
+    #[default]
+    Text,
+    /// `char(n)`, whose trailing spaces do not count.
+    Padded,
+    Enum,
+    Json,
+    Numeric,
+    Interval,
+    /// A type whose operators a transform does not know.
+    Other,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {
     pub name: String,

@@ -34,15 +34,22 @@ pub struct Input {
 impl Plan {
     pub fn new(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
         let kept = shape.columns.iter().filter(|column| !entry.exclude_columns.contains(&column.name));
+        let is_made_text = |column: &SourceColumn| {
+            entry.text_columns.contains(&column.name) && column.value.ty != ValueType::TEXT.ty
+        };
         let input = |column: &SourceColumn| Input {
             column: column.clone(),
-            value: if entry.text_columns.contains(&column.name) { ValueType::TEXT } else { column.value },
+            value: if is_made_text(column) { ValueType::TEXT } else { column.value },
             is_read: false,
         };
         let mut inputs: Vec<Input> = kept.map(input).collect();
         let columns: Vec<Column> = inputs.iter().map(|input| input.as_column(shape.oid)).collect();
-        let transform =
-            entry.transform.as_ref().map(|sql| Transform::compile(sql, &shape.name, &columns)).transpose()?;
+        let kinds: Vec<_> = inputs.iter().map(|input| input.value.kind).collect();
+        let transform = entry
+            .transform
+            .as_ref()
+            .map(|sql| Transform::compile(sql, &shape.name, &columns, &kinds))
+            .transpose()?;
         let unchanged = |(index, column): (usize, &Column)| Output {
             name: column.name.clone(),
             ty: column.ty,

@@ -6,13 +6,13 @@ use datafusion_sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
     FunctionArgExpr, FunctionArguments, Interval, Subscript, TrimWhereField, UnaryOperator, Value,
 };
-use tailrace_change::{Column, Fault, TableName};
+use tailrace_change::{Column, Fault, TableName, TextKind};
 use tailrace_crds::quote_ident;
 
 use crate::functions::{self, call};
 use crate::statement::{Statement, fold};
 use crate::term::{MAX_DEPTH, Term, too_complex};
-use crate::types::{TextKind, Type};
+use crate::types::Type;
 use crate::{beyond_one_row, cast, logic, operators, refuse, unsupported};
 
 pub struct Scope<'a> {

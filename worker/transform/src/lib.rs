@@ -28,12 +28,11 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use datafusion_physical_expr::PhysicalExpr;
-use tailrace_change::{Column, ColumnType, Fault, Reason, TableName, arrow_schema, internal};
+use tailrace_change::{Column, ColumnType, Fault, Reason, TableName, TextKind, arrow_schema, internal};
 
 use crate::bind::Scope;
 use crate::statement::{Item, Statement};
 use crate::term::Term;
-pub use crate::types::TextKind;
 
 /// Parsing and binding recurse on frames that are large in a dev build.
 const COMPILE_STACK_BYTES: usize = 64 << 20;
@@ -79,12 +78,9 @@ pub struct Evaluated {
 
 impl Transform {
     /// Checks `sql` against the table's columns. Whatever is wrong with it is `InvalidTransform`.
-    pub fn compile(sql: &str, table: &TableName, input: &[Column]) -> Result<Self, Fault> {
-        Self::compile_with_kinds(sql, table, input, &[])
-    }
-
-    /// The same, with what each column that lands as a string is at the source. The default is text.
-    pub fn compile_with_kinds(
+    ///
+    /// `kinds` tells what each column that lands as a string is at the source. The default is text.
+    pub fn compile(
         sql: &str,
         table: &TableName,
         input: &[Column],

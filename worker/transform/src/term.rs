@@ -11,10 +11,10 @@ use datafusion_common::{DataFusionError, ScalarValue};
 use datafusion_expr::{ColumnarValue, Volatility, create_udf};
 use datafusion_physical_expr::expressions::{self, Literal};
 use datafusion_physical_expr::{PhysicalExpr, ScalarFunctionExpr};
-use tailrace_change::{ColumnType, Fault, Scalar, internal};
+use tailrace_change::{ColumnType, Fault, Scalar, TextKind, internal};
 
 use crate::cells::{self, Outcome};
-use crate::types::{TextKind, Type};
+use crate::types::Type;
 use crate::{cast, evaluate, refuse};
 
 /// Evaluation recurses on the caller's stack.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use arrow::datatypes::{DataType, IntervalUnit};
-use tailrace_change::{ColumnType, Scalar};
+use tailrace_change::{ColumnType, Scalar, TextKind};
 
 use crate::number::Number;
 
@@ -43,21 +43,6 @@ impl Digits {
     pub fn fixed(whole: u8, scale: u8) -> Self {
         if scale > MAX_PRECISION { Self::Any } else { Self::Fixed { whole: whole.min(MAX_PRECISION), scale } }
     }
-}
-
-/// What a column that lands as a string is at the source, which decides how it compares and computes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TextKind {
-    #[default]
-    Text,
-    /// `char(n)`, whose trailing spaces do not count.
-    Padded,
-    Enum,
-    Json,
-    Numeric,
-    Interval,
-    /// A type whose operators are not known here.
-    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::util::display::array_value_to_string;
-use tailrace_change::{Column, Fault, Reason, Scalar, TableName, arrow_schema};
-use tailrace_transform::{Evaluated, TextKind, Transform};
+use tailrace_change::{Column, Fault, Reason, Scalar, TableName, TextKind, arrow_schema};
+use tailrace_transform::{Evaluated, Transform};
 
 const COLUMNS: [(&str, Scalar, TextKind); 8] = [
     ("id", Scalar::Long, TextKind::Text),
@@ -24,7 +24,7 @@ fn columns() -> Vec<Column> {
 
 fn compile(sql: &str) -> Result<Transform, Fault> {
     let kinds = COLUMNS.map(|(.., kind)| kind);
-    Transform::compile_with_kinds(sql, &TableName::new("shop", "orders"), &columns(), &kinds)
+    Transform::compile(sql, &TableName::new("shop", "orders"), &columns(), &kinds)
 }
 
 fn rows() -> RecordBatch {
