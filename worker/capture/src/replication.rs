@@ -57,9 +57,13 @@ impl ReplicationConnection {
         }))
     }
 
-    /// Runs SQL in this session, which owns any temporary slot that it makes.
-    pub async fn execute(&mut self, sql: &str) -> Result<(), Fault> {
-        self.wire.query(sql).await.map(drop)
+    /// Copies a slot, which may be in use, to a temporary one that ends with this session.
+    pub async fn copy_slot(&mut self, slot: &str, copy: &str) -> Result<(), Fault> {
+        let [slot, copy] = [slot, copy].map(escape_literal);
+        self.wire
+            .query(&format!("SELECT pg_copy_logical_replication_slot({slot}, {copy}, true)"))
+            .await
+            .map(drop)
     }
 
     /// Streams from the slot's confirmed position.

@@ -29,6 +29,14 @@ pub enum Command {
     },
     /// Print a table's rows from the lake
     Rows(rows::Options),
+    /// Compare the lake with the source, and print the keys that differ; changes nothing
+    Verify {
+        #[command(flatten)]
+        input: Input,
+        /// Source or target tables; with none, all are compared
+        #[arg(value_name = "TABLE")]
+        tables: Vec<TableName>,
+    },
     /// Have the worker copy tables again, now or at its next start
     Resync {
         #[command(flatten)]

@@ -12,6 +12,7 @@ mod rows;
 mod run;
 mod serve;
 mod teardown;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -50,6 +51,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Check { input } => check::check(input.read()?).await,
         Command::Rows(options) => rows::rows(options).await,
         Command::Resync { input, tables } => resync::resync(input.read()?, &tables).await,
+        Command::Verify { input, tables } => verify::verify(input.read()?, &tables).await,
         Command::Teardown { input } => teardown::teardown(input.read()?).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -129,6 +129,12 @@ impl Journal {
         tokens
     }
 
+    /// Whether the target had no change from `position` to the recorded progress.
+    pub fn vouches_for(&self, target: &TableName, position: Lsn) -> bool {
+        let mut listed = self.listed().iter().filter(|listed| listed.target == *target);
+        listed.any(|listed| listed.committed.is_some_and(|committed| committed <= position))
+    }
+
     pub fn listed(&self) -> &[ListedTable] {
         self.progress.as_ref().map_or(&[], |progress| &progress.tables)
     }

@@ -10,12 +10,14 @@ mod shaping;
 mod spool;
 mod status;
 mod table;
+mod verify;
 mod wave;
 mod worker;
 
 pub use check::{Findings, check};
 pub use journal::request_resync;
 pub use status::{Status, Totals};
+pub use verify::{Comparison, Difference, Mismatch, NotCompared, Verified, verify};
 pub use worker::{OpenDestination, Worker};
 
 /// A place where tests of a dev build can crash or pause the worker.

@@ -167,11 +167,7 @@ impl Session<'_> {
 
     /// Whether the slot has every change after the checkpoint, or the journal says that there was none.
     fn can_resume(&self, target: &TableName, checkpoint: &tailrace_change::Checkpoint) -> bool {
-        let vouches = |listed: &ListedTable| {
-            listed.target == *target
-                && listed.committed.is_some_and(|committed| committed <= checkpoint.position)
-        };
-        let vouched_for = self.journal_holds && self.journal.listed().iter().any(vouches);
+        let vouched_for = self.journal_holds && self.journal.vouches_for(target, checkpoint.position);
         self.stream.is_some()
             && self.history.includes(&checkpoint.source, checkpoint.position)
             && (checkpoint.position >= self.cut || vouched_for)

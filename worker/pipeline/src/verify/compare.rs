@@ -1,0 +1,147 @@
+//! Reads one table on both sides: once for its chunks' checksums, and again for the keys if any differ.
+
+use std::collections::HashSet;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
+use futures::TryStreamExt;
+use tailrace_capture::{ExportedSnapshot, describe};
+use tailrace_change::{Destination, Fault, arrow_schema, describe_key, internal};
+use tailrace_crds::{CdcPipeline, Mode};
+use tailrace_postgres::Database;
+
+use super::backlog::Backlog;
+use super::tally::{Chunks, Ledger, Side, fingerprints};
+use super::{Comparison, NotCompared, Subject, awaits_worker};
+use crate::plan::Plan;
+use crate::shaping::Shaper;
+
+const BATCH_BYTES: usize = 2 << 20;
+
+pub struct Comparer<'a> {
+    pub pipeline: &'a CdcPipeline,
+    pub database: &'a Database,
+    pub destination: &'a mut dyn Destination,
+    pub publication: Option<String>,
+    pub snapshot: ExportedSnapshot,
+}
+
+/// Enters one reading of both sides in a ledger.
+struct Pass<'a, L> {
+    plan: &'a Plan,
+    backlog: &'a Backlog,
+    ledger: L,
+    compared: u64,
+    /// The superseded keys that each side has shown so far.
+    superseded: [HashSet<u128>; 2],
+}
+
+impl<L: Ledger> Pass<'_, L> {
+    fn add(&mut self, side: Side, rows: &RecordBatch) -> Result<(), Fault> {
+        let key = &self.plan.table.key;
+        let shown = if key.is_empty() { (0..rows.num_columns()).collect() } else { key.clone() };
+        for (row, (key, tally)) in fingerprints(rows, key)?.enumerate() {
+            // A second row under such a key is still wrong: the change will replace only one.
+            if self.backlog.supersedes
+                && self.backlog.keys.contains_key(&key)
+                && self.superseded[side as usize].insert(key)
+            {
+                continue;
+            }
+            self.compared += u64::from(matches!(side, Side::Source));
+            self.ledger.add(side, key, tally, || Some(describe_key(rows, &shown, row)));
+        }
+        Ok(())
+    }
+}
+
+impl Comparer<'_> {
+    pub async fn compare(&mut self, subject: Subject) -> Result<Comparison, NotCompared> {
+        let (plan, backlog) = (&*subject.table.plan, &subject.backlog?);
+        let first = self.read(plan, backlog, Chunks::new()).await?;
+        let (rows, superseded) = (first.compared, first.superseded[Side::Source as usize].len() as u64);
+        let mut comparison = Comparison { rows, superseded, differences: Vec::new(), complete: true };
+        if let Some(suspects) = first.ledger.suspects() {
+            drop(first);
+            comparison.complete = suspects.complete;
+            let suspects = self.read(plan, backlog, suspects).await?.ledger;
+            comparison.differences =
+                suspects.differences(|key| backlog.supersedes && backlog.keys.contains_key(&key));
+        }
+        self.destination.close(&plan.table.target);
+        Ok(comparison)
+    }
+
+    async fn read<'a, L: Ledger>(
+        &mut self,
+        plan: &'a Plan,
+        backlog: &'a Backlog,
+        ledger: L,
+    ) -> Result<Pass<'a, L>, NotCompared> {
+        let mut pass = Pass { plan, backlog, ledger, compared: 0, superseded: Default::default() };
+        let read = self.read_source(&mut pass).await;
+        self.require_unaltered(plan).await?;
+        read?;
+        let (_, mut stored) = self.destination.scan(&plan.table.target)?;
+        while let Some(rows) = stored.try_next().await? {
+            pass.add(Side::Destination, &live_rows(plan, &rows)?)?;
+        }
+        for (&key, &changes) in backlog.keys.iter().filter(|_| !backlog.supersedes) {
+            pass.ledger.add(Side::Destination, key, changes, || None);
+        }
+        Ok(pass)
+    }
+
+    async fn read_source(&mut self, pass: &mut Pass<'_, impl Ledger>) -> Result<(), Fault> {
+        let plan = pass.plan;
+        let shaper =
+            Shaper { plan, policy: self.pipeline.spec.on_unrepresentable, counters: &Default::default() };
+        let (chunks, _) = self.snapshot.chunks(&plan.shape, &plan.read_columns(), 1).await?;
+        let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
+        let mut builder = plan.rows_builder();
+        for chunk in &chunks {
+            connection.start(chunk).await?;
+            let mut more = true;
+            while more {
+                more = connection.read(chunk, &mut builder, BATCH_BYTES).await?;
+                let (rows, blemishes) = builder.finish()?;
+                pass.add(Side::Source, &shaper.copied(&rows, &blemishes)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A snapshot does not hold against TRUNCATE or a rewrite, after which the table reads as empty.
+    async fn require_unaltered(&self, plan: &Plan) -> Result<(), NotCompared> {
+        let Database { endpoint, client, .. } = self.database;
+        let shapes = describe(endpoint, client, self.publication.as_deref(), &[plan.shape.oid]).await?;
+        if shapes.get(&plan.shape.oid) != Some(&plan.shape) {
+            return Err(awaits_worker("it was altered or truncated during the comparison"));
+        }
+        Ok(())
+    }
+}
+
+/// Stored rows with the plan's columns and types, less those that are marked deleted.
+fn live_rows(plan: &Plan, stored: &RecordBatch) -> Result<RecordBatch, NotCompared> {
+    let unfit = |name: &str| {
+        let target = &plan.table.target;
+        NotCompared::NotNow(format!("column {name} of {target} is gone, or does not fit the source's type"))
+    };
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = plan.table.columns.iter().map(|column| {
+        let values = stored.column_by_name(&column.name);
+        values
+            .and_then(|values| cast_with_options(values, &column.ty.arrow(), &strict).ok())
+            .ok_or_else(|| unfit(&column.name))
+    });
+    let columns = columns.collect::<Result<_, _>>()?;
+    let rows = RecordBatch::try_new(arrow_schema(&plan.table.columns), columns).map_err(internal)?;
+    if plan.table.mode != Mode::SoftDelete {
+        return Ok(rows);
+    }
+    let deleted = stored.column_by_name("_deleted").and_then(|marks| marks.as_boolean_opt());
+    let live: Vec<bool> =
+        deleted.ok_or_else(|| unfit("_deleted"))?.iter().map(|mark| mark != Some(true)).collect();
+    Ok(filter_record_batch(&rows, &BooleanArray::from(live)).map_err(internal)?)
+}

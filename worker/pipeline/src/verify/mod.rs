@@ -1,0 +1,228 @@
+//! Compares the destination with the source, changing neither, while both are being written.
+//!
+//! ```text
+//! copy the slot -> load each table -> take a snapshot -> read the backlog between the two -> compare
+//! ```
+//!
+//! The slot is copied first, so the copy has every change that the loaded tables lack.
+
+mod backlog;
+mod compare;
+mod tally;
+
+use std::fmt;
+
+use tailrace_capture::{ExportedSnapshot, ReplicationConnection, describe};
+use tailrace_change::{Checkpoint, Destination, Existing, Fault, Lsn, Reason, TableName};
+use tailrace_crds::{CdcPipeline, Mode};
+use tailrace_postgres::{Database, Selected};
+
+use self::backlog::{Backlog, SlotCopy};
+use self::compare::Comparer;
+pub use self::tally::{Difference, Mismatch};
+use crate::check::streams;
+use crate::continuity::History;
+use crate::journal::Journal;
+use crate::plan::Plan;
+use crate::record::Record;
+use crate::table::Table;
+
+pub struct Verified {
+    pub position: Lsn,
+    pub tables: Vec<(TableName, Result<Comparison, NotCompared>)>,
+}
+
+pub struct Comparison {
+    /// The source's rows that were compared.
+    pub rows: u64,
+    /// The source's rows that changed after the destination's last commit, whose old values no longer matter.
+    pub superseded: u64,
+    pub differences: Vec<Difference>,
+    /// False if there are more differences than were looked up.
+    pub complete: bool,
+}
+
+impl Comparison {
+    pub fn is_equal(&self) -> bool {
+        self.complete && self.differences.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum NotCompared {
+    /// The table is not meant to equal its source.
+    Never(String),
+    NotNow(String),
+}
+
+impl fmt::Display for NotCompared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Never(why) | Self::NotNow(why)) = self;
+        f.write_str(why)
+    }
+}
+
+impl From<Fault> for NotCompared {
+    fn from(fault: Fault) -> Self {
+        Self::NotNow(format!("{fault}; fix: {}", fault.fix))
+    }
+}
+
+fn awaits_worker(cause: impl fmt::Display) -> NotCompared {
+    NotCompared::NotNow(format!("{cause}; let the worker catch up, and verify again"))
+}
+
+/// A table that can be compared so far, and the changes that its destination lacks.
+struct Subject {
+    table: Table,
+    backlog: Result<Backlog, NotCompared>,
+}
+
+/// Compares the tables that have these source or target names, or with none, all.
+pub async fn verify(
+    pipeline: &CdcPipeline,
+    database: &Database,
+    destination: &mut dyn Destination,
+    only: &[TableName],
+) -> Result<Verified, Fault> {
+    let selection = database.select_tables().await?;
+    let is_named = |table: &Selected, name: &TableName| table.name == *name || table.target == *name;
+    let mut tables = Vec::new();
+    for (name, fault) in selection.skipped.iter().chain(&selection.missing) {
+        if only.is_empty() || only.contains(name) {
+            tables.push((name.clone(), Err(NotCompared::Never(fault.to_string()))));
+        }
+    }
+    let is_known = |name: &&TableName| {
+        selection.tables.iter().any(|table| is_named(table, name))
+            || tables.iter().any(|(other, _)| other == *name)
+    };
+    if let Some(fault) = selection.faults.first() {
+        return Err(fault.clone());
+    }
+    if let Some(name) = only.iter().find(|name| !is_known(name)) {
+        let message = format!("the pipeline has no table {name}");
+        return Err(Fault::stall(Reason::TableNotFound, message, "name a table that `tailrace check` lists"));
+    }
+    let is_wanted = |table: &&Selected| only.is_empty() || only.iter().any(|name| is_named(table, name));
+    let selected: Vec<&Selected> = selection.tables.iter().filter(is_wanted).collect();
+
+    let stream =
+        if streams(pipeline) { Some(Continuity::read(pipeline, database, destination).await?) } else { None };
+    let oids: Vec<u32> = selected.iter().map(|table| table.oid).collect();
+    let publication = stream.as_ref().map(|_| pipeline.publication_name());
+    let mut shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;
+    let mut subjects = Vec::new();
+    for table in selected {
+        let Some(shape) = shapes.remove(&table.oid) else {
+            tables.push((table.name.clone(), Err(awaits_worker("it was dropped just now"))));
+            continue;
+        };
+        let plan = Plan::new(&pipeline.spec.tables[table.entry], shape, table.target.clone());
+        let existing = destination.open(&table.target).await;
+        match Subject::new(plan, existing, stream.as_ref()) {
+            Ok(subject) => subjects.push(subject),
+            Err(why) => tables.push((table.name.clone(), Err(why))),
+        }
+    }
+
+    let snapshot = match stream {
+        None => ExportedSnapshot::standalone(&database.endpoint).await?,
+        Some(Continuity { slot, .. }) => {
+            let snapshot = ExportedSnapshot::at_stream_position(&database.endpoint).await?;
+            slot.read_backlogs(pipeline, &mut subjects, snapshot.position).await?;
+            snapshot
+        }
+    };
+    let mut comparer = Comparer { pipeline, database, destination, publication, snapshot };
+    for subject in subjects {
+        tables.push((subject.table.plan.shape.name.clone(), comparer.compare(subject).await));
+    }
+    tables.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(Verified { position: comparer.snapshot.position, tables })
+}
+
+/// A copy of the slot, and the evidence of which tables it continues.
+struct Continuity {
+    slot: SlotCopy,
+    confirmed: Lsn,
+    history: History,
+    journal: Journal,
+}
+
+impl Continuity {
+    async fn read(
+        pipeline: &CdcPipeline,
+        database: &Database,
+        destination: &dyn Destination,
+    ) -> Result<Self, Fault> {
+        let copy = SlotCopy::make(pipeline, &database.endpoint).await;
+        // A running worker records its progress before the slot moves, so the journal is read last.
+        let slot = database.slot().await?;
+        let journal = Journal::read(destination.notes(), pipeline).await?;
+        let Some(progress) = &journal.progress else {
+            let message = "the pipeline has written nothing to compare";
+            return Err(Fault::stall(
+                Reason::TableNotFound,
+                message,
+                "run it first, with `tailrace run -f FILE`",
+            ));
+        };
+        let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
+        let history = History::read(&mut replication, database, Some(progress)).await?;
+        replication.close().await;
+        // A lost slot says more than the failure to copy it.
+        if let Some(fault) = history.break_since(pipeline, progress, slot.as_ref()) {
+            return Err(fault);
+        }
+        Ok(Self { slot: copy?, confirmed: slot.map_or(Lsn(0), |slot| slot.confirmed), history, journal })
+    }
+
+    fn continues(&self, target: &TableName, checkpoint: &Checkpoint) -> bool {
+        // The worker may have committed since the end of the log was read.
+        let history = self.history.clone().reaching(Lsn(u64::MAX));
+        history.includes(&checkpoint.source, checkpoint.position)
+            && (checkpoint.position >= self.confirmed
+                || self.journal.vouches_for(target, checkpoint.position))
+    }
+}
+
+impl Subject {
+    fn new(
+        plan: Result<Plan, Fault>,
+        existing: Result<Existing, Fault>,
+        stream: Option<&Continuity>,
+    ) -> Result<Self, NotCompared> {
+        let plan = plan?;
+        let never = |why: &str| Err(NotCompared::Never(why.into()));
+        if plan.table.mode == Mode::Changelog {
+            return never("a Changelog holds changes, not the table's rows");
+        }
+        if !plan.applies_everything() {
+            return never("its operations leave some changes out");
+        }
+        let Existing::Ours { checkpoint, .. } = existing? else {
+            return Err(awaits_worker(format!("this pipeline has not written {}", plan.table.target)));
+        };
+        let record = Record::read(&checkpoint)?;
+        if record.is_reshaped_by(&plan) {
+            return Err(awaits_worker("its entry in spec.tables was edited"));
+        }
+        if record.adopted {
+            return never("it was adopted, so it may keep rows that the source never had");
+        }
+        if record.partial {
+            return never("it was started without a copy; `tailrace resync` makes one");
+        }
+        if let Some(cause) = record.schema_change(&plan.shape).or_else(|| record.why_copy(&plan)) {
+            return Err(awaits_worker(cause));
+        }
+        if stream.is_some_and(|stream| !stream.continues(&plan.table.target, &checkpoint)) {
+            return Err(awaits_worker("it is being copied again"));
+        }
+        let backlog = Ok(Backlog::new(&plan.table));
+        let mut table = Table::new(plan, record, Default::default());
+        table.skip_below = checkpoint.position;
+        Ok(Self { table, backlog })
+    }
+}
