@@ -148,3 +148,18 @@ fn relation(row: &Row) -> Relation {
         has_virtual_generated: generated.contains(&"v"),
     }
 }
+
+/// Those of the tables that cannot be added to a publication now, each with a process that holds it.
+pub(crate) async fn locked(session: Session<'_>, oids: &[u32]) -> Result<HashMap<u32, i32>, Fault> {
+    if oids.is_empty() {
+        return Ok(HashMap::new());
+    }
+    // Autovacuum, which has no user, gives way by itself.
+    let sql = "
+        SELECT relation, pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE relation = ANY($1) AND database = datid AND datname = current_database() AND granted
+          AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
+          AND usesysid IS NOT NULL AND application_name <> 'tailrace'";
+    let rows = session.query(sql, &[(&oids, Type::OID_ARRAY)]).await?;
+    Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+}

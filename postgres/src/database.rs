@@ -7,7 +7,7 @@ use tokio_postgres::Client;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::endpoint::Login;
-use crate::selection::Matchers;
+use crate::matching::Matchers;
 use crate::{Endpoint, session::Session};
 
 /// While DDL waits for a lock, the application's statements may queue behind it.

@@ -9,6 +9,7 @@ mod endpoint;
 mod faults;
 mod fitness;
 mod identity;
+mod matching;
 mod overview;
 mod ownership;
 mod preflight;

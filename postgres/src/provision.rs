@@ -10,7 +10,7 @@ use tailrace_crds::{Fault, TableName, spell_ident};
 use crate::database::Turn;
 use crate::publication::{OPERATIONS, Publication, publish_option, table_list};
 use crate::selection::Survey;
-use crate::{Database, Selection};
+use crate::{Database, Selection, catalog, session::Session};
 
 /// DDL for one transaction, and what it does in words.
 struct Step {
@@ -18,9 +18,31 @@ struct Step {
     doing: String,
 }
 
+impl Step {
+    fn list(publication: &str, tables: Vec<&TableName>) -> Option<Self> {
+        let doing = format!("adding {} to publication {publication}", summary(&tables)?);
+        Some(Self {
+            doing,
+            statements: format!("ALTER PUBLICATION {publication} ADD TABLE {}", table_list(tables)?),
+        })
+    }
+
+    fn unlist(publication: &str, tables: Vec<&TableName>) -> Option<Self> {
+        let doing = format!("removing {} from publication {publication}", summary(&tables)?);
+        Some(Self {
+            doing,
+            statements: format!("ALTER PUBLICATION {publication} DROP TABLE {}", table_list(tables)?),
+        })
+    }
+}
+
+fn summary(tables: &[&TableName]) -> Option<String> {
+    let (first, rest) = tables.split_first()?;
+    Some(if rest.is_empty() { first.to_string() } else { format!("{first} and {} more", rest.len()) })
+}
+
 impl Database {
-    /// Creates a managed publication, or adds and drops the difference; validates an administrator's. Call it
-    /// even when the selection has faults: it withdraws a table that has lost its replica identity.
+    /// Creates a managed publication, or adds and drops the difference; validates an administrator's.
     ///
     /// `selection` only tells whether there is anything to do. What is done follows a fresh look under the lock,
     /// so that a caller with an old selection undoes nobody's work.
@@ -62,6 +84,29 @@ impl Database {
             self.drop_publication(&turn).await?;
         }
         slot
+    }
+
+    /// For a pipeline that is stalled: takes out of its publication each table that has lost its replica identity,
+    /// which the application cannot update until then.
+    pub async fn withdraw_harmed_tables(&self) -> Result<(), Fault> {
+        if self.withdrawal(self.session()).await?.is_none() {
+            return Ok(());
+        }
+        let turn = self.take_turn().await?;
+        match self.withdrawal(turn.session()).await? {
+            Some(step) => turn.alter(&step.statements, &step.doing).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn withdrawal(&self, session: Session<'_>) -> Result<Option<Step>, Fault> {
+        let ours = |publication: &Publication| self.manages_publication() && self.created(publication);
+        let Some(publication) = self.publication(session).await?.filter(ours) else { return Ok(None) };
+        let tables =
+            catalog::tables(session, &Vec::from_iter(publication.members.keys().copied()), self.version)
+                .await?;
+        let harmed = tables.values().filter(|table| table.is_harmed_by_publishing());
+        Ok(Step::unlist(&publication.name, harmed.map(|table| &table.root.name).collect()))
     }
 
     pub(crate) async fn drop_publication(&self, turn: &Turn<'_>) -> Result<(), Fault> {
@@ -130,13 +175,6 @@ impl Database {
         let leaving =
             publication.members.iter().filter(|(oid, _)| !stays(oid)).map(|(_, member)| &member.name);
         let joining = tables.iter().filter(|table| !stays(&table.oid)).map(|table| &table.name);
-        let change = |verb: &str, doing: &str, names: Vec<&TableName>| {
-            let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
-            Some(Step {
-                doing: format!("{doing} {}{more} in publication {name}", names.first()?),
-                statements: format!("ALTER PUBLICATION {name} {verb} TABLE {}", table_list(names)?),
-            })
-        };
         let generated = survey.matched.values().any(|table| table.root.has_stored_generated);
         let options = (!has_our_options(publication, generated)).then(|| Step {
             statements: format!(
@@ -146,11 +184,7 @@ impl Database {
             ),
             doing: format!("restoring the options of publication {name}"),
         });
-        let steps = [
-            change("DROP", "unlisting", leaving.collect()),
-            options,
-            change("ADD", "listing", joining.collect()),
-        ];
+        let steps = [Step::unlist(&name, leaving.collect()), options, Step::list(&name, joining.collect())];
         Ok(steps.into_iter().flatten().collect())
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use regex::Regex;
-use tailrace_crds::{Fault, Reason, TableEntry, TableName, closest, table_regex};
+use tailrace_crds::{Fault, Reason, TableName};
 
 use crate::catalog::{self, Listed, Relation, Table};
 use crate::fitness::check_kind;
+use crate::matching::meant;
 use crate::publication::Publication;
 use crate::{Database, session::Session};
 
@@ -43,53 +43,6 @@ pub(crate) struct Survey {
     pub set_full: Vec<TableName>,
     /// Entries that select nothing.
     pub idle_entries: Vec<Fault>,
-}
-
-/// The entries of `spec.tables`, compiled.
-pub(crate) struct Matchers {
-    names: HashMap<TableName, usize>,
-    patterns: Vec<(usize, Regex, Option<Regex>)>,
-}
-
-impl Matchers {
-    pub fn new(entries: &[TableEntry]) -> Result<Self, Fault> {
-        let mut matchers = Self { names: HashMap::new(), patterns: Vec::new() };
-        for (index, entry) in entries.iter().enumerate() {
-            let invalid =
-                |message| Fault::stall(Reason::InvalidSpec, message, format!("correct spec.tables[{index}]"));
-            let compile =
-                |pattern: &Option<String>| pattern.as_deref().map(table_regex).transpose().map_err(invalid);
-            if let Some(name) = &entry.name {
-                matchers.names.entry(name.parse().map_err(invalid)?).or_insert(index);
-            } else if let Some(pattern) = compile(&entry.pattern)? {
-                matchers.patterns.push((index, pattern, compile(&entry.exclude)?));
-            }
-        }
-        Ok(matchers)
-    }
-
-    /// The first entry that matches.
-    fn entry(&self, table: &Listed) -> Option<usize> {
-        let by_pattern = open_to_patterns(table).then(|| {
-            let text = format!("{}.{}", table.name.schema, table.name.name);
-            let excluded =
-                |exclude: &Option<Regex>| exclude.as_ref().is_some_and(|exclude| exclude.is_match(&text));
-            let found = self
-                .patterns
-                .iter()
-                .find(|(_, pattern, exclude)| pattern.is_match(&text) && !excluded(exclude));
-            found.map(|(index, ..)| *index)
-        });
-        by_pattern.flatten().into_iter().chain(self.names.get(&table.name).copied()).min()
-    }
-}
-
-fn open_to_patterns(table: &Listed) -> bool {
-    // Following a lake's own catalog would make each commit cause the next.
-    let name = table.name.name.as_str();
-    let lake_catalog =
-        matches!(name, "iceberg_tables" | "iceberg_namespace_properties") || name.starts_with("ducklake_");
-    table.is_table() && table.logged && table.parent.is_none() && !table.is_system() && !lake_catalog
 }
 
 impl Database {
@@ -147,6 +100,7 @@ impl Database {
         self.find_idle_entries(&listed, &entries, &mut survey);
         tables.retain(|oid, _| chosen.contains(oid));
         (survey.publication, survey.matched) = (publication, tables);
+        self.postpone_locked_tables(session, &mut survey).await?;
         if self.streams() {
             let faults = self.check_publication(survey.publication.as_ref(), &survey.publishable());
             survey.selection.faults.extend(faults);
@@ -154,6 +108,33 @@ impl Database {
         let mut seen = HashSet::new();
         survey.selection.faults.retain(|fault| seen.insert(fault.clone()));
         Ok(survey)
+    }
+
+    /// A pattern's new table may be locked for long, as by CREATE INDEX. The others flow meanwhile.
+    async fn postpone_locked_tables(&self, session: Session<'_>, survey: &mut Survey) -> Result<(), Fault> {
+        let Some(publication) = survey.publication.as_ref().filter(|_| self.manages_publication()) else {
+            return Ok(());
+        };
+        let is_new = |table: &&Selected| {
+            !publication.members.contains_key(&table.oid)
+                && self.pipeline.spec.tables[table.entry].pattern.is_some()
+        };
+        let new: Vec<u32> = survey.selection.tables.iter().filter(is_new).map(|table| table.oid).collect();
+        let locked = catalog::locked(session, &new).await?;
+        for Selected { oid, name, .. } in
+            survey.selection.tables.extract_if(.., |table| locked.contains_key(&table.oid))
+        {
+            let message =
+                format!("{name} joins the publication once process {} has released its lock", locked[&oid]);
+            survey
+                .set_full
+                .retain(|pending| survey.matched[&oid].relations().all(|relation| relation.name != *pending));
+            survey
+                .selection
+                .skipped
+                .push((name, Fault::retry(Reason::SourceBusy, message, "wait, or end that process")));
+        }
+        Ok(())
     }
 
     fn find_idle_entries(&self, listed: &[Listed], matched: &[(&Listed, usize)], survey: &mut Survey) {
@@ -222,14 +203,4 @@ fn merge(faults: Vec<Fault>) -> Option<Fault> {
         fix: format!("{}\n{}", all.fix, next.fix),
         ..all
     })
-}
-
-/// The table of that name in another schema or case, or else one that is spelt nearly so.
-fn meant<'a>(wrong: &TableName, listed: &'a [Listed]) -> Option<&'a TableName> {
-    let names =
-        || listed.iter().filter(|table| table.is_table() && !table.is_system()).map(|table| &table.name);
-    let name = closest(&wrong.name, names().map(|table| table.name.as_str()))?;
-    names()
-        .filter(|table| table.name == name)
-        .min_by_key(|table| strsim::osa_distance(&table.schema, &wrong.schema))
 }

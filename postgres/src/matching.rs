@@ -1,0 +1,65 @@
+//! Which entry of `spec.tables` a table falls under.
+
+use std::collections::HashMap;
+
+use regex::Regex;
+use tailrace_crds::{Fault, Reason, TableEntry, TableName, closest, table_regex};
+
+use crate::catalog::Listed;
+
+/// The entries of `spec.tables`, compiled.
+pub(crate) struct Matchers {
+    names: HashMap<TableName, usize>,
+    patterns: Vec<(usize, Regex, Option<Regex>)>,
+}
+
+impl Matchers {
+    pub fn new(entries: &[TableEntry]) -> Result<Self, Fault> {
+        let mut matchers = Self { names: HashMap::new(), patterns: Vec::new() };
+        for (index, entry) in entries.iter().enumerate() {
+            let invalid =
+                |message| Fault::stall(Reason::InvalidSpec, message, format!("correct spec.tables[{index}]"));
+            let compile =
+                |pattern: &Option<String>| pattern.as_deref().map(table_regex).transpose().map_err(invalid);
+            if let Some(name) = &entry.name {
+                matchers.names.entry(name.parse().map_err(invalid)?).or_insert(index);
+            } else if let Some(pattern) = compile(&entry.pattern)? {
+                matchers.patterns.push((index, pattern, compile(&entry.exclude)?));
+            }
+        }
+        Ok(matchers)
+    }
+
+    /// The first entry that matches.
+    pub fn entry(&self, table: &Listed) -> Option<usize> {
+        let by_pattern = open_to_patterns(table).then(|| {
+            let text = format!("{}.{}", table.name.schema, table.name.name);
+            let excluded =
+                |exclude: &Option<Regex>| exclude.as_ref().is_some_and(|exclude| exclude.is_match(&text));
+            let found = self
+                .patterns
+                .iter()
+                .find(|(_, pattern, exclude)| pattern.is_match(&text) && !excluded(exclude));
+            found.map(|(index, ..)| *index)
+        });
+        by_pattern.flatten().into_iter().chain(self.names.get(&table.name).copied()).min()
+    }
+}
+
+fn open_to_patterns(table: &Listed) -> bool {
+    // Following a lake's own catalog would make each commit cause the next.
+    let name = table.name.name.as_str();
+    let lake_catalog =
+        matches!(name, "iceberg_tables" | "iceberg_namespace_properties") || name.starts_with("ducklake_");
+    table.is_table() && table.logged && table.parent.is_none() && !table.is_system() && !lake_catalog
+}
+
+/// The table of that name in another schema or case, or else one that is spelt nearly so.
+pub(crate) fn meant<'a>(wrong: &TableName, listed: &'a [Listed]) -> Option<&'a TableName> {
+    let names =
+        || listed.iter().filter(|table| table.is_table() && !table.is_system()).map(|table| &table.name);
+    let name = closest(&wrong.name, names().map(|table| table.name.as_str()))?;
+    names()
+        .filter(|table| table.name == name)
+        .min_by_key(|table| strsim::osa_distance(&table.schema, &wrong.schema))
+}
