@@ -75,6 +75,7 @@ impl Session<'_> {
         let never_seen =
             selection.missing.iter().filter(|(name, _)| !was_followed(name)).map(|(_, fault)| fault);
         if let Some(fault) = selection.faults.iter().chain(never_seen).next() {
+            database.withdraw_harmed_tables().await?;
             return Err(fault.clone());
         }
         if self.stream.is_some() {

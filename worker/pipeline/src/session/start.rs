@@ -133,6 +133,9 @@ async fn validate(
     for fault in faults {
         tracing::error!(fix = fault.fix, "{fault}");
     }
+    if let Err(fault) = database.withdraw_harmed_tables().await {
+        tracing::warn!("{fault}");
+    }
     Err(first)
 }
 
