@@ -4,7 +4,7 @@ use clap::{Parser, Subcommand};
 use tailrace_crds::TableName;
 
 use crate::manifest::Input;
-use crate::{rows, run};
+use crate::{init, rows, run};
 
 /// Keeps an exact copy of PostgreSQL tables in a lake.
 #[derive(Parser)]
@@ -20,6 +20,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Look at a database, and print a manifest for it and what stands in the way
+    Init(init::Options),
     /// Validate and provision the source, copy its tables, and follow their changes
     Run(run::Options),
     /// Print everything that stands in the pipeline's way, with fixes; changes nothing

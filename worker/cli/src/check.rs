@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use tailrace_change::TableDef;
-use tailrace_crds::{Manifest, spell_ident};
+use tailrace_crds::{Manifest, Reason, spell_ident};
 use tailrace_postgres::Database;
 
 use crate::destination;
@@ -32,6 +32,9 @@ pub async fn check(manifest: Manifest) -> Result<(), Exit> {
         count(errors, "error"),
         count(warnings, "warning")
     )?;
+    if findings.faults.iter().any(|fault| fault.reason == Reason::InvalidSpec) {
+        return Err(Exit::Usage("the manifest has to be corrected".into()));
+    }
     if errors == 0 { Ok(()) } else { Err(Exit::Reported) }
 }
 

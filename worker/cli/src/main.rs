@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod destination;
 mod exit;
+mod init;
 mod manifest;
 mod metrics;
 mod progress;
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
 
 async fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
+        Command::Init(options) => init::init(options).await,
         Command::Run(options) => run::run(options).await,
         Command::Check { input } => check::check(input.read()?).await,
         Command::Rows(options) => rows::rows(options).await,

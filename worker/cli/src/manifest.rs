@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tailrace_crds::Manifest;
+use tailrace_crds::{Manifest, SecretRef};
+use tailrace_postgres::Endpoint;
 
 use crate::exit::Exit;
 
@@ -40,7 +41,19 @@ impl Input {
                 }
             }
         }
+        if let Ok(password) = std::env::var("PGPASSWORD") {
+            supply_password(&mut manifest, &password);
+        }
         Ok(manifest)
+    }
+}
+
+/// Gives the source this password, unless the manifest has one of its own.
+pub fn supply_password(Manifest { pipeline, secrets }: &mut Manifest, password: &str) {
+    let source = &mut pipeline.spec.source;
+    if Endpoint::new(source, secrets).is_ok_and(|endpoint| endpoint.password().is_none()) {
+        source.password_secret_ref = Some(SecretRef { name: "pgpassword".into(), key: "environment".into() });
+        secrets.insert("pgpassword", "environment", password.into());
     }
 }
 
