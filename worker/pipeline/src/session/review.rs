@@ -169,7 +169,9 @@ impl Session<'_> {
     /// Whether the slot has every change after the checkpoint, or the journal says that there was none.
     fn can_resume(&self, target: &TableName, checkpoint: &tailrace_change::Checkpoint) -> bool {
         let vouched_for = self.journal_holds && self.journal.vouches_for(target, checkpoint.position);
+        // After the first review, the stream has gone past changes that no table was there to take.
         self.stream.is_some()
+            && !self.reviewed
             && self.history.includes(&checkpoint.source, checkpoint.position)
             && (checkpoint.position >= self.cut || vouched_for)
     }
@@ -204,8 +206,8 @@ impl Session<'_> {
         let mut why = reshaped.then(|| "its entry in spec.tables was edited".into());
         why = why
             .or(requested.then(|| "a resync was requested".into()))
-            .or(doubt)
-            .or_else(|| record.why_copy(&plan));
+            .or_else(|| record.why_copy(&plan))
+            .or(doubt);
         if why.is_none() && self.gained_rows(&record.shape, &plan.shape).await? {
             why = Some("a partition with rows was attached".into());
         }
