@@ -1,6 +1,9 @@
 //! The CRD, and a check of a document against its schema.
 
-use std::sync::LazyLock;
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, Mutex, PoisonError},
+};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -144,6 +147,10 @@ fn wrong_value(value: &Value, schema: &Value) -> Option<String> {
         return Some(format!("must be one of {}{}", allowed.join(", "), hint.unwrap_or_default()));
     }
     let pattern = schema["pattern"].as_str()?;
-    let matches = Regex::new(pattern).expect("the schema's patterns are valid").is_match(text);
+    // The operator validates on every pass, and compiling is most of the work.
+    static COMPILED: Mutex<BTreeMap<String, Regex>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let compile = || Regex::new(pattern).expect("the schema's patterns are valid");
+    let matches = compiled.entry(pattern.to_owned()).or_insert_with(compile).is_match(text);
     (!matches).then(|| format!("must be a value{} (matching {pattern})", such_as(schema)))
 }
