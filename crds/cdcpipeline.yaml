@@ -1779,6 +1779,11 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              changes:
+                description: Changes that the present worker has applied since it started.
+                minimum: 0.0
+                nullable: true
+                type: integer
               conditions:
                 description: "`Ready`, `Reconciling` and `Stalled` as kstatus reads them, and `SourceValid` and `SlotHealthy`."
                 items:

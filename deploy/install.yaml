@@ -223,8 +223,8 @@ spec:
                                 x-kubernetes-validations:
                                 - message: 'must not hold a password: keep that in
                                     a Secret'
-                                  rule: '!self.matches(''://[^/:]*:[^/]*@|(^|[ ?&])password
-                                    *='')'
+                                  rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[
+                                    ?&])password *='')'
                               uriSecretRef:
                                 description: The URI in a Secret, where it may hold
                                   a password.
@@ -349,7 +349,9 @@ spec:
                         type: object
                       warehouse:
                         description: 'Where tables are stored: `s3://bucket/prefix`,
-                          `gs://`, `az://` or `file:///path`.'
+                          `gs://`, `az://` or `file:///path`. A REST catalog places
+                          tables itself, and this then holds only the pipeline''s
+                          own records.'
                         example: s3://lake/warehouse
                         maxLength: 1024
                         pattern: ^[a-z0-9]+://.+$
@@ -374,6 +376,7 @@ spec:
               maintenance:
                 default:
                   enabled: true
+                  maxSnapshots: 400
                   snapshotRetention: 1h
                 description: Compaction, snapshot expiry and removal of orphan files,
                   which the worker does beside the stream.
@@ -383,6 +386,14 @@ spec:
                     description: Turn this off only if another engine maintains the
                       tables.
                     type: boolean
+                  maxSnapshots:
+                    default: 400
+                    description: The most snapshots in a table's history, since each
+                      makes every commit slower. Older ones are dropped early, but
+                      their files stay for `snapshotRetention`, so running queries
+                      finish.
+                    minimum: 1
+                    type: integer
                   snapshotRetention:
                     default: 1h
                     description: How long a replaced snapshot stays readable. Set
@@ -605,7 +616,8 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: 'must not hold a password: keep that in a Secret'
-                      rule: '!self.matches(''://[^/:]*:[^/]*@|(^|[ ?&])password *='')'
+                      rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password
+                        *='')'
                   uriSecretRef:
                     description: The connection string in a Secret, where it may hold
                       a password.
@@ -2030,6 +2042,12 @@ spec:
             description: What the operator last saw.
             nullable: true
             properties:
+              changes:
+                description: Changes that the present worker has applied since it
+                  started.
+                minimum: 0
+                nullable: true
+                type: integer
               conditions:
                 description: '`Ready`, `Reconciling` and `Stalled` as kstatus reads
                   them, and `SourceValid` and `SlotHealthy`.'

@@ -29,6 +29,9 @@ pub struct CdcPipelineStatus {
     /// `lagSeconds` for people to read, such as `2m5s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lag: Option<String>,
+    /// Changes that the present worker has applied since it started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<u64>,
     /// How many tables are in each state, including those that `tables` leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table_counts: Option<TableCounts>,

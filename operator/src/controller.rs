@@ -142,7 +142,7 @@ async fn pass(namespace: &str, name: &str, context: &Context) -> kube::Result<Du
         return Ok(poll_interval * 4);
     }
     let status = status::status(&pipeline, &seen);
-    context.metrics.record(&pipeline, &status, seen.current_report());
+    context.metrics.record(&pipeline, &status);
     publish(&pipeline, &status, context).await?;
     Ok(status::pause(&status, poll_interval))
 }

@@ -21,7 +21,7 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Phase, WorkerReport};
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Phase};
 
 use crate::context::lock;
 
@@ -90,7 +90,7 @@ impl Metrics {
         self.reconcile_seconds.observe(took.as_secs_f64());
     }
 
-    pub fn record(&self, pipeline: &CdcPipeline, status: &CdcPipelineStatus, report: Option<&WorkerReport>) {
+    pub fn record(&self, pipeline: &CdcPipeline, status: &CdcPipelineStatus) {
         let holds = |name: &str| {
             let known =
                 status.conditions.iter().find(|found| found.type_ == name && found.status != "Unknown");
@@ -103,7 +103,7 @@ impl Metrics {
             Some(pipeline.spec.suspend.into()),
             Some((status.phase == Some(Phase::Copying)).into()),
             status.lag_seconds,
-            report.map(|report| report.changes),
+            status.changes,
             holds("SlotHealthy"),
             slot.map(|slot| slot.lag_bytes),
             slot.map(|slot| slot.retained_bytes),

@@ -36,6 +36,7 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
         }
         status.last_handled_resync = report.handled_resync.clone().or(status.last_handled_resync);
     }
+    status.changes = seen.current_report().map(|report| report.changes);
     status.lag_seconds = lag_seconds(pipeline, seen, &status);
     status.lag = status.lag_seconds.map(spell_seconds);
 

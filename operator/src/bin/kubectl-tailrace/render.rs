@@ -1,0 +1,155 @@
+//! Pipelines as text. It holds nothing of the spec, so it is safe to paste.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Size, TableReport, TableState};
+use tailrace_operator::plan::status::spell_seconds;
+
+const NONE: &str = "-";
+
+pub fn as_json(pipeline: &CdcPipeline) -> Value {
+    json!({
+        "namespace": pipeline.namespace(),
+        "name": pipeline.name_any(),
+        "generation": pipeline.metadata.generation,
+        "status": pipeline.status,
+    })
+}
+
+pub fn overview(pipelines: &[CdcPipeline]) -> String {
+    if pipelines.is_empty() {
+        return "No pipelines found.\n".into();
+    }
+    let (mut rows, mut troubles) = (Vec::new(), String::new());
+    for pipeline in pipelines {
+        let status = pipeline.status.clone().unwrap_or_default();
+        let counts = status.table_counts.as_ref();
+        rows.push([
+            pipeline.id(),
+            phase(pipeline, &status),
+            status.lag.clone().unwrap_or(NONE.into()),
+            status.slot.as_ref().map_or(NONE.into(), |slot| slot.retained.clone()),
+            counts.map_or(NONE.into(), |counts| format!("{}/{}", counts.streaming, counts.total)),
+        ]);
+        for fault in faults(&status, false) {
+            troubles += &format!("\n{}: {}\n", pipeline.id(), printable(fault));
+        }
+    }
+    columns(["PIPELINE", "PHASE", "LAG", "RETAINED WAL", "STREAMING"], rows) + &troubles
+}
+
+pub fn in_full(pipeline: &CdcPipeline, now: Timestamp) -> String {
+    let status = pipeline.status.clone().unwrap_or_default();
+    let age = |condition: &Condition| {
+        (now.as_second() - condition.last_transition_time.0.as_second()).max(0) as u64
+    };
+    let mut text = format!("{}: {}\n", pipeline.id(), phase(pipeline, &status));
+    if let Some(lag) = &status.lag {
+        text += &format!("Lag:  {lag}\n");
+    }
+    if let Some(slot) = &status.slot {
+        let (activity, behind) = (if slot.active { "active" } else { "idle" }, Size::from(slot.lag_bytes));
+        let (name, wal, retained) = (&slot.name, &slot.wal_status, &slot.retained);
+        text += &format!("Slot: {name} ({activity}, {wal}), {behind} behind, retains {retained}\n");
+    }
+    let reconciling = status.conditions.iter().find(|condition| condition.type_ == "Reconciling");
+    if let Some(left) = reconciling.and_then(|since| seconds_left(&status.tables, age(since))) {
+        text += &format!("Copy: about {} left\n", spell_seconds(left));
+    }
+    let conditions = status.conditions.iter().map(|condition| {
+        [
+            condition.type_.clone(),
+            condition.status.clone(),
+            condition.reason.clone(),
+            spell_seconds(age(condition)),
+        ]
+    });
+    text += &format!("\n{}", columns(["CONDITION", "STATUS", "REASON", "FOR"], conditions.collect()));
+    if !status.tables.is_empty() {
+        let tables = status.tables.iter().map(table_row).collect();
+        text += &format!("\n{}", columns(["TABLE", "TARGET", "STATE", "COPIED", "CHANGES", "NOTE"], tables));
+        let total = status.table_counts.as_ref().map_or(0, |counts| counts.total as usize);
+        if total > status.tables.len() {
+            text += &format!("and {} more\n", total - status.tables.len());
+        }
+    }
+    for fault in faults(&status, true) {
+        text += &format!("\n{}\n", printable(fault));
+    }
+    text
+}
+
+fn phase(pipeline: &CdcPipeline, status: &CdcPipelineStatus) -> String {
+    let stale = status.observed_generation != pipeline.metadata.generation;
+    format!("{:?}{}", status.phase.unwrap_or_default(), if stale { " (awaiting the operator)" } else { "" })
+}
+
+/// Each fault in the conditions, once.
+fn faults(status: &CdcPipelineStatus, warnings_too: bool) -> Vec<&str> {
+    let mut faults = Vec::new();
+    let conditions = status.conditions.iter().filter(|condition| warnings_too || condition.status == "False");
+    for fault in conditions.flat_map(|condition| condition.message.split("\n\n")) {
+        if fault.contains("\nfix: ") && !faults.contains(&fault) {
+            faults.push(fault);
+        }
+    }
+    faults
+}
+
+/// At the pace so far, by PostgreSQL's estimates of the tables.
+fn seconds_left(tables: &[TableReport], elapsed: u64) -> Option<u64> {
+    let copied: u64 = tables.iter().map(|table| table.copied_rows).sum();
+    let waiting =
+        tables.iter().filter(|table| matches!(table.state, TableState::Pending | TableState::Copying));
+    let left: u64 = waiting.filter_map(|table| table.estimated_rows?.checked_sub(table.copied_rows)).sum();
+    (copied > 0 && left > 0).then(|| (elapsed as f64 * left as f64 / copied as f64) as u64)
+}
+
+fn table_row(table: &TableReport) -> [String; 6] {
+    let share = table.estimated_rows.filter(|rows| *rows > 0 && table.state == TableState::Copying);
+    let share = share.map(|rows| format!(" ({}%)", (table.copied_rows.saturating_mul(100) / rows).min(99)));
+    [
+        table.name.clone(),
+        table.target.clone(),
+        format!("{:?}", table.state),
+        format!("{}{}", table.copied_rows, share.unwrap_or_default()),
+        table.changes.to_string(),
+        table.message.as_deref().unwrap_or_default().replace('\n', " "),
+    ]
+}
+
+/// Names come from the source, and must not drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+fn columns<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) -> String {
+    rows.insert(0, header.map(String::from));
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        printable(cells.trim_end()) + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_shows_its_share_and_the_time_left_and_names_stay_text() {
+        let table = TableReport {
+            name: "t\x1b[2J".into(),
+            state: TableState::Copying,
+            copied_rows: 250,
+            estimated_rows: Some(1000),
+            ..TableReport::default()
+        };
+        assert_eq!(seconds_left(std::slice::from_ref(&table), 60), Some(180));
+        let text = columns([""; 6], vec![table_row(&table)]);
+        assert!(text.contains("250 (25%)") && !text.contains('\x1b'));
+    }
+}

@@ -1,0 +1,75 @@
+//! kubectl's flags for choosing a cluster and a namespace.
+
+use std::{error::Error, path::PathBuf};
+
+use kube::{
+    Api, Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tailrace_crds::CdcPipeline;
+
+use crate::Result;
+
+#[derive(clap::Args)]
+pub struct ScopeFlags {
+    /// By default, the context's namespace.
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// Every namespace.
+    #[arg(short = 'A', long, global = true)]
+    all_namespaces: bool,
+    /// The kubeconfig context to use.
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The kubeconfig file to use.
+    #[arg(long, global = true)]
+    kubeconfig: Option<PathBuf>,
+}
+
+pub struct Scope {
+    pub client: Client,
+    all_namespaces: bool,
+}
+
+impl Scope {
+    pub async fn open(flags: &ScopeFlags) -> Result<Self> {
+        let options = KubeConfigOptions { context: flags.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&flags.kubeconfig, &flags.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        };
+        config.default_namespace = flags.namespace.clone().unwrap_or(config.default_namespace);
+        Ok(Self { client: config.try_into()?, all_namespaces: flags.all_namespaces })
+    }
+
+    pub fn all(&self) -> Api<CdcPipeline> {
+        let api = if self.all_namespaces { Api::all } else { Api::default_namespaced };
+        api(self.client.clone())
+    }
+
+    /// For a pipeline that is named.
+    pub fn one(&self) -> Result<Api<CdcPipeline>> {
+        if self.all_namespaces {
+            return Err("a name cannot go with --all-namespaces: give its namespace with -n".into());
+        }
+        Ok(self.all())
+    }
+}
+
+/// The API server's own sentence, or else the causes from the outermost in.
+pub fn explain(error: &(dyn Error + 'static)) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if status.is_not_found() && status.details.is_none() => {
+            "this cluster has no CdcPipeline resource: install the Tailrace chart".into()
+        }
+        Some(kube::Error::Api(status)) => status.message.clone(),
+        _ => std::iter::successors(error.source(), |&cause| cause.source()).fold(
+            error.to_string(),
+            |text, cause| {
+                let cause = cause.to_string();
+                if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+            },
+        ),
+    }
+}
