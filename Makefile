@@ -12,7 +12,7 @@ SOAK_MINUTES ?= 30
 FUZZ_SECONDS ?= 60
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-matrix soak fuzz bench bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-matrix soak fuzz bench bench-operator install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -53,6 +53,10 @@ test-e2e: prerequisites build ## The worker against real servers; ARGS goes to p
 test-cluster: prerequisites build ## The operator on a real Kubernetes; needs root
 	@$(INSTALL) postgres s3 readers cluster
 	e2e/cluster-test.sh
+
+test-console: prerequisites build ## The kubectl plugin's web page, in Chromium; needs root
+	@$(INSTALL) postgres s3 readers cluster browser
+	e2e/with-cluster.sh bash -c 'python -m harness.cluster && python -m pytest tests/cluster/console_in_browser.py'
 
 test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
 	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install.sh [postgres|s3|readers|rabbitmq|lint|cluster|spark|peer]...
+# Usage: install.sh [postgres|s3|readers|rabbitmq|lint|cluster|browser|spark|peer]...
 # Installs pinned test tools into $TESTBED_HOME; the first four by default. Safe to repeat.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
@@ -72,10 +72,9 @@ install_lint() {
   python_env lint-python ruff==0.17.8 mypy==2.5.0
 }
 
-install_cluster() {
+debian_packages() { # PACKAGE...
   local package missing=()
-  ((EUID == 0)) || die "the cluster needs root: run this as root, or run the rest with: make lint test-unit test-e2e"
-  for package in containerd runc containernetworking-plugins iproute2 iptables ca-certificates; do
+  for package; do
     [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done
@@ -83,6 +82,13 @@ install_cluster() {
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}" >/dev/null
   fi
+}
+
+install_browser() { debian_packages chromium chromium-driver; }
+
+install_cluster() {
+  ((EUID == 0)) || die "the cluster needs root: run this as root, or run the rest with: make lint test-unit test-e2e"
+  debian_packages containerd runc containernetworking-plugins iproute2 iptables ca-certificates
   conda_env kubernetes kubernetes-{server,node,client}=="$KUBERNETES_VERSION" \
     "kubernetes-helm==$HELM_VERSION" etcd==3.4.16 coredns==1.8.4
 }
