@@ -107,6 +107,9 @@ pub trait Destination: Send {
     /// round, with no tables if none changed.
     async fn commit(&mut self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault>;
 
+    /// Finishes the maintenance that commits do in the background, for a run that is about to end.
+    async fn maintain(&mut self) -> Result<(), Fault>;
+
     /// The committed rows of an opened target, with the columns that its mode adds.
     fn scan(&self, target: &TableName) -> Result<(arrow::datatypes::SchemaRef, RowStream), Fault>;
 }

@@ -13,6 +13,7 @@ use tailrace_change::{Fault, TableDef, hash_rows, internal, scratch_fault};
 use tailrace_crds::Mode;
 
 use crate::columns::memory_schema;
+use crate::compaction::Compactor;
 use crate::files::{FileId, Files, Location};
 use crate::index::{KeyIndex, Probe};
 use crate::reader::{DataFileReader, live_rows};
@@ -38,6 +39,7 @@ pub(crate) struct Contents {
     pub files: Files,
     pub writer: TableWriter,
     pub resources: Resources,
+    pub compactor: Compactor,
     /// Built at the first lookup, so a table that only grows never has one.
     index: Option<KeyIndex>,
     /// A changelog's rows that are known not to be the latest of their key.
@@ -55,6 +57,7 @@ impl Contents {
             layout,
             files,
             resources,
+            compactor: Compactor::default(),
             index: None,
             superseded: HashMap::new(),
             reader: None,
@@ -117,6 +120,20 @@ impl Contents {
     pub fn drop_index(&mut self) {
         self.index = None;
         self.superseded.clear();
+    }
+
+    /// None while there is no index.
+    pub fn indexed_columns(&self) -> Option<Vec<usize>> {
+        self.index.as_ref().map(|_| self.matched_columns())
+    }
+
+    /// Follows rows from the `replaced` files to others, of which `moved` is the index.
+    pub fn reindex(&mut self, replaced: &[FileId], moved: Option<KeyIndex>) {
+        self.superseded.retain(|id, _| !replaced.contains(id));
+        match self.index.as_mut().zip(moved) {
+            Some((index, moved)) => index.absorb(moved),
+            None => self.drop_index(),
+        }
     }
 
     pub fn index_memory(&self) -> usize {

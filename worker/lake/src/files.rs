@@ -95,11 +95,24 @@ impl Files {
         self.entries.get(&id)?.file()
     }
 
+    /// `None` once the file has left the table.
+    pub fn deleted(&self, id: FileId) -> Option<&RoaringBitmap> {
+        self.entries.get(&id).map(|entry| &entry.deleted)
+    }
+
     /// The files that are not open, with their deleted rows.
+    pub fn iter(&self) -> impl Iterator<Item = (FileId, &DataFile, &RoaringBitmap)> {
+        self.entries.iter().filter_map(|(id, entry)| Some((*id, entry.file()?, &entry.deleted)))
+    }
+
     pub fn closed(&self) -> Vec<(FileId, DataFile, RoaringBitmap)> {
-        let listed =
-            |(id, entry): (&FileId, &Entry)| Some((*id, entry.file()?.clone(), entry.deleted.clone()));
-        self.entries.iter().filter_map(listed).collect()
+        self.iter().map(|(id, file, deleted)| (id, file.clone(), deleted.clone())).collect()
+    }
+
+    /// Whether nothing has changed since the last commit.
+    pub fn is_committed(&self) -> bool {
+        let is_committed = |entry: &Entry| matches!(entry.stage, Stage::Committed(_)) && !entry.deletes_grew;
+        !self.cleared && self.entries.values().all(is_committed)
     }
 
     pub fn is_live(&self, at: Location) -> bool {
@@ -109,6 +122,14 @@ impl Files {
     pub fn delete(&mut self, at: Location) {
         if let Some(entry) = self.entries.get_mut(&at.file) {
             entry.deletes_grew |= entry.deleted.insert(at.row);
+        }
+    }
+
+    /// Makes a closed file leave the table with the next commit.
+    pub fn delete_all(&mut self, id: FileId) {
+        if let Some(entry) = self.entries.get_mut(&id) {
+            entry.deleted.insert_range(0..entry.file().map_or(0, |file| file.rows as u32));
+            entry.deletes_grew = true;
         }
     }
 

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
 use tailrace_change::{
     Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, RowStream, TableDef,
     TableName, Written, internal,
 };
 
+use crate::Format;
 use crate::columns::{memory_schema, wanted};
 use crate::contents::{Contents, Resources};
 use crate::table::Table;
-use crate::{Format, Storage};
 
 const CONCURRENT_TABLES: usize = 8;
 
@@ -30,6 +29,16 @@ impl Lake {
     /// `pipeline` is the id that the format records as a table's owner.
     pub fn new(format: Arc<dyn Format>, pipeline: String, resources: Resources) -> Self {
         Self { format, pipeline, resources, tables: HashMap::new() }
+    }
+
+    async fn compact(&mut self, to_the_end: bool) -> Result<(), Fault> {
+        if !self.format.rewriting().compaction {
+            return Ok(());
+        }
+        let all = self.tables.values_mut().filter_map(|table| table.contents.as_mut());
+        let steps: Vec<_> =
+            all.map(|contents| Box::pin(contents.compact(&*self.format, to_the_end))).collect();
+        stream::iter(steps).buffer_unordered(CONCURRENT_TABLES).try_collect().await
     }
 
     /// Each table keeps to the budgets by itself. This holds them to it together.
@@ -63,11 +72,6 @@ fn opened<'a>(tables: &'a mut HashMap<TableName, Table>, target: &TableName) -> 
     tables.get_mut(target).ok_or_else(|| internal(format!("{target} was not opened")))
 }
 
-async fn remove_unused(storage: &Storage, path: &str) -> Result<(), Fault> {
-    let (store, key) = storage.locate(path)?;
-    store.delete(&key).await.map_err(|cause| storage.fault(path, &cause))
-}
-
 #[async_trait]
 impl Destination for Lake {
     fn notes(&self) -> Arc<dyn Notes> {
@@ -90,6 +94,7 @@ impl Destination for Lake {
 
     fn close(&mut self, target: &TableName) {
         self.tables.remove(target);
+        self.format.release(target);
     }
 
     async fn define(&mut self, table: &TableDef) -> Result<bool, Fault> {
@@ -125,22 +130,26 @@ impl Destination for Lake {
         let mut preparing = Vec::new();
         for (target, table) in &mut self.tables {
             preparing.extend(
-                checkpoints.remove(target).map(|checkpoint| Box::pin(table.prepare_commit(checkpoint))),
+                checkpoints
+                    .remove(target)
+                    .map(|checkpoint| Box::pin(table.prepare_commit(&*self.format, checkpoint))),
             );
         }
         let prepared: Vec<_> =
             stream::iter(preparing).buffer_unordered(CONCURRENT_TABLES).try_collect().await?;
         let mut commits = Vec::new();
         for (commit, unused) in prepared {
-            for path in unused {
-                if let Err(fault) = remove_unused(&commit.layout.storage, &path).await {
-                    tracing::debug!("left an unused file behind: {fault}");
-                }
-            }
+            commit.layout.storage.discard(&unused).await;
             commits.push(commit);
         }
         commits.sort_by(|a, b| a.target.cmp(&b.target));
-        self.format.commit(commits).await
+        self.format.commit(commits).await?;
+        self.compact(false).await
+    }
+
+    async fn maintain(&mut self) -> Result<(), Fault> {
+        self.compact(true).await?;
+        self.format.maintain().await
     }
 
     fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault> {

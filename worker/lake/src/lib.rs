@@ -8,6 +8,7 @@
 mod apply;
 mod carry;
 mod columns;
+mod compaction;
 mod contents;
 mod copy;
 mod data_file;

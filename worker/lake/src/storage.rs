@@ -158,6 +158,13 @@ impl Storage {
         Ok(())
     }
 
+    /// Deletes files that nothing refers to, where a failure costs only space.
+    pub async fn discard(&self, uris: &[String]) {
+        if let Err(fault) = self.delete(uris).await {
+            tracing::warn!("left an unused file behind: {fault}");
+        }
+    }
+
     /// Runs `work` if `uri` is a local file.
     async fn on_disk<T: Send + 'static>(
         &self,

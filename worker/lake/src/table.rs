@@ -202,10 +202,18 @@ impl Table {
     }
 
     /// The commit, and the files that were written for nothing.
-    pub async fn prepare_commit(&mut self, checkpoint: Checkpoint) -> Result<(Commit, Vec<String>), Fault> {
+    pub async fn prepare_commit(
+        &mut self,
+        format: &dyn Format,
+        checkpoint: Checkpoint,
+    ) -> Result<(Commit, Vec<String>), Fault> {
         let contents =
             self.contents.as_mut().ok_or_else(|| internal("a table with no columns was committed"))?;
         contents.close_files().await?;
+        if format.rewriting().copy_on_write {
+            contents.copy_on_write(format).await?;
+        }
+        contents.compactor.note_commit();
         let delta = contents.files.take_delta();
         let state = State { version: STATE_VERSION, checkpoint, origins: self.columns.origins.clone() };
         let commit = Commit {

@@ -101,9 +101,7 @@ async fn remove_old_metadata(version: &Version, expired: Vec<MetadataLog>) {
     if version.property(DELETE_OLD_METADATA).is_some_and(|wanted| wanted.eq_ignore_ascii_case("true")) {
         let files: Vec<_> =
             expired.into_iter().map(|old| old.metadata_file).filter(|old| version.holds(old)).collect();
-        if let Err(fault) = version.storage.delete(&files).await {
-            tracing::warn!("left an old metadata file behind: {fault}");
-        }
+        version.storage.discard(&files).await;
     }
 }
 

@@ -41,6 +41,12 @@ impl KeyIndex {
         self.unsorted.push(Entry { hash: halves(hash), at });
     }
 
+    pub fn absorb(&mut self, mut other: Self) {
+        other.sort();
+        self.in_memory.append(&mut other.in_memory);
+        self.on_disk.append(&mut other.on_disk);
+    }
+
     /// Counts double, for the room that a merge or a growing vector needs.
     pub fn memory(&self) -> usize {
         (self.unsorted.len() + self.in_memory.iter().map(Run::len).sum::<usize>()) * ENTRY_BYTES * 2

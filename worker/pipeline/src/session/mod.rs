@@ -106,7 +106,8 @@ impl Session<'_> {
                 () = tokio::time::sleep_until(self.next_round), if between_transactions => {}
             }
         }
-        self.record_progress(true).await
+        self.record_progress(true).await?;
+        stop.run_until_cancelled(self.destination.maintain()).await.unwrap_or(Ok(()))
     }
 
     fn is_copying(&self) -> bool {

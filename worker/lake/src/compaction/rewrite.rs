@@ -1,0 +1,158 @@
+//! Writes the live rows of some files again, and remembers where each went.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+use tailrace_change::{Fault, hash_rows, internal, scratch_fault};
+
+use crate::contents::Resources;
+use crate::files::{FileId, Location};
+use crate::index::KeyIndex;
+use crate::reader::{DataFileReader, live_rows};
+use crate::writer::{Placed, TableWriter};
+use crate::{DataFile, Layout, Lineage, NewFile};
+
+pub(super) struct Input {
+    pub id: FileId,
+    pub file: DataFile,
+    /// As the rewrite began.
+    pub deleted: RoaringBitmap,
+    /// Where its live rows went: from each rank among them on, one after the other. In order.
+    pub moves: Vec<(u32, Location)>,
+}
+
+impl Input {
+    /// Where a row that was live went.
+    pub fn destination(&self, row: u32) -> Option<Location> {
+        let rank = row - self.deleted.rank(row) as u32;
+        let (start, first) = self.moves[..self.moves.partition_point(|(start, _)| *start <= rank)].last()?;
+        Some(Location { file: first.file, row: first.row + (rank - start) })
+    }
+
+    fn record(&mut self, first_rank: u32, destinations: &[Location]) {
+        for (rank, at) in (first_rank..).zip(destinations) {
+            let follows = |(start, first): &(u32, Location)| {
+                first.file == at.file && first.row + (rank - start) == at.row
+            };
+            if !self.moves.last().is_some_and(follows) {
+                self.moves.push((rank, *at));
+            }
+        }
+    }
+}
+
+pub(super) struct Rewrite {
+    pub layout: Arc<Layout>,
+    pub lineage: Option<Lineage>,
+    pub resources: Resources,
+    /// The columns of the table's key index, if it has one.
+    pub indexed: Option<Vec<usize>>,
+    /// The files of a bin become one for each partition that their rows are in now.
+    pub bins: Vec<Vec<Input>>,
+}
+
+pub(super) struct Rewritten {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<(FileId, NewFile)>,
+    /// Of the outputs.
+    pub index: Option<KeyIndex>,
+}
+
+impl Rewrite {
+    pub async fn run(mut self) -> Result<Rewritten, Fault> {
+        let mut layout = Layout { target_file_bytes: u64::MAX, ..Layout::clone(&self.layout) };
+        layout.fields.extend(
+            self.lineage.iter().flat_map(|lineage| [lineage.row_id.clone(), lineage.version.clone()]),
+        );
+        let layout = Arc::new(layout);
+        let index = self.indexed.as_ref().map(|_| KeyIndex::new(self.resources.scratch.clone()));
+        let mut done = Rewritten { inputs: Vec::new(), outputs: Vec::new(), index };
+        for bin in std::mem::take(&mut self.bins) {
+            let mut writer = TableWriter::new(layout.clone());
+            for mut input in bin {
+                self.copy(&mut input, &layout, &mut writer, &mut done.index).await?;
+                done.inputs.push(input);
+            }
+            done.outputs.extend(writer.close().await?);
+        }
+        for (_, output) in &mut done.outputs {
+            output.fields.truncate(self.layout.fields.len());
+        }
+        // The results of many tables may wait at once.
+        if let Some(index) =
+            done.index.as_mut().filter(|index| index.memory() > self.resources.index_bytes / 32)
+        {
+            index.spill(&|_| true).map_err(scratch_fault)?;
+        }
+        Ok(done)
+    }
+
+    async fn copy(
+        &self,
+        input: &mut Input,
+        layout: &Layout,
+        writer: &mut TableWriter,
+        index: &mut Option<KeyIndex>,
+    ) -> Result<(), Fault> {
+        let live = live_rows(&input.file, &input.deleted);
+        let mut batches =
+            DataFileReader::open(&layout.storage, &input.file).await?.read(&layout.fields, &live)?;
+        let (mut positions, mut rank) = (live.iter(), 0);
+        while let Some(mut rows) = batches.try_next().await? {
+            if let Some(lineage) = &self.lineage {
+                let implied = lineage.implied.get(&input.file.path).copied().unwrap_or_default();
+                rows = with_lineage(&rows, implied, positions.by_ref().take(rows.num_rows()))?;
+            }
+            let destinations =
+                destinations(writer.write(&rows, self.resources.writer_bytes / 2).await?, rows.num_rows());
+            input.record(rank, &destinations);
+            rank += rows.num_rows() as u32;
+            if let Some((index, columns)) = index.as_mut().zip(self.indexed.as_ref()) {
+                let keys: Vec<ArrayRef> = columns.iter().map(|&column| rows.column(column).clone()).collect();
+                for (hash, at) in hash_rows(&keys, rows.num_rows())?.into_iter().zip(destinations) {
+                    index.insert(hash, at);
+                }
+                if index.memory() > self.resources.index_bytes / 4 {
+                    index.spill(&|_| true).map_err(scratch_fault)?;
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        if u64::from(rank) != live.len() {
+            return Err(internal(format!("{} has fewer rows than the table says", input.file.path)));
+        }
+        Ok(())
+    }
+}
+
+/// By the row's index in its batch.
+fn destinations(placed: Vec<Placed>, rows: usize) -> Vec<Location> {
+    let mut destinations = vec![Location { file: FileId(0), row: 0 }; rows];
+    for Placed { first, rows } in placed {
+        for (row, member) in (first.row..).zip(rows) {
+            destinations[member as usize] = Location { file: first.file, row };
+        }
+    }
+    destinations
+}
+
+/// Spells out the last two columns, since the new file implies other values.
+fn with_lineage(
+    rows: &RecordBatch,
+    (first_row_id, version): (Option<i64>, Option<i64>),
+    positions: impl Iterator<Item = u32>,
+) -> Result<RecordBatch, Fault> {
+    let mut columns = rows.columns().to_vec();
+    if let [.., row_ids, versions] = &mut columns[..] {
+        let ids = row_ids.as_primitive::<Int64Type>().iter().zip(positions);
+        let ids: Int64Array =
+            ids.map(|(id, row)| id.or(first_row_id.map(|first| first + i64::from(row)))).collect();
+        let own: Int64Array =
+            versions.as_primitive::<Int64Type>().iter().map(|own| own.or(version)).collect();
+        (*row_ids, *versions) = (Arc::new(ids), Arc::new(own));
+    }
+    RecordBatch::try_new(rows.schema(), columns).map_err(internal)
+}
