@@ -107,6 +107,10 @@ pub async fn examine(
     let Preflight { faults, warnings, selection } = preflight;
     findings.faults.extend(faults);
     findings.warnings.extend(warnings);
+    findings.warnings.extend(selection.skipped.iter().map(|(name, fault)| Fault {
+        message: format!("{name} is skipped: {}", fault.message),
+        ..fault.clone()
+    }));
     for (name, fault) in &selection.missing {
         let was_followed =
             journal.is_some_and(|journal| journal.listed().iter().any(|table| table.source == *name));
