@@ -124,9 +124,10 @@ impl Endpoint {
             "25006" | "55000" | "0A000" if says(&["in recovery", "during recovery", "on standby"]) => {
                 stall(Reason::SourceIsStandby, USE_PRIMARY)
             }
-            // A slot cannot be read past a change that was made while its publication did not exist.
+            // A slot cannot be read past a change that was made while its publication did not exist. These are
+            // retried so that the next start decides, by `onLost`, whether to stall.
             "55000" | "42704" | "58P01" if says(&["replication slot", "publication", "WAL segment"]) => {
-                stall(Reason::SlotLost, RESYNC)
+                retry(Reason::SlotLost, RESYNC)
             }
             "22021" | "22P05" => {
                 stall(Reason::UnrepresentableValue, "correct the value, or list its column in excludeColumns")

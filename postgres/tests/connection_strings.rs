@@ -111,9 +111,9 @@ fn server_errors_get_their_reason_and_class() {
     for (sqlstate, message, reason, class) in [
         ("08P01", "unsupported startup parameter: options", PoolerInTheWay, Stall),
         ("42704", "unrecognized configuration parameter \"idle_session_timeout\"", UnsupportedVersion, Stall),
-        ("55000", "can no longer get changes from replication slot \"s\"", SlotLost, Stall),
-        ("55000", "can no longer access replication slot \"standby\"", SlotLost, Stall),
-        ("42704", "replication slot \"s\" does not exist", SlotLost, Stall),
+        ("55000", "can no longer get changes from replication slot \"s\"", SlotLost, Retry),
+        ("55000", "can no longer access replication slot \"standby\"", SlotLost, Retry),
+        ("42704", "replication slot \"s\" does not exist", SlotLost, Retry),
         ("55006", "replication slot \"s\" is active for PID 1", SlotInUse, Retry),
         ("53300", "number of requested standby connections exceeds max_wal_senders", NoFreeSlot, Retry),
         ("53300", "sorry, too many clients already", SourceBusy, Retry),

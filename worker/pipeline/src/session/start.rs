@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tailrace_capture::{ReplicationConnection, reachable_position, wal_position};
 use tailrace_change::{Destination, Fault, Lsn, Reason};
-use tailrace_crds::{CdcPipeline, StartMode};
+use tailrace_crds::{CdcPipeline, Class, StartMode};
 use tailrace_postgres::{Database, Selection};
 use tokio::time::Instant;
 
@@ -29,7 +29,7 @@ impl<'a> Session<'a> {
             let history =
                 in_time(&database, History::read(&mut replication, &database, journal.progress.as_ref()))
                     .await?;
-            journal_holds = !prepare_slot(pipeline, &database, &selection, &journal, &history).await?;
+            journal_holds = !prepare_slot(worker, &database, &selection, &journal, &history).await?;
             let stream =
                 in_time(&database, replication.stream(&pipeline.slot_name(), &pipeline.publication_name()))
                     .await?;
@@ -142,13 +142,19 @@ async fn validate(
 /// Makes the slot at the first start. Later it is made again only where a person allowed that, and
 /// then this is true.
 async fn prepare_slot(
-    pipeline: &CdcPipeline,
+    worker: &Worker,
     database: &Database,
     selection: &Selection,
     journal: &Journal,
     history: &History,
 ) -> Result<bool, Fault> {
-    let slot = in_time(database, database.slot()).await?;
+    let pipeline = &worker.pipeline;
+    // Only the last stream can tell of a slot that looks sound and cannot be read.
+    let last_fault = worker.status.lock().report.fault.clone();
+    let unreadable =
+        last_fault.filter(|fault| (fault.reason, fault.class) == (Reason::SlotLost, Class::Retry));
+    let mut slot = in_time(database, database.slot()).await?;
+    slot.iter_mut().for_each(|slot| slot.lost |= unreadable.is_some());
     let Some(progress) = &journal.progress else {
         // Nothing has reached the destination, so a slot that was invalidated while waiting has lost nothing.
         let copies = pipeline.spec.source.start.mode == StartMode::Initial;
@@ -162,7 +168,10 @@ async fn prepare_slot(
         return Ok(false);
     }
     match history.break_since(pipeline, progress, slot.as_ref()) {
-        Some(fault) if !may_start_afresh(pipeline, journal, &fault) => Err(fault),
+        Some(fault) if !may_start_afresh(pipeline, journal, &fault) => match unreadable {
+            Some(cause) if fault.reason == Reason::SlotLost => Err(Fault { message: cause.message, ..fault }),
+            _ => Err(fault),
+        },
         _ => {
             database.sync_publication(selection).await?;
             database.remake_slot().await.map(|()| true)
