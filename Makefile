@@ -47,7 +47,7 @@ test-unit: ## The tests that need no server
 	cargo test $(CARGO_FLAGS)
 
 test-e2e: prerequisites build ## The worker against real servers; ARGS goes to pytest
-	@$(INSTALL) postgres s3 readers
+	@$(INSTALL) postgres pooler s3 readers
 	$(PYTEST) $(ARGS)
 
 test-cluster: prerequisites build ## The operator on a real Kubernetes; needs root

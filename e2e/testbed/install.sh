@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Usage: install.sh [postgres|s3|readers|rabbitmq|lint|cluster|browser|spark|peer]...
-# Installs pinned test tools into $TESTBED_HOME; the first four by default. Safe to repeat.
+# Usage: install.sh [postgres|pooler|s3|readers|rabbitmq|lint|cluster|browser|spark|peer]...
+# Installs pinned test tools into $TESTBED_HOME; postgres, s3, readers and rabbitmq by default. Safe to repeat.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/lib.sh"
@@ -38,6 +38,20 @@ install_postgres() {
   local -A minor=([14]=23 [15]=18 [16]=14 [17]=10 [18]=6)
   [[ -v minor[$PG_MAJOR] ]] || die "PG_MAJOR must be 14 to 18"
   conda_env "postgres-$PG_MAJOR" "postgresql==$PG_MAJOR.${minor[$PG_MAJOR]}"
+}
+
+# conda-forge has no PgBouncer. Debian's is unpacked rather than installed, which needs no root.
+install_pooler() {
+  local dir=$TESTBED_HOME/pooler libraries package
+  local apt=(-o "Dir::State::Lists=$dir/apt" -o "Dir::Cache=$dir/apt" -o "APT::Sandbox::User=$(id -un)")
+  is_current "$dir" pgbouncer && return
+  mkdir -p "$dir/apt/partial"
+  apt-get -qq "${apt[@]}" update
+  mapfile -t libraries < <(apt-cache "${apt[@]}" depends pgbouncer | grep -oE 'lib(event|c-?ares)\S+')
+  (cd "$dir/apt" && apt-get -qq "${apt[@]}" download pgbouncer "${libraries[@]}")
+  for package in "$dir"/apt/*.deb; do dpkg --extract "$package" "$dir"; done
+  rm -rf "$dir/apt"
+  stamp "$dir" pgbouncer
 }
 
 install_s3() {
