@@ -17,7 +17,7 @@ use crate::deletes::{self, Covered, Deleted};
 use crate::evolve::{Evolved, Shape, evolve, unchanged};
 use crate::failure::{conflict, inadmissible};
 use crate::listing::{FileKey, Listing, is_data, key};
-use crate::partition::{Terms, literals, typed};
+use crate::partition::{Terms, is_stranded, literals, typed};
 use crate::properties::{Properties, SEAL, STATE};
 use crate::seal::Seal;
 use crate::summary::summarize;
@@ -53,9 +53,9 @@ impl Table {
     pub async fn commit(&mut self, context: &Context, change: &Change) -> Result<(), Fault> {
         let (catalog, id) = (&context.catalog, Uuid::new_v4().simple().to_string());
         let mut doubt = None;
+        let (mut next, mut files) = self.propose(context, change, &id).await?;
         for attempt in 0..ATTEMPTS {
-            let (next, files) = self.propose(context, change, &id).await?;
-            let landed = match catalog.commit(&self.name, &self.version, next).await? {
+            let landed = match catalog.commit(&self.name, &self.version, next.clone()).await? {
                 Outcome::Committed(version) => version,
                 Outcome::InDoubt(fault) => {
                     doubt = fault;
@@ -66,7 +66,12 @@ impl Table {
                             latest
                         }
                         latest => {
+                            let base = self.version.location.clone();
                             self.rebase(latest).await?;
+                            // Otherwise the same is sent again, and it does not matter which of the two lands.
+                            if self.version.location != base {
+                                (next, files) = self.propose(context, change, &id).await?;
+                            }
                             continue;
                         }
                     }
@@ -127,6 +132,9 @@ impl Table {
         for new in &change.added {
             evolved = evolved.admit(new, self.terms(new.file.partition.spec_id)?).map_err(refused)?;
         }
+        if evolved.table.partition_specs_iter().any(|spec| is_stranded(&evolved.table, spec.spec_id())) {
+            evolved = evolved.with_spec(&Terms::default()).map_err(refused)?;
+        }
         Ok(evolved)
     }
 
@@ -184,7 +192,8 @@ impl Table {
             false => change.clear || (deletes::is_readable(file) && !needed.contains(&key(file))),
         };
         let removed: Vec<&DataFile> = self.listing.files().filter(leaves).collect();
-        if added.is_empty() && !removed.iter().any(|file| is_data(file)) {
+        let strands = self.listing.entries().any(|(spec_id, _)| is_stranded(table, spec_id));
+        if added.is_empty() && !strands && !removed.iter().any(|file| is_data(file)) {
             return Ok(Files { snapshot: None, listing: self.listing.clone(), covered });
         }
         let checkpoint = change.progress.as_ref().map(|progress| &progress.checkpoint);

@@ -43,11 +43,15 @@ impl Evolved {
         {
             self = self.step(|builder| builder.add_schema(iceberg_schema(&file.fields, None)?))?;
         }
-        if self.spec_id(terms).is_none() {
-            let spec = terms.spec(self.table.current_schema(), Some(&self.table))?;
-            self = self.step(|builder| builder.add_partition_spec(spec))?;
+        self.with_spec(terms)
+    }
+
+    pub fn with_spec(self, terms: &Terms) -> iceberg::Result<Self> {
+        if self.spec_id(terms).is_some() {
+            return Ok(self);
         }
-        Ok(self)
+        let spec = terms.spec(self.table.current_schema(), Some(&self.table))?;
+        self.step(|builder| builder.add_partition_spec(spec))
     }
 
     pub fn spec_id(&self, terms: &Terms) -> Option<i32> {

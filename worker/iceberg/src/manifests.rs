@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use crate::catalog::Version;
 use crate::listing::{FileKey, Listing, Manifest, is_data, key, rebuild};
-use crate::partition::{promoted, typed};
+use crate::partition::{is_stranded, promoted, typed};
 
 /// Changing one entry rewrites at most this many.
 const MOST_ENTRIES: usize = 1000;
@@ -47,7 +47,7 @@ impl Writer<'_> {
         added: Vec<(i32, DataFile)>,
         removed: &HashSet<FileKey<'_>>,
     ) -> Result<Written, Fault> {
-        let (fresh, kept) = plan(base, added, removed);
+        let (fresh, kept) = plan(base, added, removed, |spec_id| self.spec_for(spec_id));
         let chunks =
             fresh.iter().flat_map(|(kind, entries)| entries.chunks(MOST_ENTRIES).map(|some| (*kind, some)));
         let mut encoded = Vec::new();
@@ -75,6 +75,12 @@ impl Writer<'_> {
         let listing =
             Listing { snapshot_id: Some(self.snapshot_id), manifests: manifests.collect::<Result<_, _>>()? };
         Ok(Written { list, listing, next_row_id })
+    }
+
+    /// The spec under which files of `spec_id` are listed from now on.
+    fn spec_for(&self, spec_id: i32) -> i32 {
+        let unpartitioned = || self.table.partition_specs_iter().find(|spec| spec.fields().is_empty());
+        is_stranded(self.table, spec_id).then(unpartitioned).flatten().map_or(spec_id, |spec| spec.spec_id())
     }
 
     fn new_path(&self, kind: &str) -> String {
@@ -148,20 +154,23 @@ fn plan<'a>(
     base: &'a Listing,
     added: Vec<(i32, DataFile)>,
     removed: &HashSet<FileKey<'_>>,
+    spec_for: impl Fn(i32) -> i32,
 ) -> (BTreeMap<Kind, Vec<Arc<ManifestEntry>>>, Vec<&'a Manifest>) {
     let kind = |manifest: &Manifest| {
-        (manifest.file.content == ManifestContentType::Deletes, manifest.file.partition_spec_id)
+        (manifest.file.content == ManifestContentType::Deletes, spec_for(manifest.file.partition_spec_id))
     };
     let is_removed = |entry: &ManifestEntry| removed.contains(&key(&entry.data_file));
     let mut fresh: BTreeMap<Kind, Vec<Arc<ManifestEntry>>> = BTreeMap::new();
     for (spec_id, file) in added {
-        let entries = fresh.entry((!is_data(&file), spec_id)).or_default();
+        let entries = fresh.entry((!is_data(&file), spec_for(spec_id))).or_default();
         entries
             .push(Arc::new(ManifestEntry::builder().status(ManifestStatus::Added).data_file(file).build()));
     }
     let present = base.manifests.iter().map(Arc::as_ref).filter(|manifest| !manifest.live.is_empty());
-    let (touched, mut kept): (Vec<&Manifest>, Vec<_>) =
-        present.partition(|manifest| manifest.live.iter().any(|entry| is_removed(entry)));
+    let (touched, mut kept): (Vec<&Manifest>, Vec<_>) = present.partition(|manifest| {
+        kind(manifest).1 != manifest.file.partition_spec_id
+            || manifest.live.iter().any(|entry| is_removed(entry))
+    });
     for manifest in touched {
         fresh.entry(kind(manifest)).or_default().extend(manifest.live.iter().map(|entry| {
             match is_removed(entry) {

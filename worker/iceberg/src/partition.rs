@@ -167,6 +167,13 @@ fn month(day: i32) -> i32 {
     day.div_euclid(DAYS_A_CYCLE) * 4800 + (date.year() - 1970) * 12 + date.month0().cast_signed()
 }
 
+/// Whether a column of this spec has been dropped. DuckDB cannot read a table that has a file in such a spec,
+/// so those files are listed as unpartitioned.
+pub fn is_stranded(table: &TableMetadata, spec_id: i32) -> bool {
+    let mut fields = table.partition_spec_by_id(spec_id).into_iter().flat_map(|spec| spec.fields());
+    fields.any(|field| table.current_schema().field_by_id(field.source_id).is_none())
+}
+
 /// The newest schema that has all of a spec's source columns, and the spec's type under it.
 pub fn typed(table: &TableMetadata, spec: &PartitionSpec) -> Result<(Arc<Schema>, StructType), Fault> {
     let mut schemas: Vec<_> = table.schemas_iter().collect();
@@ -187,7 +194,7 @@ pub fn literals(values: &[ArrayRef], ty: &StructType) -> Result<Struct, Fault> {
     literals.collect()
 }
 
-/// The same values after their columns were widened.
+/// The same values after their columns were widened, or none if `ty` is unpartitioned.
 pub fn promoted(partition: &Struct, ty: &StructType) -> Struct {
     let values = partition.iter().zip(ty.fields()).map(|(value, field)| {
         Some(match (value?, scalar(&field.field_type)) {

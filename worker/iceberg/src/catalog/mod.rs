@@ -77,7 +77,7 @@ pub trait Catalog: Send + Sync {
         next: TableMetadataBuildResult,
     ) -> Result<Outcome, Fault>;
 
-    /// Does what a crash may have left undone after `version` became current.
+    /// Mends what a crash or a stale worker may have left wrong after `version` became current.
     async fn complete(&self, _version: &Version) -> Result<(), Fault> {
         Ok(())
     }

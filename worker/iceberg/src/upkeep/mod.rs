@@ -125,6 +125,7 @@ async fn tend(context: &Context, policy: &Policy, shared: &SharedTable) -> Resul
     }
     let latest = context.catalog.load(&table.name, Some(&table.version)).await?;
     table.rebase(latest).await?;
+    context.catalog.complete(&table.version).await?;
     let snapshots = table.version.metadata.snapshots().len();
     table.ledger.snapshots_left = snapshots;
     if table.version.property("gc.enabled").is_some_and(|enabled| enabled.eq_ignore_ascii_case("false")) {
