@@ -5,14 +5,14 @@ CARGO_FLAGS := --workspace --locked
 INSTALL := e2e/testbed/install.sh
 PYTHON := $(TESTBED_HOME)/venv/bin/python
 LINT_PATH := PATH="$(TESTBED_HOME)/lint/bin:$(TESTBED_HOME)/lint-python/bin:$$PATH"
-PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --numprocesses $(or $(JOBS),3) --dist worksteal
+PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/spark --numprocesses $(or $(JOBS),3) --dist worksteal
 
 PG_MAJORS ?= 14 15 16 17 18
 SOAK_MINUTES ?= 30
 FUZZ_SECONDS ?= 60
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-matrix soak fuzz bench bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-matrix test-spark soak fuzz bench bench-aging bench-operator install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -61,6 +61,10 @@ test-console: prerequisites build ## The kubectl plugin's web page, in Chromium;
 test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
 	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done
 
+test-spark: prerequisites build ## Spark reads and maintains the tables; needs Java 17
+	@$(INSTALL) postgres readers spark
+	cd e2e && $(PYTHON) -m pytest tests/spark $(ARGS)
+
 soak: prerequisites build ## The model test for SOAK_MINUTES; SEED repeats a run's choices
 	@$(INSTALL) postgres s3 readers
 	cd e2e && SOAK_MINUTES=$(SOAK_MINUTES) $(PYTHON) -m pytest --capture no tests/test_model.py
@@ -77,6 +81,11 @@ bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the o
 	@$(INSTALL) postgres s3 readers
 	cargo build $(CARGO_FLAGS) --release --bin tailrace
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
+
+bench-aging: prerequisites ## A table after 2,000 commits, on a release build; ARGS="--help" lists the options
+	@$(INSTALL) postgres s3 readers
+	cargo build $(CARGO_FLAGS) --release --bin tailrace
+	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench.aging $(ARGS)
 
 bench-operator: prerequisites build ## The operator with 500 pipelines; needs root
 	@$(INSTALL) postgres s3 readers cluster

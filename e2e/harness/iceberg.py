@@ -6,6 +6,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+from pyiceberg.manifest import DataFile
 from pyiceberg.table import StaticTable
 
 from .lake import Lake
@@ -43,6 +44,13 @@ class IcebergLake(Lake):
 
     def table(self, table: Name | str) -> StaticTable:
         return StaticTable.from_metadata(self.url(self.metadata_path(table)), self.pyiceberg_properties())
+
+    def live_files(self, table: Name | str) -> list[DataFile]:
+        """The current snapshot's data files and delete files."""
+        opened = self.table(table)
+        snapshot = opened.current_snapshot()
+        manifests = snapshot.manifests(opened.io) if snapshot else []
+        return [entry.data_file for manifest in manifests for entry in manifest.fetch_manifest_entry(opened.io)]
 
     def pyiceberg_properties(self) -> dict[str, str]:
         if not self.s3:
