@@ -90,7 +90,8 @@ impl Types {
         match Type::from_oid(oid) {
             Some(Type::TEXT | Type::VARCHAR | Type::NAME) => TextKind::Text,
             Some(Type::BPCHAR) => TextKind::Padded,
-            Some(Type::JSON | Type::JSONB) => TextKind::Json,
+            Some(Type::JSON) => TextKind::Json,
+            Some(Type::JSONB) => TextKind::Jsonb,
             Some(Type::NUMERIC) => TextKind::Numeric,
             Some(Type::INTERVAL) => TextKind::Interval,
             _ if self.0.get(&oid).is_some_and(|info| info.is_enum) => TextKind::Enum,

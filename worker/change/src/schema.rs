@@ -97,6 +97,7 @@ pub enum TextKind {
     Padded,
     Enum,
     Json,
+    Jsonb,
     Numeric,
     Interval,
     /// A type whose operators a transform does not know.

@@ -55,7 +55,6 @@ pub fn to_named(term: Term, spelling: &str) -> Result<Term, Fault> {
             return functions::call("left", vec![cast(term, Type::Text)?, length]);
         }
         (_, [_, ..]) => return Err(unknown()),
-        ("jsonb", _) => return functions::to_jsonb(cast(term, Type::Json)?),
         ("boolean" | "bool", _) => Type::Boolean,
         ("smallint" | "int2", _) => Type::SmallInt,
         ("integer" | "int" | "int4", _) => Type::Int,
@@ -70,6 +69,7 @@ pub fn to_named(term: Term, spelling: &str) -> Result<Term, Fault> {
         ("interval", _) => Type::Interval,
         ("text" | "varchar" | "character varying" | "string", _) => Type::Text,
         ("json", _) => Type::Json,
+        ("jsonb", _) => Type::Jsonb,
         ("uuid", _) => Type::Uuid,
         ("bytea", _) => Type::Binary,
         _ => return Err(unknown()),
@@ -105,14 +105,15 @@ pub fn cast(term: Term, to: Type) -> Result<Term, Fault> {
         (Type::Padded, Type::Text) => {
             Term::apply(to, &[term], |a| map(texts(&a[0]), |x| Ok(x.trim_end_matches(' '))))
         }
-        (Type::Unknown | Type::Enum | Type::Json | Type::Other, Type::Text)
+        (Type::Unknown | Type::Enum | Type::Json | Type::Jsonb | Type::Other, Type::Text)
+        | (Type::Jsonb, Type::Json)
         | (Type::Unknown, Type::Padded | Type::Enum | Type::Other) => Ok(term.retyped(to)),
         (_, Type::Text) => term.as_landed_text().map_or_else(|| to_text(term), Ok),
         (Type::Unknown | Type::Text | Type::Padded | Type::Other, _) => {
             from_text(term, to).map(with_own_digits)
         }
-        (Type::Json, Type::Boolean) => from_text(term, to),
-        (Type::Json, _) if to.is_number() => cast(from_text(term, Type::NUMERIC)?, to),
+        (Type::Jsonb, Type::Boolean) | (Type::Json, Type::Jsonb) => from_text(term, to),
+        (Type::Jsonb, _) if to.is_number() => cast(from_text(term, Type::NUMERIC)?, to),
         _ if from.is_number() && to.is_number() => between_numbers(term, to).map(with_own_digits),
         (Type::Boolean, Type::Int) => {
             Term::apply(to, &[term], |a| map(booleans(&a[0]), |x| Ok(i64::from(x))))
@@ -217,6 +218,7 @@ fn from_text(term: Term, to: Type) -> Result<Term, Fault> {
             }
             Type::Interval => map(values, Interval::parse),
             Type::Json => map(values, functions::checked_json),
+            Type::Jsonb => map(values, |x| functions::normalized(x, 0)),
             Type::Uuid => map(values, text_forms::parse_uuid),
             Type::Binary => map(values, text_forms::parse_bytea),
             _ => map(values, |x| text_forms::parse_integer(x, to)),

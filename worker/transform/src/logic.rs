@@ -55,7 +55,9 @@ pub fn compare(a: Term, operator: Operator, b: Term) -> Result<Term, Fault> {
             test(order, operator, Term::literal(Type::Int, 0_i64))
         }
         Type::Enum if matches!(operator, Operator::Eq | Operator::NotEq) => test(a, operator, b),
-        Type::Enum | Type::Json | Type::Other | Type::List(..) => Err(no_operator(a.ty, operator, b.ty)),
+        Type::Enum | Type::Json | Type::Jsonb | Type::Other | Type::List(..) => {
+            Err(no_operator(a.ty, operator, b.ty))
+        }
         _ => test(sortable(a)?, operator, sortable(b)?),
     }
 }

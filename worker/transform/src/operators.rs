@@ -49,7 +49,7 @@ pub fn binary(a: Term, operator: &BinaryOperator, b: Term) -> Result<Term, Fault
 }
 
 pub fn no_operator(a: Type, operator: impl Display, b: Type) -> Fault {
-    let fix = if a == Type::Json || b == Type::Json {
+    let fix = if a.is_json() || b.is_json() {
         "use ->> to get the field as text"
     } else if [a, b].iter().any(|ty| matches!(ty, Type::Enum | Type::Other)) {
         "a transform does not know how that type compares or computes; CAST it to text to use its spelling"
@@ -193,7 +193,7 @@ fn concatenate(a: Term, b: Term) -> Result<Term, Fault> {
             map(pairs(binaries(&a[0]), binaries(&a[1])), |(x, y)| Ok([x, y].concat()))
         });
     }
-    let structured = types.iter().any(|ty| matches!(ty, Type::Json | Type::Other | Type::List(..)));
+    let structured = types.iter().any(|ty| ty.is_json() || matches!(ty, Type::Other | Type::List(..)));
     if structured || !types.iter().any(|ty| ty.converts_to(Type::Text)) {
         return Err(no_operator(a.ty, "||", b.ty));
     }

@@ -41,6 +41,7 @@ impl Statement {
         let dialect = Postgres::default();
         let tokens = Tokenizer::new(&PostgreSqlDialect {}, sql).tokenize_with_location();
         let tokens = tokens.map_err(|error| syntax_fault(error.into()))?;
+        let tokens = significant(tokens);
         refuse_subqueries(&tokens)?;
         let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
         parser.expect_keyword(Keyword::SELECT).map_err(syntax_fault)?;
@@ -105,17 +106,24 @@ fn item(parser: &mut Parser) -> Result<Item, ParserError> {
     Ok(Item::All { qualifier, except })
 }
 
+fn keyword(token: &TokenWithSpan) -> Keyword {
+    if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword }
+}
+
+/// Drops white space, and the FROM of `trim(leading from x)`, which the parser knows only without it.
+fn significant(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    tokens.dedup_by(|token, before| {
+        keyword(token) == Keyword::FROM
+            && matches!(keyword(before), Keyword::LEADING | Keyword::TRAILING | Keyword::BOTH)
+    });
+    tokens
+}
+
 fn refuse_subqueries(tokens: &[TokenWithSpan]) -> Result<(), Fault> {
-    let mut previous = &Token::EOF;
-    for token in tokens.iter().map(|token| &token.token).filter(|t| !matches!(t, Token::Whitespace(_))) {
-        match (previous, token) {
-            (Token::LParen, Token::Word(word)) if word.keyword == Keyword::SELECT => {
-                return Err(beyond_one_row("a subquery"));
-            }
-            _ => previous = token,
-        }
-    }
-    Ok(())
+    let opens_one =
+        |pair: &[TokenWithSpan]| pair[0].token == Token::LParen && keyword(&pair[1]) == Keyword::SELECT;
+    if tokens.windows(2).any(opens_one) { Err(beyond_one_row("a subquery")) } else { Ok(()) }
 }
 
 fn refuse_rest(parser: &mut Parser) -> Result<(), Fault> {
@@ -124,8 +132,7 @@ fn refuse_rest(parser: &mut Parser) -> Result<(), Fault> {
     let keyword = match &next.token {
         Token::EOF => return Ok(()),
         Token::Comma => JOIN,
-        Token::Word(word) => word.keyword,
-        _ => NoKeyword,
+        _ => keyword(&next),
     };
     Err(match keyword {
         JOIN | INNER | LEFT | RIGHT | FULL | CROSS | NATURAL => beyond_one_row("a join"),

@@ -40,19 +40,42 @@ pub fn parse_float(text: &str, ty: Type) -> Outcome<f64> {
 
 /// The shortest digits that read back the same, with an exponent where `%g` would use one.
 pub fn float(value: f64, ty: Type) -> String {
-    if !value.is_finite() {
+    if !value.is_finite() || value == 0.0 {
         return value.to_string().replace("inf", "Infinity");
     }
-    let (plain, scientific, limit) = match ty {
-        Type::Float => ((value as f32).to_string(), format!("{:e}", value as f32), 6),
-        _ => (value.to_string(), format!("{value:e}"), 15),
+    let (digits, exponent) = shortest_digits(value.abs(), ty);
+    let sign = if value < 0.0 { "-" } else { "" };
+    let with_point = |digits: &str, at: usize| {
+        format!("{}.{}", &digits[..at], &digits[at..]).trim_end_matches('.').to_owned()
     };
-    match scientific.split_once('e').map(|(mantissa, exponent)| (mantissa, exponent.parse::<i32>())) {
-        Some((mantissa, Ok(exponent))) if !(-4..limit).contains(&exponent) => {
-            format!("{mantissa}e{exponent:+03}")
+    match exponent {
+        -4..0 => format!("{sign}0.{}{digits}", "0".repeat(exponent.unsigned_abs() as usize - 1)),
+        0..15 if exponent < 6 || ty == Type::Double => {
+            let whole = exponent as usize + 1;
+            format!("{sign}{}", with_point(&format!("{digits:0<whole$}"), whole))
         }
-        _ => plain,
+        _ => format!("{sign}{}e{exponent:+03}", with_point(&digits, 1)),
     }
+}
+
+/// The digits of a positive value, and the exponent of the first. Unlike Rust, PostgreSQL rounds a tie to
+/// even, and never prints a number that lies just halfway to the next float.
+fn shortest_digits(value: f64, ty: Type) -> (String, i32) {
+    let split = |text: String| {
+        let (mantissa, exponent) = text.split_once('e').unwrap_or_default();
+        (mantissa.replace('.', ""), exponent.parse().unwrap_or(0))
+    };
+    let is_well_inside = |(digits, exponent): &(String, i32)| {
+        let below = digits.parse::<u64>().unwrap_or(1) - 1;
+        let scale = exponent + 1 - digits.len() as i32;
+        let nudged = [format!("{digits}.{:0>25}e{scale}", 1), format!("{below}.{:9>25}e{scale}", 9)];
+        nudged.iter().all(|text| parse_float(text, ty) == Ok(value))
+    };
+    let shortest =
+        split(if ty == Type::Float { format!("{:e}", value as f32) } else { format!("{value:e}") });
+    let mut candidates = (shortest.0.len()..=17)
+        .flat_map(|length| [split(format!("{value:.*e}", length - 1)), shortest.clone()]);
+    candidates.find(is_well_inside).unwrap_or_else(|| shortest.clone())
 }
 
 pub fn uuid(bytes: &[u8]) -> Outcome<String> {

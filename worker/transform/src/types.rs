@@ -65,6 +65,7 @@ pub enum Type {
     Padded,
     Enum,
     Json,
+    Jsonb,
     /// See [`TextKind::Other`].
     Other,
     Uuid,
@@ -99,6 +100,7 @@ impl Type {
                 TextKind::Padded => Self::Padded,
                 TextKind::Enum => Self::Enum,
                 TextKind::Json => Self::Json,
+                TextKind::Jsonb => Self::Jsonb,
                 TextKind::Numeric => Self::NUMERIC,
                 TextKind::Interval => Self::Interval,
                 TextKind::Other => Self::Other,
@@ -133,9 +135,13 @@ impl Type {
             Self::Numeric(_) => DataType::FixedSizeBinary(Number::BYTES as i32),
             Self::Float | Self::Double => DataType::Float64,
             Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
-            Self::Unknown | Self::Text | Self::Padded | Self::Enum | Self::Json | Self::Other => {
-                DataType::Utf8
-            }
+            Self::Unknown
+            | Self::Text
+            | Self::Padded
+            | Self::Enum
+            | Self::Json
+            | Self::Jsonb
+            | Self::Other => DataType::Utf8,
             Self::Uuid | Self::Binary => DataType::Binary,
             Self::List(..) => self.in_lake().arrow(),
         }
@@ -151,6 +157,10 @@ impl Type {
 
     pub fn is_number(self) -> bool {
         self.is_integer() || self.is_float() || matches!(self, Self::Numeric(_))
+    }
+
+    pub fn is_json(self) -> bool {
+        matches!(self, Self::Json | Self::Jsonb)
     }
 
     /// A date or a timestamp.
@@ -219,6 +229,7 @@ impl fmt::Display for Type {
             Self::Padded => "character",
             Self::Enum => "enum",
             Self::Json => "json",
+            Self::Jsonb => "jsonb",
             Self::Other => "(a type that lands as text)",
             Self::Uuid => "uuid",
             Self::Binary => "bytea",

@@ -12,7 +12,7 @@ use crate::number::Number;
 use crate::operators::no_operator;
 use crate::refuse;
 use crate::term::Term;
-use crate::types::Type::{self, Boolean, Int, Json, Text};
+use crate::types::Type::{self, Boolean, Int, Json, Jsonb, Text};
 
 const INVALID: &str = "invalid input for type json";
 const MAX_NESTING: usize = 100;
@@ -52,29 +52,36 @@ pub fn checked_json(text: &str) -> Outcome<&str> {
     serde_json::from_str::<&RawValue>(text).map(|_| text).map_err(|_| INVALID)
 }
 
-/// A json or jsonb column is text here, so any text may stand for a document.
+/// Text may stand for a document too.
 fn document(term: Term) -> Result<Term, Fault> {
     match term.ty {
-        Json | Text | Type::Unknown => Ok(term),
+        Json | Jsonb => Ok(term),
+        Text | Type::Unknown => Ok(term.retyped(Json)),
         other => Err(refuse(format!("{other} is not JSON"), "use a json, jsonb or text column")),
     }
 }
 
 /// `->`, or `->>` if `as_text`.
 pub fn json_field(json: Term, key: Term, as_text: bool) -> Result<Term, Fault> {
+    let json = document(json)?;
+    let ty = json.ty;
     let found = match key.ty {
-        Text | Type::Unknown => Term::apply(Json, &[document(json)?, key], |a| {
+        Text | Type::Unknown => Term::apply(ty, &[json, key], |a| {
             map(
                 pairs(texts(&a[0]), texts(&a[1])),
                 |(json, key)| Ok(Node::parse(json)?.child(Some(key), None)),
             )
         }),
-        Type::SmallInt | Int => Term::apply(Json, &[document(json)?, key], |a| {
+        Type::SmallInt | Int => Term::apply(ty, &[json, key], move |a| {
             map(pairs(texts(&a[0]), longs(&a[1])), |(json, index)| {
-                Ok(Node::parse(json)?.child(None, Some(index)))
+                Ok(match Node::parse(json)? {
+                    // jsonb stores a scalar as an array of one, and that shows here.
+                    Node::Scalar(value) if ty == Jsonb && matches!(index, -1 | 0) => Some(value),
+                    node => node.child(None, Some(index)),
+                })
             })
         }),
-        other => Err(no_operator(Json, "->", other)),
+        other => Err(no_operator(ty, "->", other)),
     };
     unquoted_if(as_text, found?)
 }
@@ -95,7 +102,7 @@ pub fn json_path(json: Term, path: Term, as_text: bool) -> Result<Term, Fault> {
 
 fn descend(json: Term, mut steps: impl Iterator<Item = Term>, as_text: bool) -> Result<Term, Fault> {
     let found = steps.try_fold(document(json)?, |json, step| {
-        Term::apply(Json, &[json, cast(step, Text)?], |a| {
+        Term::apply(json.ty, &[json, cast(step, Text)?], |a| {
             map(pairs(texts(&a[0]), texts(&a[1])), |(json, step)| {
                 Ok(Node::parse(json)?.child(Some(step), step.parse::<i32>().ok().map(i64::from)))
             })
@@ -163,12 +170,8 @@ pub fn call(call: &Call) -> Found {
     .map(Some)
 }
 
-pub fn to_jsonb(json: Term) -> Result<Term, Fault> {
-    Term::apply(Json, &[json], |a| map(texts(&a[0]), |json| normalized(json, 0)))
-}
-
 /// The document as jsonb prints it: short keys first, and numbers without exponents.
-fn normalized(json: &str, nesting: usize) -> Outcome<String> {
+pub fn normalized(json: &str, nesting: usize) -> Outcome<String> {
     if nesting > MAX_NESTING {
         return Err("the JSON value nests too deeply");
     }

@@ -14,7 +14,7 @@ use arrow::datatypes::Field;
 use datafusion_expr::{ColumnarValue, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
 use tailrace_change::{Fault, internal};
 
-pub use json::{checked_json, json_field, json_path, to_jsonb};
+pub use json::{checked_json, json_field, json_path, normalized};
 pub use list::{element, is_among};
 pub use pattern::like;
 
