@@ -4,6 +4,7 @@ from .bank import Bank
 from .iceberg import IcebergLake
 from .lake import Lake
 from .oracle import assert_mirrors, assert_table_equals
+from .outsider import outside_writer
 from .pipeline import Pipeline
 from .proxies import HttpProxy, Reply, Request, TcpProxy
 from .rows import Name, Rows
@@ -31,6 +32,7 @@ __all__ = [
     "Worker",
     "assert_mirrors",
     "assert_table_equals",
+    "outside_writer",
     "parse_lsn",
     "sql_blocks",
     "wait_for",

@@ -110,7 +110,7 @@ class Worker:
         """Expects exit 1 with this reason and a fix, and returns the log from the reason on."""
         code, log = self.wait_exit(), self.log
         assert code == 1 and f"{reason}: " in log, f"expected {reason}, got exit {code}:\n{log[-4000:]}"
-        said = log[log.rindex(f"{reason}: ") :]
+        said = log[log.rindex(f" {reason}: ") + 1 :]
         assert "fix: " in said, said
         return said
 
