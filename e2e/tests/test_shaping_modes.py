@@ -95,6 +95,21 @@ def test_a_changelog_never_shows_an_unchanged_toast_value_as_null(source, lake, 
     assert changelog(lake) == [("r", 1, LONG), ("u", 1, LONG), ("d", 1, None), ("c", 2, LONG), ("u", 2, LONG)]
 
 
+def test_to_every_mode_leaving_the_where_is_a_delete_and_rows_outside_it_leave_no_trace(source, lake, pipeline):
+    modes = {"items": "Changelog", "soft": "SoftDelete"}
+    for name in modes:
+        source.execute(f"create table {name} (id int primary key, v int); insert into {name} values (1, 1), (2, -2)")
+    transform = "select * from dual where v > 0"
+    tables = [{"name": name, "mode": mode, "transform": transform} for name, mode in modes.items()]
+    pipeline.configure(tables=tables, source={"manageReplicaIdentity": True}).run_once()
+    for name in modes:
+        source.script(f"""update {name} set v = -v; insert into {name} values (3, -3);
+            update {name} set v = -4 where id = 3; delete from {name} where v < 0""")
+    pipeline.run_once()
+    assert changelog(lake) == [("r", 1, 1), ("d", 1, 1), ("c", 2, 2)]
+    assert held(lake, "id", "v", "_deleted", table="soft") == [(1, 1, True), (2, 2, False)]
+
+
 def test_operations_filter_each_kind_of_change(source, lake, pipeline):
     entries = {
         "archive": {"operations": ["Insert"]},

@@ -77,7 +77,10 @@ impl<'a> Scope<'a> {
         if let Some(index) = self.columns.iter().position(|column| column.name == name) {
             return Ok(index);
         }
-        functions::refuse_unstable(name)?;
+        // Only these are written without parentheses.
+        if ["current_", "local", "session_"].iter().any(|start| name.starts_with(start)) {
+            functions::refuse_unstable(name)?;
+        }
         let names = self.columns.iter().map(|column| column.name.as_str());
         let fix = match names.clone().find(|known| known.eq_ignore_ascii_case(name)) {
             Some(known) => format!("write it as {}", quote_ident(known)),

@@ -146,6 +146,7 @@ fn what_cannot_be_right_is_refused_with_its_cause() {
         ("select now() as t from dual", "volatile"),
         ("select current_date as t from dual", "volatile"),
         ("select 'now'::timestamp as t from dual", "ISO 8601"),
+        ("select uuid from dual", "no column uuid"),
         ("select note from dual", "no column note"),
         ("select id, n as id from dual", "two output columns"),
         ("select id + 1 from dual", "has no name"),

@@ -25,7 +25,7 @@ use crate::{beyond_one_row, cells, logic, refuse, unsupported};
 
 const UNSTABLE: &str = "now random random_normal setseed uuid gen_random_uuid uuid_generate_v4 uuidv4 uuidv7 \
     current_date current_time current_timestamp localtime localtimestamp clock_timestamp statement_timestamp \
-    transaction_timestamp timeofday today age nextval currval lastval txid_current pg_current_xact_id \
+    transaction_timestamp timeofday today nextval currval lastval txid_current pg_current_xact_id \
     current_setting current_user session_user current_role current_schema current_database current_catalog";
 const AGGREGATES: &str = "count sum avg min max array_agg string_agg json_agg jsonb_agg bool_and bool_or every \
     stddev variance median percentile_cont percentile_disc";
