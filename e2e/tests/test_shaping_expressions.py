@@ -16,7 +16,7 @@ declare result text;
 begin
     execute format('select (%s)::text from samples where id = $1', expression) into result using wanted;
     return result;
-exception when data_exception then
+exception when data_exception or program_limit_exceeded then
     return null;
 end $$
 """
