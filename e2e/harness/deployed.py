@@ -29,7 +29,6 @@ class Deployed(Pipeline):
 
     def __exit__(self, *_: object) -> None:
         if self.get():
-            print(json.dumps(self.status(), indent=1))
             self.patch(source={"slot": {"reclaimPolicy": "Retain"}})
         self.kubectl("delete", "namespace", self.namespace, "--wait=false", "--ignore-not-found")
 
@@ -83,7 +82,7 @@ class Deployed(Pipeline):
         try:
             return wait_for(probe, what, timeout)
         except AssertionError as error:
-            log = self.kubectl("logs", "--tail=20", "--ignore-errors", "-l", f"tailrace.dev/pipeline={self.name}")
+            log = self.kubectl("logs", "--tail=6", "--ignore-errors", "-l", f"tailrace.dev/pipeline={self.name}")
             raise AssertionError(f"{error}\nstatus: {self.get().get('status')}\nworker:\n{log}") from None
 
     def wait_condition(self, name: str, status: str = "True", reason: str = "") -> str:

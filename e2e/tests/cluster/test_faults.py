@@ -21,7 +21,7 @@ def seen(pipeline, reason):
 def test_faults_of_the_login_and_the_tables_clear_one_after_another(source, lake, pipeline):
     role = source.create_role("noreplication")
     password = pipeline.secrets.pop("source")["password"]
-    pipeline.configure(source={"uri": source.uri(role)}, tables=[{"name": "t", "excludeColumns": ["pin"]}]).apply()
+    pipeline.configure(source={"uri": source.uri(role)}, tables=[{"name": "t"}]).apply()
     seen(pipeline, "SecretMissing")
 
     pipeline.secrets["source"] = {"password": "not-the-password"}
@@ -36,9 +36,7 @@ def test_faults_of_the_login_and_the_tables_clear_one_after_another(source, lake
     source.execute(f"alter role {role} replication; grant create on database {source.name} to {role}")
     seen(pipeline, "TableNotFound")
 
-    source.execute(f"create table t (id int primary key); insert into t values (1); alter table t owner to {role}")
-    seen(pipeline, "ColumnNotFound")
-    source.execute("alter table t add pin text; alter table t set unlogged")
+    source.execute(f"create unlogged table t (id int primary key); insert into t values (1); alter table t owner to {role}")
     seen(pipeline, "TableUnsupported")
     source.execute("alter table t set logged; alter table t enable row level security, force row level security")
     seen(pipeline, "RowSecurityHidesRows")

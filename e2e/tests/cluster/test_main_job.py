@@ -31,7 +31,7 @@ def test_pgbench_is_mirrored_exactly_through_two_pod_deletions(own_postgres, sou
             assert pgbench.poll() is None
         finally:
             pgbench.send_signal(signal.SIGINT)
-    pipeline.wait(lambda: not source.value("select from pg_stat_activity where application_name = 'pgbench'"), "quiet")
+    pipeline.wait(lambda: not source.query("select from pg_stat_activity where application_name = 'pgbench'"), "quiet")
     pipeline.wait_synced()
 
     pipeline.wait_condition("Ready")

@@ -9,7 +9,7 @@ from harness.deployed import Deployed
 
 def test_a_suspended_slot_is_watched_warned_of_given_up_and_recovered(own_postgres, source, table, lake, pipeline):
     def write_wal(megabytes):
-        source.execute("select pg_logical_emit_message(true, 'filler', repeat('x', %s << 20))", megabytes)
+        source.execute("select pg_logical_emit_message(true, 'filler', repeat('x', %s))", megabytes << 20)
 
     pipeline.configure(source={"slot": {"warnRetainedWal": "4Mi", "maxRetainedWal": "20Mi"}}).apply()
     pipeline.wait_condition("Ready")

@@ -127,15 +127,14 @@ fn problems(pipeline: &CdcPipeline, seen: &Observed, slot: Option<&SlotStatus>) 
 
 fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
     let faults: Vec<Problem> = source_faults(pipeline, seen).map(Problem::from).collect();
-    let from_worker = seen.current_report().into_iter().flat_map(|report| &report.warnings);
-    let mut warnings: Vec<Problem> = Vec::new();
-    for warning in
-        seen.source.warnings.iter().chain(&seen.source.missing).chain(from_worker).map(Problem::from)
-    {
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
-    }
+    let ours = || seen.source.warnings.iter().chain(&seen.source.missing);
+    // What the worker says of the server dates from its start, and may have been mended since.
+    let from_worker =
+        seen.current_report().into_iter().flat_map(|report| &report.warnings).filter(|theirs| {
+            !matches!(theirs.reason, Reason::WalRetentionUnlimited | Reason::NoFreeSlot)
+                && ours().all(|known| known.message != theirs.message)
+        });
+    let warnings: Vec<Problem> = ours().chain(from_worker).map(Problem::from).collect();
     Verdict::of(false, &faults).unwrap_or_else(|| match seen.source.checked {
         true => {
             Verdict::of(true, &warnings).unwrap_or(Verdict::new(true, "Valid", "preflight found nothing"))
