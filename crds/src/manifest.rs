@@ -37,6 +37,12 @@ impl Manifest {
         let pipeline =
             read_pipeline(object.clone()).map_err(|errors| ManifestError::in_file(file, &errors))?;
 
+        for (file, object) in objects.iter().filter(|(_, object)| object["apiVersion"] == "v1") {
+            let kind = object["kind"].as_str().filter(|kind| *kind != "Secret").unwrap_or_default();
+            if closest(kind, ["Secret"]).is_some() {
+                return Err(ManifestError(format!("{file}: kind: is {kind}, did you mean Secret?")));
+            }
+        }
         let mut secrets = Secrets::default();
         for (file, secret) in objects.iter().filter(|(_, object)| object["kind"] == "Secret") {
             // An object with no namespace lands wherever kubectl is pointed.
@@ -55,7 +61,14 @@ fn documents(file: &str, text: &str) -> Result<Vec<Value>, ManifestError> {
     let text = text.replace("\n\u{feff}", "\n");
     let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-        ManifestError(format!("{file}: not valid YAML{}: {}", place.unwrap_or_default(), yaml_cause(&error)))
+        let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+        let hint =
+            pasted.map(|index| format!("; line {} has a no-break space", index + 1)).unwrap_or_default();
+        ManifestError(format!(
+            "{file}: not valid YAML{}: {}{hint}",
+            place.unwrap_or_default(),
+            yaml_cause(&error)
+        ))
     })?;
     let unlisted =
         documents.into_iter().flat_map(|mut document| match document.get_mut("items").map(Value::take) {

@@ -69,6 +69,8 @@ fn a_wrong_field_is_named_by_its_path() {
             "spec.destination.iceberg.wharehouse: unknown field; did you mean warehouse?",
         ),
         ("kind: CdcPipeline", "kind: CDCPipeline", "did you mean CdcPipeline?"),
+        ("apiVersion:", "{apiVersion: v1, kind: secret}\n---\napiVersion:", "did you mean Secret?"),
+        ("kind: ", "kind:\u{a0}", "line 2 has a no-break space"),
         ("v1alpha1", "v1", "apiVersion: must be tailrace.dev/v1alpha1"),
         ("name: orders", "name: Orders", "metadata.name: must be lower-case"),
         ("cdc@db", "cdc:hunter2@db", "spec.source.uri: must not hold a password"),
