@@ -41,6 +41,7 @@ lint: prerequisites ## Formatters, linters and type checks
 	$(LINT_PATH) deploy/generate.sh --check
 	e2e/check-dependencies.sh
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	cd fuzz && cargo fmt --check && cargo clippy --locked --no-default-features -- -D warnings
 
 test-unit: ## The tests that need no server
 	@e2e/prerequisites.sh

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import S3, Bank, IcebergLake, Pipeline, assert_mirrors, parse_lsn
+from harness import S3, IcebergLake, Pipeline, assert_mirrors, parse_lsn
 
 COMMIT_POINTS = ["before-commit", "table-committed", "after-commit", "before-ack"]
 
@@ -88,16 +88,15 @@ def test_a_damaged_state_dir_is_only_a_cache(lake, pipeline, bank):
     bank.assert_exact(lake)
 
 
-def test_a_full_scratch_disk_is_reported_and_loses_nothing(source, lake, pipeline):
-    bank = Bank(source, accounts=60_000)
+def test_a_full_scratch_disk_is_reported_and_loses_nothing(lake, pipeline, bank):
     pipeline.state_dir.mkdir()
     # The small disk is mounted for the worker alone, and reached from here through /proc.
-    mount = 'mount -t tmpfs -o size=32m tmpfs "$0" && { cat /dev/zero > "$0/filler" 2>&-; exec "$@"; }'
+    mount = 'mount -t tmpfs -o size=4m tmpfs "$0" && { cat /dev/zero > "$0/filler" 2>&-; exec "$@"; }'
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(pipeline.state_dir)]
-    pipeline.run_once()
-    source.execute("update accounts set amount = 2 * (id % 2) - 1")
-    worker = pipeline.start("--memory-limit", "64Mi", wrapper=wrapper)
-    assert "--state-dir" in worker.wait_fault("ScratchFull")["fix"]
+    with bank.busy():
+        # Changes wait on the disk for as long as their table is being copied.
+        worker = pipeline.start(wrapper=wrapper, failpoints="copy-chunk-written=sleep(500)")
+        assert "--state-dir" in worker.wait_fault("ScratchFull")["fix"]
     Path(f"/proc/{worker.process.pid}/root{pipeline.state_dir}/filler").unlink()
     worker.wait_synced()
     bank.assert_exact(lake)
