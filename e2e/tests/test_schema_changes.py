@@ -11,9 +11,7 @@ TABLE = """create table {t} (id int primary key, a int, b varchar(8), c numeric(
 # The stream can follow these, so they must not cost a copy.
 IN_PLACE = {
     "add": "alter table {t} add d date",
-    "add_twice": "alter table {t} add d int; update {t} set d = id; alter table {t} add e text",
     "drop": "alter table {t} drop b",
-    "drop_twice": "alter table {t} drop a; update {t} set b = 'between'; alter table {t} drop big",
     "rename": "alter table {t} rename b to label",
     "rename_toasted": "alter table {t} rename big to body",
     "swap_names": "alter table {t} rename b to x; alter table {t} rename big to b; alter table {t} rename x to big",
@@ -22,6 +20,8 @@ IN_PLACE = {
     "constraints": "alter table {t} alter a set not null, alter b set default 'x'; create index on {t} (a)",
 }
 REWRITING = {
+    "add_twice": "alter table {t} add d int; update {t} set d = id; alter table {t} add e text",
+    "drop_twice": "alter table {t} drop a; update {t} set b = 'between'; alter table {t} drop big",
     "add_default": "alter table {t} add d int default 7",
     "add_default_then_drop_it": "alter table {t} add d int default 7; alter table {t} alter d drop default",
     "add_volatile": "alter table {t} add d uuid default gen_random_uuid(), add e serial",
@@ -106,7 +106,12 @@ def test_a_change_to_a_type_that_alters_stored_text_is_followed(source, lake, pi
         create table t (id int primary key, m mood, ms mood[], p pair);
         insert into t values (1, 'ok', '{ok}', row(1))""")
     worker = pipeline.start_synced()
-    for change in ("alter type mood rename value 'ok' to 'fine'", "alter type pair add attribute s text"):
+    for change in (
+        "alter type mood rename value 'ok' to 'fine'",
+        "alter type pair add attribute s text",
+        "alter type mood rename value 'fine' to 'x'; update t set id = 2; alter type mood rename value 'x' to 'fine'",
+        "alter type pair add attribute x int; update t set id = 3; alter type pair drop attribute x",
+    ):
         source.execute(change)
         worker.wait_synced()
         assert_mirrors(source, lake)
@@ -149,7 +154,7 @@ def test_a_dropped_table_stays_in_the_lake_and_is_reported_until_it_returns(entr
     assert_mirrors(source, lake)
 
 
-@pytest.mark.parametrize("change", ["add d int", "alter a type int using -a"])
+@pytest.mark.parametrize("change", ["add d int", "alter a type bigint using -a"])
 def test_on_schema_change_stall_leaves_the_lake_alone_until_told_to_follow(change, source, lake, pipeline):
     create(source, ["t"])
     worker = pipeline.configure(onSchemaChange="Stall").start_synced()

@@ -44,13 +44,16 @@ fn tables_sql(server_version: i32) -> String {
     let generated = if server_version >= 180_000 { "coalesce(p.pubgencols = 's', false)" } else { "false" };
     format!(
         "SELECT c.oid, n.nspname::text, c.relname::text, c.relnatts, c.relreplident = 'f', c.relkind = 'p',
-                ARRAY(SELECT k FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY keys(k, place)
-                      WHERE i.indrelid = c.oid AND i.indimmediate AND place <= i.indnkeyatts
-                        AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END
-                      ORDER BY place),
+                ARRAY(SELECT k FROM unnest(i.indkey::int2[]) WITH ORDINALITY keys(k, place)
+                      WHERE place <= i.indnkeyatts ORDER BY place),
                 CASE WHEN {by_schema} IS NULL THEN {filter} END,
-                concat_ws('/', p.oid, p.xmin, pr.oid, {by_schema}), {column_list}, {generated}
+                concat_ws('/', p.oid, p.xmin, pr.oid, {by_schema}), {column_list}, {generated},
+                coalesce(con.oid, i.indexrelid)
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indimmediate
+              AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END
+         LEFT JOIN pg_constraint con ON con.conrelid = c.oid AND con.conindid = i.indexrelid
+              AND con.contype IN ('p', 'u')
          LEFT JOIN pg_publication p ON p.pubname = $2
          LEFT JOIN pg_publication_rel pr ON pr.prpubid = p.oid AND pr.prrelid = c.oid
          WHERE c.oid = ANY($1)"
@@ -115,6 +118,7 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
         attribute_count: table.get(3),
         full_identity: table.get(4) && leaves.iter().all(|leaf| leaf.get(6)),
         key: table.get(6),
+        key_oid: table.get(11),
         row_filter: table.get(7),
         membership: table.get(8),
         partitioned: table.get(5),

@@ -18,6 +18,9 @@ pub fn drift(old: &Shape, new: &Shape) -> Option<String> {
     if mixes_adds_and_drops(old, new) {
         return Some("columns were both added and dropped, which the stream cannot tell apart".into());
     }
+    if old.key == new.key && old.key_oid != new.key_oid {
+        return Some("its key was made anew, and two rows may have shared one meanwhile".into());
+    }
     let mut rewritten = false;
     for leaf in &old.leaves {
         match new.leaves.iter().find(|now| now.oid == leaf.oid) {

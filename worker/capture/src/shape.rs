@@ -22,6 +22,8 @@ pub struct Shape {
     pub full_identity: bool,
     /// The replica identity index, or under FULL a primary key that is not deferrable.
     pub key: Vec<i16>,
+    /// The constraint or index behind `key`. It changes if the key goes and comes back.
+    pub key_oid: Option<u32>,
     pub row_filter: Option<String>,
     /// The catalog rows that publish the table. It changes if the table leaves and comes back.
     pub membership: String,

@@ -38,10 +38,10 @@ pub(crate) const TYPES_SQL: &str = "
     SELECT t.oid, t.typbasetype, t.typtypmod, t.typdelim,
            coalesce((SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid), 0::oid),
            ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0),
-           ARRAY(SELECT oid || '=' || enumlabel FROM pg_enum WHERE enumtypid = t.oid
+           ARRAY(SELECT concat_ws('/', oid, enumlabel, xmin) FROM pg_enum WHERE enumtypid = t.oid
                  UNION ALL
-                 SELECT t.oid || '(' || string_agg(attnum::text, ',' ORDER BY attnum) || ')' FROM pg_attribute
-                 WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0),
+                 SELECT concat_ws('/', t.oid, count(*), count(*) FILTER (WHERE attisdropped)) FROM pg_attribute
+                 WHERE attrelid = t.typrelid AND attnum > 0 HAVING count(*) > 0),
            t.typtype = 'e'
     FROM used JOIN pg_type t USING (oid)";
 
@@ -99,7 +99,8 @@ impl Types {
         }
     }
 
-    /// The enum labels and composite members that the type's text is made of.
+    /// The enum labels and composite members that the type's text is made of, spelled so that a change shows
+    /// even after it was undone.
     pub fn spelling(&self, oid: u32) -> BTreeSet<String> {
         let Some(info) = self.0.get(&oid) else { return BTreeSet::new() };
         let parts = [info.domain_of, info.array_of].into_iter().chain(info.members.iter().copied());
