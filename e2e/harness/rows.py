@@ -49,6 +49,9 @@ class Rows:
         for label, rows in (("missing", expected.counts - self.counts), ("extra", self.counts - expected.counts)):
             lines.append(f"{rows.total()} {label}")
             lines += [f"  {count} x {row!r:.300}" for row, count in sorted(rows.items(), key=repr)[:8]]
+        if len(missing := expected.counts - self.counts) == len(extra := self.counts - expected.counts) == 1:
+            cells = zip(self.columns, *extra, *missing, strict=True)
+            lines += [f"{name} is {got!r:.80}, not {want!r:.80}" for (name, _), got, want in cells if got != want]
         return "\n".join(lines)
 
 

@@ -20,13 +20,13 @@ _SETTINGS = (
 
 _MICROSECONDS = "(extract(epoch from {0}) * 1000000)::bigint"
 _TWINS = {
-    "bool": ("bool", "{0}"),
-    "int2": ("int", "{0}"),
-    "int4": ("int", "{0}"),
-    "int8": ("long", "{0}"),
+    "bool": ("bool", "{0}::bool"),
+    "int2": ("int", "{0}::int2"),
+    "int4": ("int", "{0}::int4"),
+    "int8": ("long", "{0}::int8"),
     "float4": ("float", "{0}::float8"),
-    "float8": ("double", "{0}"),
-    "bytea": ("binary", "{0}"),
+    "float8": ("double", "{0}::float8"),
+    "bytea": ("binary", "{0}::bytea"),
     "date": ("date", "{0} - date '1970-01-01'"),
     "time": ("time", _MICROSECONDS),
     "timestamp": ("timestamp", _MICROSECONDS),
@@ -169,5 +169,5 @@ class Source:
         if name == "numeric" and modifier >= 4:
             precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 1024) - 1024
             if 0 <= scale <= precision <= 38:
-                return f"decimal(scale {scale})", "{0}"
+                return f"decimal(scale {scale})", "{0}::numeric"
         return _TWINS.get(name, _AS_TEXT)

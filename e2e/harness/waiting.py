@@ -1,3 +1,4 @@
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -5,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Only a failing test waits this long.
-PATIENCE = 120.0
+PATIENCE = float(os.environ.get("TEST_PATIENCE", 120))
 
 
 def wait_for(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:

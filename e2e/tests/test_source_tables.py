@@ -172,10 +172,11 @@ def test_names_that_look_like_paths_or_sql_stay_names(source, lake, pipeline, tm
     ]
 
 
-def test_columns_that_differ_only_by_case_are_never_merged(source, lake, pipeline):
+def test_columns_that_differ_only_by_case_are_refused_until_one_is_renamed(source, lake, pipeline):
     source.execute('create table t (id int primary key, "Total" int, total int); insert into t values (1, 2, 3)')
-    pipeline.run_once()
-    assert [list(arrow.to_pylist()[0].values()) for arrow in lake.read("t").values()] == [[1, 2, 3]] * 2
+    assert '"Total" and total' in pipeline.run_to_stall("TableUnsupported")
+    pipeline.configure(tables=[{"name": "t", "transform": 'select id, "Total" as other, total from dual'}]).run_once()
+    assert lake.rows("t") == [{"id": 1, "other": 2, "total": 3}]
 
 
 def test_tables_that_differ_only_by_case_are_never_merged(source, lake, pipeline):
