@@ -1,8 +1,5 @@
 """The slot: never a silent gap, and no WAL held for nothing."""
 
-from contextlib import suppress
-
-import psycopg
 import pytest
 
 from harness import Bank, Source, Standby, TcpProxy, assert_mirrors, assert_table_equals, parse_lsn, wait_for
@@ -100,6 +97,7 @@ def test_after_a_failover_the_pipeline_goes_on_only_with_its_slot(synchronised, 
         with bank.busy():
             if synchronised:
                 own_postgres.configure(synchronized_standby_slots="standby")
+                standby.configure(sync_replication_slots="on")
                 with standby.connect() as follower:
                     wait_for(lambda: slot_is_synchronised(source, follower), "the standby to have the slot")
             worker.wait_synced()
@@ -120,8 +118,6 @@ def test_after_a_failover_the_pipeline_goes_on_only_with_its_slot(synchronised, 
 
 def slot_is_synchronised(source, standby):
     source.execute("select pg_log_standby_snapshot()")
-    with suppress(psycopg.errors.ObjectNotInPrerequisiteState):
-        standby.execute("select pg_sync_replication_slots()")
     return standby.execute("select from pg_replication_slots where synced and not temporary").rowcount
 
 
