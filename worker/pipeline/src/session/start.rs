@@ -109,6 +109,16 @@ async fn validate(
     destination: &mut (dyn Destination + 'static),
     journal: &Journal,
 ) -> Result<(Selection, Vec<Fault>), Fault> {
+    // To preflight, another database of the same server looks like a slot whose name is taken.
+    if let Some(progress) = &journal.progress
+        && progress.source.database != database.endpoint.database()
+        && let history = in_time(database, History::without_stream(database)).await?
+        && let Some(fault) = history.break_since(pipeline, progress, None)
+        && fault.reason == Reason::SourceChanged
+        && !may_start_afresh(pipeline, journal, &fault)
+    {
+        return Err(fault);
+    }
     let mut preflight = in_time(database, database.preflight()).await?;
     // The journal knows more about a lost slot than the source does.
     preflight.faults.retain(|fault| journal.progress.is_none() || fault.reason != Reason::SlotNotFound);
