@@ -91,7 +91,7 @@ proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn an_integer_is_read_exactly_or_is_out_of_range(value: i64, shift in 0..64) {
+    fn an_integer_is_read_exactly_or_is_out_of_range(value: i64, shift in 0..64u32) {
         let value = value >> shift;
         let printed = value.to_string();
         prop_assert_eq!(text::integer(printed.as_bytes()), Ok(value));
@@ -104,7 +104,7 @@ proptest! {
     }
 
     #[test]
-    fn a_decimal_is_read_exactly_or_is_out_of_range(bits: i128, shift in 0..128, precision in 1..=38u8, scale in 0..=38u8) {
+    fn a_decimal_is_read_exactly_or_is_out_of_range(bits: i128, shift in 0..128u32, precision in 1..=38u8, scale in 0..=38u8) {
         let (unscaled, scale) = (bits >> shift, scale % (precision + 1));
         let digits = format!("{:01$}", unscaled.unsigned_abs(), usize::from(scale) + 1);
         let (whole, fraction) = digits.split_at(digits.len() - usize::from(scale));
@@ -154,7 +154,7 @@ proptest! {
 
     #[test]
     fn a_damaged_value_is_never_a_silent_null(values in vec(damaged_value(), 1..6), list: bool) {
-        let types = SCALARS.map(|scalar| ValueType { ty: ColumnType { scalar, list }, delimiter: b',' });
+        let types = SCALARS.map(|scalar| ValueType { ty: ColumnType { scalar, list }, ..ValueType::TEXT });
         let mut builder = RowsBuilder::new(types.map(|value| ("column", value)));
         for value in &values {
             (0..types.len()).for_each(|column| builder.push(column, Some(value)));
