@@ -29,6 +29,8 @@ def main() -> None:
         pipeline = Pipeline(source, lake, FOLDER, name="orders")
         pipeline.secrets = {"sales": {"password": server.password}}
         pipeline.spec = example | {"destination": lake.destination()}
+        for table in example["tables"]:
+            table["transform"] = " ".join(table["transform"].split())
         pipeline.configure(source={"uri": source.uri("orders_cdc")})
         manifest = pipeline.write().relative_to(ROOT)
         show(f"Starting `tailrace run -f {manifest}`, with:", yaml.safe_dump(pipeline.spec, sort_keys=False))

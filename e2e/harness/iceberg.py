@@ -11,8 +11,12 @@ from pyiceberg.table import StaticTable
 
 from .lake import Lake
 from .rows import Name
+from .servers import S3
 
 _HINT = "/metadata/version-hint.text"
+
+# Loading DuckDB's extensions takes longer than most tests, so the lakes on one store share a DuckDB.
+_READERS: dict[S3 | None, duckdb.DuckDBPyConnection] = {}
 
 
 class IcebergLake(Lake):
@@ -91,8 +95,8 @@ class IcebergLake(Lake):
     def _folders(self) -> dict[Name, str]:
         return {}
 
-    @cached_property
+    @property
     def _duckdb(self) -> duckdb.DuckDBPyConnection:
-        db = self.duckdb("avro", "iceberg")
-        db.execute("SET enable_external_file_cache = false")
-        return db
+        if self.s3 not in _READERS:
+            _READERS[self.s3] = self.duckdb("avro", "iceberg").execute("SET enable_external_file_cache = false")
+        return _READERS[self.s3]

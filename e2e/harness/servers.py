@@ -148,6 +148,10 @@ class Postgres(Server):
         """Tests crash processes and never the machine, so they need not wait for the disk."""
         if self.folder:
             self.configure(fsync="off", wal_writer_delay="10ms")
+            if self.major >= 16:
+                # SCRAM's default of 4,096 rounds is most of what a dev build spends on starting.
+                with self.connect() as connection:
+                    connection.execute(f"set scram_iterations = 16; alter role postgres password '{self.password}'")
         return self
 
     def crash(self) -> None:

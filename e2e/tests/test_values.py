@@ -85,9 +85,9 @@ def test_every_type_and_an_array_of_it_lands_alike_by_copy_and_stream(source, la
     worker.wait_synced()
     assert_mirrors(source, lake)
     # With no key, a delete finds a copied row only if the stream reads every value as the copy did.
-    source.execute("delete from t")
+    source.execute("delete from t where c0")
     worker.wait_synced()
-    assert (lake.rows("t"), worker.copied_rows()) == ([], 2)
+    assert ([row["c0"] for row in lake.rows("t")], worker.copied_rows()) == ([None, None], 2)
 
 
 def test_infinities_become_the_nearest_value_and_are_counted(source, lake, pipeline):
