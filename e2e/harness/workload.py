@@ -34,7 +34,7 @@ LAYOUTS = {
         alter table {t} replica identity using index {u}""",
     "partitioned": """create table {t} (id int primary key, {columns}) partition by range (id);
         create table {u}_low partition of {t} for values from (minvalue) to (20);
-        create table {u}_high partition of {t} for values from (20) to (maxvalue)""",
+        create table {u}_high partition of {t} for values from (20) to (1000)""",
 }
 
 
@@ -111,7 +111,9 @@ class Workload:
         if partitions := self._query(bounds, table):
             part, bound = self.choices.choice(partitions)
             away = f"{alter} detach partition {part}; delete from {part} where id % 3 = 0"
+            brief = f"create table brief partition of {table} default; insert into {table} (id) values (1000)"
             return {
+                "passing_partition": (3, f"{brief}; drop table brief"),
                 "truncate_partition": (4, f"truncate {part}"),
                 "reattach_partition": (4, f"{away}; {alter} attach partition {part} {bound}"),
             }

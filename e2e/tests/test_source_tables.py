@@ -54,6 +54,7 @@ def test_partitions_with_their_own_column_order_and_depth_are_one_table(source, 
         "truncate deep0",
         "truncate t; insert into t values (1, 1, 'again'), (2, 2, 'again')",
         "drop table reordered",
+        "create table brief partition of t for values in (3); insert into t values (3, 3, 'gone'); drop table brief",
     ):
         source.execute(change)
         worker.wait_synced()

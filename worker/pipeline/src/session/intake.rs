@@ -10,7 +10,7 @@ use tailrace_crds::OnUnrepresentable;
 
 use super::Session;
 use crate::shaping::Shaper;
-use crate::table::{Recopy, Route, State};
+use crate::table::{Recopy, Route, State, Table};
 
 impl Session<'_> {
     pub(super) async fn take_in(&mut self, frames: Frames) -> Result<(), Fault> {
@@ -44,9 +44,13 @@ impl Session<'_> {
                     for &index in self.by_oid.get(&relation.oid).into_iter().flatten() {
                         self.tables[index].route = Route::Unbound;
                     }
+                    self.just_described = Some(relation.oid);
                     self.relations.insert(relation.oid, relation);
                 }
                 Message::Row { relation, change } => {
+                    if let Some(partition) = self.just_described.take().filter(|&oid| oid != relation) {
+                        self.check_partition(relation, partition).await?;
+                    }
                     if !self.push(relation, Some(&change))? {
                         self.bind(relation).await?;
                         self.push(relation, Some(&change))?;
@@ -54,6 +58,7 @@ impl Session<'_> {
                     self.transaction.as_mut().ok_or(Malformed)?.advance(Some(&change));
                 }
                 Message::Truncate { relations } => {
+                    self.just_described = None;
                     for relation in relations {
                         self.bind(relation).await?;
                         self.push(relation, None)?;
@@ -100,11 +105,37 @@ impl Session<'_> {
         }
         self.review().await?;
         for index in self.unexplained(oid)? {
-            if self.tables[index].gap_from().is_none() || self.is_spooling(index) {
-                let why = "the stream shows it with columns or a key that the catalog no longer has";
-                self.copy_again(index, Some(why.into()), false).await?;
-            }
+            self.distrust(index, "the stream shows it with columns or a key that the catalog no longer has")
+                .await?;
             self.tables[index].bind_by_name(self.relations.get(&oid).ok_or(Malformed)?);
+        }
+        Ok(())
+    }
+
+    /// A partition that came and went between two reviews took its rows with it, and only the stream shows it.
+    async fn check_partition(&mut self, root: u32, partition: u32) -> Result<(), Fault> {
+        let commit = self.transaction.ok_or(Malformed)?.commit();
+        let lacks_it = |table: &Table| {
+            let shape = &table.plan.shape;
+            (shape.oid == root && shape.partitioned && table.wants(commit))
+                && !matches!(table.state, State::Retired { .. })
+                && shape.leaves.iter().all(|leaf| leaf.oid != partition)
+        };
+        if self.tables.iter().any(lacks_it) {
+            self.review().await?;
+        }
+        for index in 0..self.tables.len() {
+            if lacks_it(&self.tables[index]) {
+                self.distrust(index, "the stream shows a partition that the catalog no longer has").await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the table copied again, unless a copy that comes after this change is already due.
+    async fn distrust(&mut self, index: usize, why: &str) -> Result<(), Fault> {
+        if self.tables[index].gap_from().is_none() || self.is_spooling(index) {
+            self.copy_again(index, Some(why.into()), false).await?;
         }
         Ok(())
     }

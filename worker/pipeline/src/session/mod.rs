@@ -51,6 +51,8 @@ pub struct Session<'a> {
     preflight_warnings: Vec<Fault>,
 
     relations: HashMap<u32, Relation>,
+    /// The relation described since the last change. Before a partition's first change, that is the partition.
+    just_described: Option<u32>,
     transaction: Option<Transaction>,
     /// Every transaction that commits below this has been taken in.
     position: Lsn,

@@ -87,6 +87,7 @@ impl<'a> Session<'a> {
             skipped: Default::default(),
             preflight_warnings,
             relations: Default::default(),
+            just_described: None,
             transaction: None,
             position: confirmed,
             buffered_bytes: 0,
