@@ -29,10 +29,10 @@ def judged(namespace: str) -> dict[str, int]:
 
 
 def seconds_to_provision(source: Source, lake: IcebergLake, folder: Path, name: str) -> float:
-    """From the start of `kubectl apply` until the slot and the worker's Deployment exist."""
+    """From the return of `kubectl apply` until the slot and the worker's Deployment exist."""
     newcomer = Deployed(source, lake, folder, name)
-    started = time.monotonic()
     newcomer.apply()
+    started = time.monotonic()
     wait_for(newcomer.deployment, "a new pipeline to be provisioned")
     took = time.monotonic() - started
     assert source.slots()

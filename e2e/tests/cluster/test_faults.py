@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Standby, assert_mirrors, cluster
+from harness import Pipeline, Postgres, Source, Standby, assert_mirrors, cluster
 
 
 def seen(pipeline, reason):
@@ -36,7 +36,10 @@ def test_faults_of_the_login_and_the_tables_clear_one_after_another(source, lake
     source.execute(f"alter role {role} replication; grant create on database {source.name} to {role}")
     seen(pipeline, "TableNotFound")
 
-    source.execute(f"create unlogged table t (id int primary key); insert into t values (1); alter table t owner to {role}")
+    source.execute("create unlogged table t (id int primary key); insert into t values (1)")
+    source.execute(f"alter table t owner to {role}")
+        f"create unlogged table t (id int primary key); insert into t values (1); alter table t owner to {role}"
+    )
     seen(pipeline, "TableUnsupported")
     source.execute("alter table t set logged; alter table t enable row level security, force row level security")
     seen(pipeline, "RowSecurityHidesRows")
@@ -124,6 +127,44 @@ def test_the_workers_faults_reach_the_conditions(source, lake, pipeline):
     pipeline.wait_synced()
     assert_mirrors(source, lake)
     assert pipeline.pod()["status"]["containerStatuses"][0]["restartCount"] == 0, "a waiting worker is not stuck"
+
+
+def test_faults_of_the_target_and_its_shape_clear_one_after_another(source, table, lake, pipeline, tmp_path):
+    other = Pipeline(source, lake, tmp_path, name="other")
+    other.configure(source={"start": {"mode": "SnapshotOnly"}}).run_once()
+    pipeline.configure(tables=[{"name": "t", "transform": "select v from t"}], onSchemaChange="Stall").apply()
+    pipeline.wait_condition("Stalled", reason="KeyMissing")
+    source.execute("alter table t drop constraint t_pkey, add primary key (v)")
+    pipeline.wait_condition("Stalled", reason="TargetExists")
+    lake.files.delete_dir(lake.folder("public.t"))
+    pipeline.wait_condition("Ready")
+
+    source.execute("alter table t alter v type varchar(5); insert into t values (3, 'c')")
+    pipeline.wait_condition("Stalled", reason="SchemaChanged")
+    pipeline.kubectl("annotate", "cdc/p", "tailrace.dev/resync=accepted:public.t")
+    pipeline.wait_condition("Ready")
+    assert lake.rows("public.t") == [{"v": v} for v in "abc"]
+
+
+def test_a_secret_that_leads_to_another_server_stalls_until_it_leads_back(source, table, lake, pipeline):
+    def point_at(database):
+        pipeline.secrets["source"]["uri"] = database.uri()
+        pipeline.apply()
+
+    pipeline.configure(source={"uri": None, "uriSecretRef": {"name": "source", "key": "uri"}})
+    point_at(source)
+    pipeline.wait_condition("Ready")
+    with Postgres() as server:
+        other = Source(server)
+        other.execute("create table t (id int primary key, v text)")
+        point_at(other)
+        pipeline.wait_condition("Stalled", reason="SourceChanged")
+        assert other.slots() == [] and other.query("select from pg_publication") == []
+    source.execute("delete from t where id = 1")
+    point_at(source)
+    pipeline.wait_condition("Ready")
+    pipeline.wait_synced()
+    assert_mirrors(source, lake)
 
 
 def test_what_keeps_a_pod_from_running_reaches_the_conditions(table, pipeline):

@@ -1,13 +1,20 @@
 """The operator itself is upgraded, killed, confined and counted."""
 
+import base64
+import json
 import os
 import signal
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from harness import ROOT, assert_mirrors, cluster
 
 pytestmark = pytest.mark.disruptive
+
+MIRRORED = "docker.io/library/tailrace:dev"
 
 
 @pytest.fixture
@@ -24,7 +31,51 @@ def wait_passes(pipeline, passes):
     pipeline.wait(lambda: done() >= target, f"{passes} more passes")
 
 
-def test_an_idle_pipeline_settles_though_it_is_applied_again(own_postgres, table, pipeline):
+class ImageRewriter(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
+        pod = "" if request["kind"]["kind"] == "Pod" else "/spec/template"
+        patch = [{"op": "replace", "path": f"{pod}/spec/containers/0/image", "value": MIRRORED}]
+        response = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch", "patch": encoded(patch)}
+        self.send_response(200)
+        self.end_headers()
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        self.wfile.write(json.dumps(review).encode())
+
+
+def encoded(value):
+    return base64.b64encode((value if isinstance(value, str) else json.dumps(value)).encode()).decode()
+
+
+@pytest.fixture
+def rewritten_images(own_postgres, pipeline):
+    """An admission webhook that respells images in the pipeline's namespace. It borrows PostgreSQL's certificate."""
+    home, name = own_postgres.home, pipeline.namespace
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(home / "server.crt", home / "server.key")
+    with ThreadingHTTPServer((own_postgres.host, 0), ImageRewriter) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        written = {"operations": ["CREATE", "UPDATE"], "resources": ["pods", "deployments"]}
+        webhook = {
+            "name": "images.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+            "rules": [written | {"apiGroups": ["", "apps"], "apiVersions": ["v1"]}],
+            "clientConfig": {
+                "url": f"https://{own_postgres.host}:{server.server_port}",
+                "caBundle": encoded((home / "ca.crt").read_text()),
+            },
+        }
+        kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration"}
+        cluster.apply([kind | {"metadata": {"name": name}, "webhooks": [webhook]}])
+        yield
+        cluster.run("kubectl", "delete", kind["kind"], name)
+        server.shutdown()
+
+
+def test_an_idle_pipeline_settles_though_reapplied_and_rewritten(own_postgres, table, pipeline, rewritten_images):
     own_postgres.configure(autovacuum="off")
     pipeline.apply().wait_condition("Ready")
     pipeline.wait(lambda: pipeline.deployment()["status"].get("readyReplicas"), "the pod to be ready")
@@ -33,6 +84,7 @@ def test_an_idle_pipeline_settles_though_it_is_applied_again(own_postgres, table
         return pipeline.status()["conditions"], pipeline.deployment(), pipeline.pod_name(), pipeline.events()
 
     before = state()
+    assert pipeline.deployment()["spec"]["template"]["spec"]["containers"][0]["image"] == MIRRORED
     pipeline.apply()
     pipeline.secrets["source"]["unrelated"] = "key"
     pipeline.apply_secrets()

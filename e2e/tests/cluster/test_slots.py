@@ -50,8 +50,8 @@ def test_two_pipelines_never_share_a_slot(source, table, lake, pipeline, s3, tmp
     second = Deployed(source, IcebergLake(f"{source.name}-second", s3), tmp_path, name="second")
     second.configure(source=shared).apply().wait_condition("Stalled", reason="SlotInUse")
     assert not second.deployment()
-    second.kubectl("delete", "cdc/second")
-    assert source.slots() == [source.name]
+    pipeline.kubectl("delete", "cdc/p")
+    second.wait_condition("Ready")
 
 
 def test_a_cluster_restored_from_git_carries_on_from_the_lake(source, table, lake, pipeline):

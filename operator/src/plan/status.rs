@@ -116,7 +116,7 @@ fn summary(
 fn problems(pipeline: &CdcPipeline, seen: &Observed, slot: Option<&SlotStatus>) -> Vec<Problem> {
     let mut problems = blockers(pipeline, seen);
     problems.extend(seen.failure.clone());
-    problems.extend(slot.and_then(|slot| slot_lost(pipeline, slot)));
+    problems.extend(slot.and_then(|slot| slot_lost(pipeline, seen, slot)));
     problems.extend(pod_problem(seen));
     // The worker runs the same checks, and would say the same again.
     let fault = seen.current_report().and_then(|report| report.fault.as_ref()).map(Problem::from);
@@ -158,7 +158,14 @@ fn slot(pipeline: &CdcPipeline, seen: &Observed, recorded: Option<SlotStatus>) -
     }
 }
 
-fn slot_lost(pipeline: &CdcPipeline, slot: &SlotStatus) -> Option<Problem> {
+fn slot_lost(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> Option<Problem> {
+    // The worker has the lake's record, so it knows better: a slot that was made anew looks well from here,
+    // and another server looks like a lost slot.
+    let fault = seen.current_report().and_then(|report| report.fault.as_ref());
+    if let Some(gap) = fault.filter(|fault| matches!(fault.reason, Reason::SlotLost | Reason::SourceChanged))
+    {
+        return Some(gap.into());
+    }
     let reason = Reason::SlotLost.as_str();
     let message = format!("the slot {} was dropped or invalidated, so changes are missing", slot.name);
     (slot.wal_status == LOST).then(|| match pipeline.spec.source.slot.on_lost {
@@ -184,10 +191,7 @@ fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> V
             "mend, resume or delete the pipeline; spec.source.slot.maxRetainedWal sets a hard limit",
         )
     });
-    // A slot that was made anew looks well from here, and only the worker knows of the gap.
-    let fault = seen.current_report().and_then(|report| report.fault.as_ref());
-    let gap = fault.filter(|fault| fault.reason == Reason::SlotLost).map(Problem::from);
-    Verdict::of(false, slot_lost(pipeline, slot).or(gap).or(high).as_slice()).unwrap_or_else(|| {
+    Verdict::of(false, slot_lost(pipeline, seen, slot).or(high).as_slice()).unwrap_or_else(|| {
         match seen.source.slot {
             SlotState::Unknown => Verdict::new(None, "NotChecked", "the slot could not be read"),
             _ => Verdict::new(true, "Healthy", "the slot has every change"),
