@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import S3, Bank, HttpProxy, IcebergLake, Lake, Pipeline, Postgres, Source
+from harness.rabbitmq import Broker, Queue
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,12 @@ def own_postgres() -> Iterator[Postgres]:
 @pytest.fixture(scope="session")
 def s3() -> Iterator[S3]:
     with S3(reuse=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def broker() -> Iterator[Broker]:
+    with Broker() as server:
         yield server
 
 
@@ -66,6 +73,13 @@ def store(s3: S3, lake: Lake, pipeline: Pipeline) -> Iterator[HttpProxy]:
         lake.worker_endpoint = proxy.url
         pipeline.configure(destination=lake.destination())
         yield proxy
+
+
+@pytest.fixture
+def queue(broker: Broker, pipeline: Pipeline) -> Iterator[Queue]:
+    """Makes the pipeline send every change here, in place of the lake."""
+    with Queue(broker) as made:
+        yield made.feed_from(pipeline)
 
 
 @pytest.fixture

@@ -55,6 +55,11 @@ reasons! {
     SchemaChanged,
     UnrepresentableValue,
     ScratchFull,
+    BrokerBlocked,
+    MessageUnroutable,
+    MessageTooLarge,
+    TopologyConflict,
+    StateLost,
     Internal,
 }
 

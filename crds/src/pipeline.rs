@@ -40,8 +40,16 @@ impl CdcPipeline {
         format!("tailrace_{readable}_{}", short_hash(&id))
     }
 
+    /// Whether the destination takes a message for each change, which it can never take back.
+    pub fn sends_messages(&self) -> bool {
+        self.spec.destination.rabbitmq.is_some()
+    }
+
     /// Tells apart two pipelines of one name that write to different places.
     pub fn destination_fingerprint(&self) -> String {
+        if let Some(rabbitmq) = &self.spec.destination.rabbitmq {
+            return short_hash(&rabbitmq.exchange.name);
+        }
         let Some(iceberg) = &self.spec.destination.iceberg else { return String::new() };
         let endpoint = iceberg.s3.endpoint.as_deref().unwrap_or_default();
         let place = [endpoint, &iceberg.warehouse].map(|part| part.trim_end_matches('/'));
@@ -71,6 +79,12 @@ impl CdcPipeline {
                 single.extend([rest.token_secret_ref.as_ref(), rest.ca_secret_ref.as_ref(), credential]);
             }
             single.push(iceberg.catalog.sql.as_ref().and_then(|sql| sql.uri_secret_ref.as_ref()));
+        }
+        if let Some(broker) = &self.spec.destination.rabbitmq {
+            single.extend(
+                [&broker.uri_secret_ref, &broker.password_secret_ref, &broker.ca_secret_ref]
+                    .map(Option::as_ref),
+            );
         }
         let single =
             single.into_iter().flatten().map(|secret| (secret.name.clone(), secret.key.clone(), false));

@@ -56,6 +56,9 @@ pub struct TableReport {
     /// Values stored as NULL under `onUnrepresentable: SetNull`.
     #[serde(default)]
     pub nulled: u64,
+    /// Deletes sent to RabbitMQ without the columns that `remember` should have supplied.
+    #[serde(default)]
+    pub unmapped: u64,
     /// Why the table is in this state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,

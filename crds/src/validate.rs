@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use regex::Regex;
 
+mod messages;
+
 use crate::{
     CdcPipeline, Fault, IcebergDestination, PASSWORD_IN_URI, PartitionTerm, RESYNC_ANNOTATION, Reason,
     SecretRef, Source, SseAlgorithm, StartMode, TableEntry, TableName, names::split_name, schema::check_spec,
@@ -42,10 +44,11 @@ impl CdcPipeline {
             "spec.commitInterval",
             "must be longer than zero",
         );
-        match &self.spec.destination.iceberg {
-            Some(iceberg) => check.iceberg(iceberg),
-            None => check.rule(false, "spec.destination", "set exactly one destination: iceberg"),
-        }
+        let destination = &self.spec.destination;
+        let one = destination.iceberg.is_some() != destination.rabbitmq.is_some();
+        check.rule(one, "spec.destination", "set exactly one destination: iceberg or rabbitmq");
+        destination.iceberg.iter().for_each(|iceberg| check.iceberg(iceberg));
+        check.messages(&self.spec);
         if check.0.is_empty() { Ok(()) } else { Err(check.0) }
     }
 }

@@ -1,8 +1,9 @@
 //! Carries out a plan. Each write is safe to repeat, so a leader may die between any two.
 
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     ResourceExt,
-    api::{DeleteParams, Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 use tailrace_crds::{CdcPipeline, Fault, ReclaimPolicy, quote_literal};
@@ -45,6 +46,12 @@ pub async fn apply(
         context.metrics.abandoned_slots.inc();
         let note = format!("pipeline {} went with its namespace. {}", pipeline.id(), left_behind(pipeline));
         announce_to_operators(Notice::warning("SlotLeftBehind", &note), context).await;
+    }
+    if let Some(claim) = plan.claim
+        && let Some(problem) = create_claim(pipeline, claim, context).await?
+    {
+        seen.failure = Some(problem);
+        return Ok(Outcome::Kept);
     }
     match plan.worker {
         WorkerStep::Leave => {}
@@ -142,6 +149,30 @@ async fn announce_end(pipeline: &CdcPipeline, notice: Notice, seen: &Observed, c
     match seen.namespace_terminating {
         true => announce_to_operators(notice, context).await,
         false => announce(pipeline, notice, context).await,
+    }
+}
+
+async fn create_claim(
+    pipeline: &CdcPipeline,
+    claim: Value,
+    context: &Context,
+) -> kube::Result<Option<Problem>> {
+    let claim: PersistentVolumeClaim = serde_json::from_value(claim).map_err(kube::Error::SerdeError)?;
+    let _turn = context.api_turn().await;
+    let claims = context.api::<PersistentVolumeClaim>(pipeline);
+    // A quota would refuse even a claim that is already there.
+    if claims.get_metadata_opt(&claim.name_any()).await?.is_some() {
+        return Ok(None);
+    }
+    match claims.create(&PostParams::default(), &claim).await {
+        Err(kube::Error::Api(refusal)) if !matches!(refusal.code, 409 | 429 | 500..) => {
+            Ok(Some(Problem::stall(
+                "WorkerRejected",
+                format!("the PersistentVolumeClaim {} was refused: {}", claim.name_any(), refusal.message),
+                "correct spec.worker.storage, or the quota or policy that refuses it",
+            )))
+        }
+        created => created.map(|_| None),
     }
 }
 

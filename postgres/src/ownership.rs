@@ -19,11 +19,19 @@ pub(crate) struct Claim {
     /// Lets a pipeline in a cluster change its destination and stay the owner.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     uid: Option<String>,
+    /// A worker that keeps its state on its own disk has read the slot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    followed: bool,
 }
 
 impl Claim {
     fn parse(comment: Option<&str>) -> Option<Self> {
         serde_json::from_str(comment?).ok()
+    }
+
+    fn statement(&self, publication: &str) -> String {
+        let claim = serde_json::json!(self).to_string();
+        format!("COMMENT ON PUBLICATION {publication} IS {};", quote_literal(&claim))
     }
 
     fn is_same_owner(&self, other: &Self) -> bool {
@@ -46,12 +54,43 @@ impl Database {
             slot: self.pipeline.slot_name(),
             destination: self.pipeline.destination_fingerprint(),
             uid: self.pipeline.metadata.uid.clone(),
+            followed: false,
         }
     }
 
     pub(crate) fn comment_statement(&self, publication: &str) -> String {
-        let claim = serde_json::json!(self.claim()).to_string();
-        format!("COMMENT ON PUBLICATION {publication} IS {};", quote_literal(&claim))
+        self.claim().statement(publication)
+    }
+
+    /// Brings a stale claim up to date.
+    pub(crate) fn renewal_statement(&self, publication: &Publication) -> String {
+        let followed = Claim::parse(publication.comment.as_deref()).is_some_and(|claim| claim.followed);
+        Claim { followed, ..self.claim() }.statement(&publication.name)
+    }
+
+    /// Whether a worker has read the slot before. Without a publication of ours, only the statistics can tell.
+    pub async fn was_followed(&self) -> Result<bool, Fault> {
+        if self.manages_publication() {
+            return Ok(self.stored_claim().await?.is_some_and(|claim| claim.followed));
+        }
+        let sql = "SELECT FROM pg_stat_replication_slots WHERE slot_name = $1 AND total_txns > 0";
+        let found = self.client.query_opt(sql, &[&self.pipeline.slot_name()]).await;
+        Ok(found.map_err(|error| self.endpoint.fault(&error))?.is_some())
+    }
+
+    pub async fn mark_followed(&self) -> Result<(), Fault> {
+        let claim = self.stored_claim().await?.filter(|claim| self.manages_publication() && !claim.followed);
+        let Some(claim) = claim else { return Ok(()) };
+        let sql =
+            Claim { followed: true, ..claim }.statement(&spell_ident(&self.pipeline.publication_name()));
+        self.client.batch_execute(&sql).await.map_err(|error| self.endpoint.fault(&error))
+    }
+
+    async fn stored_claim(&self) -> Result<Option<Claim>, Fault> {
+        let sql =
+            "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname::text = $1";
+        let row = self.client.query_opt(sql, &[&self.pipeline.publication_name()]).await;
+        Ok(row.map_err(|error| self.endpoint.fault(&error))?.and_then(|row| Claim::parse(row.get(0))))
     }
 
     pub(crate) fn created(&self, publication: &Publication) -> bool {
@@ -61,7 +100,8 @@ impl Database {
     /// Only a pipeline in a cluster has a UID, and one run beside it must not erase that.
     pub(crate) fn claim_is_stale(&self, publication: &Publication) -> bool {
         self.pipeline.metadata.uid.is_some()
-            && Claim::parse(publication.comment.as_deref()) != Some(self.claim())
+            && Claim::parse(publication.comment.as_deref()).map(|claim| Claim { followed: false, ..claim })
+                != Some(self.claim())
     }
 
     fn claimed(&self, claim: &Claim, publication: &str) -> Fault {

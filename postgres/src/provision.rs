@@ -118,12 +118,11 @@ impl Database {
     async fn renew_claim(&self) -> Result<(), Fault> {
         let publication = self.publication(self.session()).await?;
         let stale = |publication: &Publication| self.created(publication) && self.claim_is_stale(publication);
-        let Some(Publication { name, .. }) = publication.filter(stale).filter(|_| self.manages_publication())
-        else {
+        let Some(publication) = publication.filter(stale).filter(|_| self.manages_publication()) else {
             return Ok(());
         };
-        let doing = format!("recording the owner of publication {name}");
-        self.take_turn().await?.alter(&self.comment_statement(&name), &doing).await
+        let doing = format!("recording the owner of publication {}", publication.name);
+        self.take_turn().await?.alter(&self.renewal_statement(&publication), &doing).await
     }
 
     /// The usual case, told by one query.

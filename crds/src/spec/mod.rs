@@ -5,6 +5,7 @@
 #![allow(clippy::duplicated_attributes, reason = "each printer column has a type of its own")]
 
 mod iceberg;
+mod rabbitmq;
 mod source;
 mod table;
 mod worker;
@@ -15,7 +16,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{iceberg::*, source::*, table::*, worker::*};
+pub use self::{iceberg::*, rabbitmq::*, source::*, table::*, worker::*};
 use crate::{CdcPipelineStatus, Interval};
 
 /// The source, its tables and where they go.
@@ -48,7 +49,7 @@ pub struct CdcPipelineSpec {
     pub tables: Vec<TableEntry>,
     /// Where the rows go.
     pub destination: Destination,
-    /// How often changes are committed to the lake.
+    /// How often changes are committed to the lake. Messages are sent at once.
     #[serde(default = "default_commit_interval")]
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "self.matches('[1-9]')", "message": "must be longer than zero"},
@@ -82,12 +83,15 @@ fn default_commit_interval() -> Interval {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.iceberg)", "message": "set exactly one destination: iceberg"},
+    {"rule": "has(self.iceberg) != has(self.rabbitmq)", "message": "set exactly one destination: iceberg or rabbitmq"},
 ]))]
 pub struct Destination {
     /// Apache Iceberg tables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iceberg: Option<IcebergDestination>,
+    /// A message to a RabbitMQ exchange for each change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rabbitmq: Option<RabbitMqDestination>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

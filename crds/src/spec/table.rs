@@ -4,7 +4,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, PartitionTerm, Reason, TableName, names::split_name};
+use crate::{Fault, Outbox, PartitionTerm, Reason, TableName, names::split_name};
 
 /// One table by name, or several by pattern.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +57,16 @@ pub struct TableEntry {
     /// Properties to set on the target table.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub properties: BTreeMap<String, String>,
+    /// For RabbitMQ, columns that the worker keeps by key and fills into deletes, which carry only the key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remember: Vec<String>,
+    /// For RabbitMQ, this entry's template in place of the destination's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub routing_key: Option<String>,
+    /// For RabbitMQ, sends one column of each inserted row as the body, and nothing for other changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outbox: Option<Outbox>,
 }
 
 impl Default for TableEntry {
@@ -74,6 +84,9 @@ impl Default for TableEntry {
             text_columns: Vec::new(),
             partition_by: Vec::new(),
             properties: BTreeMap::new(),
+            remember: Vec::new(),
+            routing_key: None,
+            outbox: None,
         }
     }
 }

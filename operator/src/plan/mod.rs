@@ -29,6 +29,8 @@ const POD_OVERDUE_SECONDS: i64 = 30;
 pub struct Plan {
     pub add_finalizer: bool,
     pub source: SourceStep,
+    /// A PersistentVolumeClaim to create, unless it is there.
+    pub claim: Option<Value>,
     pub worker: WorkerStep,
     pub remove_finalizer: bool,
 }
@@ -76,9 +78,19 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
         // A worker that runs keeps the last spec and Secrets that passed.
         WorkerStep::Leave
     };
+    // A claim cannot go while a scheduled pod uses it, so it is only looked to while there is none.
+    let is_scheduled = |pod: &Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+    let may_lack_claim = !pipeline.spec.suspend && !seen.pods.iter().any(is_scheduled);
+    let claim = workload::state_claim(pipeline).filter(|_| may_start && may_lack_claim);
     // Not before there is something to reclaim, so that a pipeline with a wrong source can just be deleted.
     let reclaimable = provision || had_slot(pipeline) || own_slot(pipeline, seen).is_some();
-    Plan { add_finalizer: reclaimable && !has_finalizer(pipeline), source, worker, remove_finalizer: false }
+    Plan {
+        add_finalizer: reclaimable && !has_finalizer(pipeline),
+        source,
+        claim,
+        worker,
+        remove_finalizer: false,
+    }
 }
 
 fn run_worker(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> WorkerStep {

@@ -161,7 +161,7 @@ fn pod_spec(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Setting
         "volumes": volumes.iter().map(|(_, volume)| volume).collect::<Vec<_>>(),
     });
     // Only where a claim needs it: OpenShift refuses a group that it did not choose.
-    if volumes.len() > 2 || volumes[1].1.get("ephemeral").is_some() {
+    if volumes.len() > 2 || volumes[1].1.get("emptyDir").is_none() {
         extend(
             &mut spec["securityContext"],
             &json!({"fsGroup": IMAGE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}),
@@ -227,16 +227,35 @@ fn config_volume(secrets: &MountedSecrets) -> Value {
     json!({"name": "config", "projected": {"sources": sources}})
 }
 
+/// The claim for the state of a worker that sends messages. It lasts as long as the pipeline.
+pub fn state_claim(pipeline: &CdcPipeline) -> Option<Value> {
+    pipeline.sends_messages().then(|| {
+        let metadata = json!({
+            "name": format!("{}-state", short_name(pipeline)),
+            "labels": {PIPELINE: short_name(pipeline)},
+            "ownerReferences": pipeline.controller_owner_ref(&()).as_slice(),
+        });
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": claim_spec(pipeline)})
+    })
+}
+
+fn claim_spec(pipeline: &CdcPipeline) -> Value {
+    let storage = pipeline.spec.worker.storage.clone().unwrap_or_default();
+    json!({
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": storage.storage_class_name,
+        "resources": {"requests": {"storage": storage.size.unwrap_or(Size::from(DEFAULT_CLAIM_SIZE))}},
+    })
+}
+
 fn scratch_volume(pipeline: &CdcPipeline) -> Value {
+    if let Some(claim) = state_claim(pipeline) {
+        return json!({"name": "scratch", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}});
+    }
     let storage = pipeline.spec.worker.storage.clone().unwrap_or_default();
     match (storage.storage_class_name, storage.size) {
-        (Some(class), size) => {
-            let claim = json!({
-                "accessModes": ["ReadWriteOnce"],
-                "storageClassName": class,
-                "resources": {"requests": {"storage": size.unwrap_or(Size::from(DEFAULT_CLAIM_SIZE))}},
-            });
-            json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}})
+        (Some(_), _) => {
+            json!({"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim_spec(pipeline)}}})
         }
         (None, Some(size)) => json!({"name": "scratch", "emptyDir": {"sizeLimit": size}}),
         (None, None) => json!({"name": "scratch", "emptyDir": {}}),

@@ -34,6 +34,10 @@ pub struct Chunk {
 }
 
 impl ExportedSnapshot {
+    pub async fn take(endpoint: &Endpoint, meets_stream: bool) -> Result<Self, Fault> {
+        if meets_stream { Self::at_stream_position(endpoint).await } else { Self::standalone(endpoint).await }
+    }
+
     /// Waits for the write transactions that are running to end.
     pub async fn at_stream_position(endpoint: &Endpoint) -> Result<Self, Fault> {
         let mut holder = Wire::connect(endpoint, false).await?;

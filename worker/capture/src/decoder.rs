@@ -44,6 +44,8 @@ pub struct Binding {
     destinations: Vec<Option<usize>>,
     /// Builder columns that the relation does not supply. They are NULL.
     unsupplied: Vec<usize>,
+    /// Whether they are listed as absent too.
+    pub unsupplied_are_absent: bool,
 }
 
 impl Binding {
@@ -52,7 +54,8 @@ impl Binding {
         for &column in destinations.iter().flatten() {
             supplied[column] = true;
         }
-        Self { destinations, unsupplied: (0..width).filter(|&column| !supplied[column]).collect() }
+        let unsupplied = (0..width).filter(|&column| !supplied[column]).collect();
+        Self { destinations, unsupplied, unsupplied_are_absent: false }
     }
 }
 
@@ -120,6 +123,7 @@ impl ChangeBuilder {
             self.rows.push(column, text);
         }
         for &column in &binding.unsupplied {
+            self.absent.extend(binding.unsupplied_are_absent.then_some((self.events.len(), column)));
             self.rows.push(column, None);
         }
         self.end_row(event);

@@ -43,6 +43,8 @@ pub struct Written {
     pub unfilled: u64,
     /// The column and key of the first of them.
     pub first_unfilled: Option<String>,
+    /// Deletes that were sent without the columns that should have been remembered.
+    pub unmapped: u64,
 }
 
 /// Takes the rows of one table's copy, from several tasks at once.
@@ -75,8 +77,8 @@ pub trait Notes: Send + Sync {
 
 pub type RowStream = BoxStream<'static, Result<RecordBatch, Fault>>;
 
-/// Nothing given to a destination shows before [`Destination::commit`]. After any error it is dropped, and
-/// a new one resumes from what was committed.
+/// Nothing given to a lake shows before [`Destination::commit`], while a broker is sent everything at once.
+/// After any error a destination is dropped, and a new one resumes from what was committed.
 #[async_trait]
 pub trait Destination: Send {
     fn notes(&self) -> Arc<dyn Notes>;

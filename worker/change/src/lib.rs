@@ -8,12 +8,14 @@ mod changes;
 mod checkpoint;
 mod destination;
 mod key;
+mod messages;
 mod schema;
 
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, RowStream, Written};
 pub use key::{describe_key, hash_rows};
+pub use messages::MessageDef;
 pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};
 pub use tailrace_crds::{Fault, Lsn, Reason, TableName};
 

@@ -8,6 +8,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 use tailrace_crds::{Mode, PartitionTerm, TableName};
 
+use crate::MessageDef;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scalar {
@@ -134,12 +136,15 @@ pub struct TableDef {
     pub mode: Mode,
     pub partition_by: Vec<PartitionTerm>,
     pub properties: BTreeMap<String, String>,
+    /// Set when the destination takes messages.
+    pub messages: Option<MessageDef>,
 }
 
 impl TableDef {
     /// `columns`, and after them those that the mode adds.
     pub fn stored_columns(&self) -> Vec<Column> {
         let added: &[(&str, Scalar)] = match self.mode {
+            _ if self.messages.is_some() => &[],
             Mode::Mirror => &[],
             Mode::SoftDelete => &[("_deleted", Scalar::Boolean), ("_changed_at", Scalar::TimestampTz)],
             Mode::Changelog => &[

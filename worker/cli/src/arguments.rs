@@ -1,12 +1,14 @@
 //! The command line.
 
+use std::path::PathBuf;
+
 use clap::{Parser, Subcommand};
 use tailrace_crds::TableName;
 
 use crate::manifest::Input;
 use crate::{init, rows, run};
 
-/// Keeps an exact copy of PostgreSQL tables in a lake.
+/// Keeps an exact copy of PostgreSQL tables in a lake, or sends their changes to RabbitMQ.
 #[derive(Parser)]
 #[command(
     name = "tailrace",
@@ -28,6 +30,9 @@ pub enum Command {
     Check {
         #[command(flatten)]
         input: Input,
+        /// For RabbitMQ, the --state-dir of the worker
+        #[arg(long, value_name = "DIR")]
+        state_dir: Option<PathBuf>,
     },
     /// Print a table's rows from the lake
     Rows(rows::Options),
@@ -43,6 +48,9 @@ pub enum Command {
     Resync {
         #[command(flatten)]
         input: Input,
+        /// For RabbitMQ, the --state-dir of the worker
+        #[arg(long, value_name = "DIR")]
+        state_dir: Option<PathBuf>,
         /// Source tables; with none, all are copied, and a lost slot or a changed source is accepted
         #[arg(value_name = "TABLE")]
         tables: Vec<TableName>,

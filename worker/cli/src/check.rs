@@ -1,6 +1,7 @@
 //! `tailrace check`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use tailrace_change::TableDef;
 use tailrace_crds::{Manifest, Reason, spell_ident};
@@ -9,11 +10,14 @@ use tailrace_postgres::Database;
 use crate::destination;
 use crate::exit::{Exit, spell};
 
-pub async fn check(manifest: Manifest) -> Result<(), Exit> {
+pub async fn check(manifest: Manifest, state_dir: Option<PathBuf>) -> Result<(), Exit> {
     let database = Database::connect(&manifest.pipeline, &manifest.secrets).await;
-    let findings =
-        tailrace_pipeline::check(&manifest.pipeline, database, destination::open_to_read(&manifest).await)
-            .await;
+    let findings = tailrace_pipeline::check(
+        &manifest.pipeline,
+        database,
+        destination::open_to_read(&manifest, state_dir).await,
+    )
+    .await;
     let mut out = io::stdout();
     for table in &findings.tables {
         print_schema(&mut out, table)?;
@@ -43,7 +47,8 @@ fn count(number: usize, thing: &str) -> String {
 }
 
 fn print_schema(out: &mut impl Write, table: &TableDef) -> io::Result<()> {
-    writeln!(out, "{} -> {} ({:?})", table.source, table.target, table.mode)?;
+    let form = if table.messages.is_some() { "messages".into() } else { format!("{:?}", table.mode) };
+    writeln!(out, "{} -> {} ({form})", table.source, table.target)?;
     let columns = table.stored_columns();
     let names: Vec<String> = columns.iter().map(|column| spell_ident(&column.name)).collect();
     let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tailrace_change::{Destination, Fault};
+use tailrace_change::{Destination, Fault, Reason};
 use tailrace_crds::Manifest;
 use tailrace_iceberg::Iceberg;
 use tailrace_lake::{Lake, Resources};
+use tailrace_rabbitmq::{Patience, RabbitMq};
 
 pub const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
 
@@ -20,12 +21,44 @@ pub fn resources(manifest: &Manifest, scratch: PathBuf, memory_limit: u64) -> Re
     }
 }
 
-pub async fn open(manifest: &Manifest, resources: Resources) -> Result<Box<dyn Destination>, Fault> {
+/// `--state-dir`, or else a folder that lasts if there is state to keep.
+pub fn state_dir(manifest: &Manifest, given: Option<PathBuf>) -> PathBuf {
+    let lasting = || {
+        let home = std::env::var_os("XDG_STATE_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        Some(home.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("tailrace"))
+    };
+    given
+        .or_else(|| lasting().filter(|_| manifest.pipeline.sends_messages()))
+        .unwrap_or_else(std::env::temp_dir)
+}
+
+pub async fn open(
+    manifest: &Manifest,
+    resources: Resources,
+    patience: Patience,
+) -> Result<Box<dyn Destination>, Fault> {
+    let Manifest { pipeline, secrets } = manifest;
+    if pipeline.sends_messages() {
+        return Ok(Box::new(RabbitMq::new(pipeline, secrets, &resources.scratch, patience)?));
+    }
     let format = Iceberg::new(&manifest.pipeline, &manifest.secrets).await?;
     Ok(Box::new(Lake::new(Arc::new(format), manifest.pipeline.id(), resources)))
 }
 
 /// For a command that writes no rows.
-pub async fn open_to_read(manifest: &Manifest) -> Result<Box<dyn Destination>, Fault> {
-    open(manifest, resources(manifest, std::env::temp_dir(), DEFAULT_MEMORY_LIMIT)).await
+pub async fn open_to_read(
+    manifest: &Manifest,
+    given: Option<PathBuf>,
+) -> Result<Box<dyn Destination>, Fault> {
+    open(manifest, resources(manifest, state_dir(manifest, given), DEFAULT_MEMORY_LIMIT), Patience::default())
+        .await
+}
+
+/// For a command that reads rows back.
+pub async fn open_lake(manifest: &Manifest) -> Result<Box<dyn Destination>, Fault> {
+    if manifest.pipeline.sends_messages() {
+        let message = "this command reads a lake, and the destination is rabbitmq";
+        return Err(Fault::stall(Reason::InvalidSpec, message, "read the messages with a consumer"));
+    }
+    open_to_read(manifest, None).await
 }

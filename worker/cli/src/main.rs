@@ -50,9 +50,11 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
         Command::Init(options) => init::init(options).await,
         Command::Run(options) => run::run(options).await,
-        Command::Check { input } => check::check(input.read()?).await,
+        Command::Check { input, state_dir } => check::check(input.read()?, state_dir).await,
         Command::Rows(options) => rows::rows(options).await,
-        Command::Resync { input, tables } => resync::resync(input.read()?, &tables).await,
+        Command::Resync { input, state_dir, tables } => {
+            resync::resync(input.read()?, state_dir, &tables).await
+        }
         Command::Verify { input, tables } => verify::verify(input.read()?, &tables).await,
         Command::Teardown { input } => teardown::teardown(input.read()?).await,
         Command::Completions { shell } => {

@@ -25,6 +25,11 @@ pub fn render(status: Status) -> String {
             "Values stored as NULL under SetNull",
             report.tables.iter().map(|t| t.nulled).sum(),
         ),
+        (
+            "unmapped_deletes",
+            "Deletes sent without their remembered columns",
+            report.tables.iter().map(|t| t.unmapped).sum(),
+        ),
     ];
     for (name, help, count) in counters {
         registry.register(name, help, ConstCounter::new(count));

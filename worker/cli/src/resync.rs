@@ -1,6 +1,7 @@
 //! `tailrace resync`.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use tailrace_crds::{Manifest, TableName, closest};
 use tailrace_postgres::Database;
@@ -8,9 +9,20 @@ use tailrace_postgres::Database;
 use crate::destination;
 use crate::exit::Exit;
 
-pub async fn resync(manifest: Manifest, names: &[TableName]) -> Result<(), Exit> {
+pub async fn resync(manifest: Manifest, state_dir: Option<PathBuf>, names: &[TableName]) -> Result<(), Exit> {
+    let state_dir = destination::state_dir(&manifest, state_dir);
+    if manifest.pipeline.sends_messages() && !tailrace_rabbitmq::has_state(&manifest.pipeline, &state_dir) {
+        let folder = state_dir.display();
+        return Err(Exit::Usage(format!(
+            "{folder} has no state of this pipeline; pass the worker's --state-dir"
+        )));
+    }
     let tables = if names.is_empty() { Vec::new() } else { source_tables(&manifest, names).await? };
-    tailrace_pipeline::request_resync(&*destination::open_to_read(&manifest).await?.notes(), &tables).await?;
+    tailrace_pipeline::request_resync(
+        &*destination::open_to_read(&manifest, Some(state_dir)).await?.notes(),
+        &tables,
+    )
+    .await?;
     let listed: Vec<String> = tables.iter().map(TableName::to_string).collect();
     let which = if listed.is_empty() { "every table".into() } else { listed.join(", ") };
     Ok(writeln!(io::stdout(), "The worker will copy {which} again, at its next commit round or start.")?)

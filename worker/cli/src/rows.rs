@@ -36,7 +36,7 @@ pub struct Options {
 pub async fn rows(options: Options) -> Result<(), Exit> {
     let manifest = options.input.read()?;
     let target = target_of(&manifest, &options.table);
-    let mut destination = destination::open_to_read(&manifest).await?;
+    let mut destination = destination::open_lake(&manifest).await?;
     if destination.open(&target).await? == Existing::Nothing {
         let fix = "check the name against spec.tables, and wait for the table's first copy to end";
         return Err(

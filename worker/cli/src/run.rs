@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use tailrace_crds::Size;
 use tailrace_pipeline::{Status, Worker};
+use tailrace_rabbitmq::Patience;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -27,6 +28,8 @@ pub struct Options {
     #[arg(long)]
     once: bool,
     /// A folder for scratch files, which may be lost at any time [default: the system's temporary folder]
+    ///
+    /// For RabbitMQ it also holds the worker's state, and must last [default: ~/.local/state/tailrace]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Serve /status, /metrics, /healthz and /readyz at this address, such as 127.0.0.1:8080
@@ -58,7 +61,7 @@ pub async fn run(options: Options) -> Result<(), Exit> {
     let progress = Progress::start(status.clone());
     start_logging(options.log_format, &progress);
 
-    let scratch = options.state_dir.unwrap_or_else(std::env::temp_dir);
+    let scratch = destination::state_dir(&manifest, options.state_dir);
     std::fs::create_dir_all(&scratch).and_then(|()| tempfile::tempfile_in(&scratch)).map_err(|error| {
         Exit::Usage(format!("cannot write to --state-dir {}: {error}", scratch.display()))
     })?;
@@ -68,12 +71,18 @@ pub async fn run(options: Options) -> Result<(), Exit> {
 
     let memory_limit = options.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |size| size.get()).max(64 << 20);
     let resources = destination::resources(&manifest, scratch.clone(), memory_limit);
+    let reported = status.clone();
+    let patience = Patience {
+        with_stalls: options.wait_on_stall,
+        with_outages: options.wait_on_stall || !options.once,
+        report: Some(Arc::new(move |fault| reported.hold_up(fault))),
+    };
     let worker = Worker {
         pipeline: manifest.pipeline.clone(),
         secrets: manifest.secrets.clone(),
         open_destination: Box::new(move || {
-            let (manifest, resources) = (manifest.clone(), resources.clone());
-            Box::pin(async move { destination::open(&manifest, resources).await })
+            let (manifest, resources, patience) = (manifest.clone(), resources.clone(), patience.clone());
+            Box::pin(async move { destination::open(&manifest, resources, patience).await })
         }),
         scratch,
         batch_bytes: (memory_limit / 32).min(LARGEST_BATCH_BYTES) as usize,

@@ -13,7 +13,7 @@ const KEYS_LISTED: usize = 100;
 
 pub async fn verify(manifest: Manifest, only: &[TableName]) -> Result<(), Exit> {
     let database = Database::connect(&manifest.pipeline, &manifest.secrets).await?;
-    let mut destination = destination::open_to_read(&manifest).await?;
+    let mut destination = destination::open_lake(&manifest).await?;
     let verified = tailrace_pipeline::verify(&manifest.pipeline, &database, &mut *destination, only).await?;
     let printed = print(&verified, &mut io::stdout().lock());
     let mut outcomes = verified.tables.iter().map(|(_, outcome)| outcome);

@@ -144,9 +144,12 @@ async fn plans(
     let mut plans = Vec::new();
     for table in &selection.tables {
         let Some(shape) = shapes.remove(&table.oid) else { continue };
-        let Some(plan) =
-            findings.note(Plan::new(&pipeline.spec.tables[table.entry], shape, table.target.clone()))
-        else {
+        let Some(plan) = findings.note(Plan::within(
+            pipeline,
+            &pipeline.spec.tables[table.entry],
+            shape,
+            table.target.clone(),
+        )) else {
             continue;
         };
         if let Some(why) =

@@ -1,5 +1,7 @@
 //! What a table entry makes of a source table: the columns to read, and the table that comes out.
 
+mod messages;
+
 use std::collections::{BTreeSet, HashMap};
 
 use tailrace_capture::{RowsBuilder, Shape, SourceColumn, ValueType};
@@ -33,6 +35,12 @@ pub struct Input {
 
 impl Plan {
     pub fn new(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
+        let plan = Self::unkeyed(entry, shape, target)?;
+        plan.check_names()?;
+        plan.keyed()
+    }
+
+    fn unkeyed(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
         let kept = shape.columns.iter().filter(|column| !entry.exclude_columns.contains(&column.name));
         let is_made_text = |column: &SourceColumn| {
             entry.text_columns.contains(&column.name) && column.value.ty != ValueType::TEXT.ty
@@ -77,10 +85,11 @@ impl Plan {
             mode: entry.mode,
             partition_by: entry.partition_terms()?,
             properties: entry.properties.clone(),
+            messages: None,
         };
         let filter_origin = filter_reads.map(|reads| spell_reads(reads, &columns));
         let entry = entry.clone();
-        let mut plan = Self {
+        let plan = Self {
             entry,
             shape,
             inputs,
@@ -90,10 +99,21 @@ impl Plan {
             filter_origin,
             needs_full_identity: None,
         };
-        plan.check_names()?;
-        plan.choose_key()?;
-        plan.needs_full_identity = plan.why_full_identity();
+        if plan.outputs.is_empty() {
+            let message = format!("{} has no column to keep", plan.shape.name);
+            return Err(Fault::stall(
+                Reason::TableUnsupported,
+                message,
+                "leave the table out of spec.tables",
+            ));
+        }
         Ok(plan)
+    }
+
+    fn keyed(mut self) -> Result<Self, Fault> {
+        self.choose_key()?;
+        self.needs_full_identity = self.why_full_identity();
+        Ok(self)
     }
 
     pub fn applies(&self, operation: Operation) -> bool {
@@ -157,14 +177,6 @@ impl Plan {
     /// Most engines ignore case, and would read two such columns as one.
     fn check_names(&self) -> Result<(), Fault> {
         let source = &self.shape.name;
-        if self.outputs.is_empty() {
-            let message = format!("{source} has no column to keep");
-            return Err(Fault::stall(
-                Reason::TableUnsupported,
-                message,
-                "leave the table out of spec.tables",
-            ));
-        }
         let mut seen = HashMap::new();
         for column in self.table.stored_columns() {
             if let Some(other) = seen.insert(column.name.to_lowercase(), column.name.clone()) {

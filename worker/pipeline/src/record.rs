@@ -28,6 +28,12 @@ pub struct Record {
     pub adopted: bool,
     /// Its source table went away, so it may have missed changes.
     pub retired: bool,
+    /// Why its rows have yet to be sent as messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owed_copy: Option<String>,
+    /// Tables that had its name, each until some position. As messages, their last changes still go out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub predecessors: Vec<(u32, Lsn)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +51,8 @@ struct Outline {
     origins: Vec<String>,
     key: BTreeSet<String>,
     filter: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    remembered: BTreeSet<String>,
 }
 
 impl Outline {
@@ -55,7 +63,9 @@ impl Outline {
         let shaping = serde_json::json!([transform, excluded, text, entry.key, entry.mode]).to_string();
         let all = [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate];
         let origins: Vec<String> = plan.table.columns.iter().map(|column| column.origin.clone()).collect();
+        let remembered = plan.table.messages.iter().flat_map(|messages| &messages.remember);
         Self {
+            remembered: remembered.map(|&column| origins[column].clone()).collect(),
             shaping: hex::encode(Sha256::digest(shaping)),
             operations: all.into_iter().filter(|operation| plan.applies(*operation)).collect(),
             key: plan.table.key.iter().map(|&column| origins[column].clone()).collect(),
@@ -76,6 +86,8 @@ impl Record {
             partial: false,
             adopted: false,
             retired: false,
+            owed_copy: None,
+            predecessors: Vec::new(),
         }
     }
 
@@ -139,6 +151,9 @@ impl Record {
         }
         if old.key != new.key {
             return Some("its key changed".into());
+        }
+        if !new.remembered.is_subset(&old.remembered) {
+            return Some("it has more columns to remember".into());
         }
         if old.operations != new.operations && plan.table.mode != Mode::Changelog {
             return Some("its operations were edited".into());

@@ -19,6 +19,7 @@ pub struct TableCounters {
     pub changes: AtomicU64,
     pub clamped: AtomicU64,
     pub nulled: AtomicU64,
+    pub unmapped: AtomicU64,
 }
 
 /// Counts since the process started.
@@ -66,6 +67,7 @@ impl Status {
             table.changes = count(&counters.changes);
             table.clamped = count(&counters.clamped);
             table.nulled = count(&counters.nulled);
+            table.unmapped = count(&counters.unmapped);
         }
         report.changes = shared.counters.values().map(|counters| count(&counters.changes)).sum();
         let lag = shared.behind_since.map(|since| since.elapsed().unwrap_or_default().as_secs());
@@ -79,6 +81,16 @@ impl Status {
 
     pub fn is_stuck(&self) -> bool {
         self.lock().last_turn.elapsed() > STUCK_AFTER
+    }
+
+    /// For a destination that waits out a fault by itself. It says so again and again, and then says `None`.
+    pub fn hold_up(&self, fault: Option<&Fault>) {
+        self.turn();
+        let known = self.lock().report.fault.as_ref().map(|known| known.reason);
+        match fault {
+            Some(fault) if known != Some(fault.reason) => self.fail(fault),
+            _ => self.lock().report.fault = fault.cloned(),
+        }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Shared> {

@@ -28,6 +28,8 @@ pub struct Table {
     /// How to read the relation that the stream last described.
     pub route: Route,
     pub counters: Arc<TableCounters>,
+    /// Whether the snapshot last taken for messages still serves for the copy that it owes.
+    pub in_snapshot: bool,
 }
 
 pub enum State {
@@ -76,6 +78,7 @@ impl Table {
             dirty: false,
             route: Route::Unbound,
             counters,
+            in_snapshot: false,
         }
     }
 
@@ -92,6 +95,10 @@ impl Table {
             State::Recopying(recopy) => Some(recopy),
             _ => None,
         }
+    }
+
+    pub fn owes_copy(&self) -> bool {
+        self.recopy().is_some() || (self.record.owed_copy.is_some() && !self.record.retired)
     }
 
     pub fn gap_from(&self) -> Option<Lsn> {
@@ -133,7 +140,9 @@ impl Table {
 
     fn route_to(&self, inputs: Vec<Option<usize>>) -> Route {
         let read = inputs.into_iter().map(|input| input.filter(|&input| self.plan.inputs[input].is_read));
-        Route::Bound(Binding::new(read.collect(), self.plan.inputs.len()))
+        let mut binding = Binding::new(read.collect(), self.plan.inputs.len());
+        binding.unsupplied_are_absent = self.plan.table.messages.is_some();
+        Route::Bound(binding)
     }
 
     fn identifies_rows(&self, relation: &Relation, inputs: &[Option<usize>]) -> bool {
@@ -162,6 +171,8 @@ impl Table {
 
     pub fn report(&self, streams: bool) -> TableReport {
         let (state, message) = match &self.state {
+            State::Streaming if self.owes_copy() && self.in_snapshot => (TableState::Copying, None),
+            State::Streaming if self.owes_copy() => (TableState::Pending, self.record.owed_copy.clone()),
             State::Streaming if streams => (TableState::Streaming, None),
             State::Streaming => (TableState::Copied, None),
             State::Recopying(Recopy { running: None, why, .. }) => (TableState::Pending, why.clone()),

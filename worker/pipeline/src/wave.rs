@@ -63,10 +63,10 @@ struct Lane {
 }
 
 impl Wave {
-    /// Gives every job that is still wanted an outcome.
-    pub async fn run(self) {
+    /// Gives every job that is still wanted an outcome. It takes a snapshot unless it is given one.
+    pub async fn run(self, snapshot: Option<ExportedSnapshot>) {
         let wave = Arc::new(self);
-        if let Err(fault) = wave.clone().copy_all().await {
+        if let Err(fault) = wave.clone().copy_all(snapshot).await {
             wave.jobs.iter().for_each(|job| wave.settle(job, Err(fault.clone())));
         }
         wave.news.notify_one();
@@ -79,10 +79,10 @@ impl Wave {
         }
     }
 
-    async fn copy_all(self: Arc<Self>) -> Result<(), Fault> {
-        let mut snapshot = match self.streams {
-            true => ExportedSnapshot::at_stream_position(&self.endpoint).await?,
-            false => ExportedSnapshot::standalone(&self.endpoint).await?,
+    async fn copy_all(self: Arc<Self>, snapshot: Option<ExportedSnapshot>) -> Result<(), Fault> {
+        let mut snapshot = match snapshot {
+            Some(snapshot) => snapshot,
+            None => ExportedSnapshot::take(&self.endpoint, self.streams).await?,
         };
         let mut queue = VecDeque::new();
         for job in &self.jobs {

@@ -79,6 +79,9 @@ impl Session<'_> {
 
     /// Starts on the tables that wait, unless others are still being read.
     pub(super) async fn start_wave(&mut self) -> Result<(), Fault> {
+        if self.sends_messages() {
+            return self.take_snapshot().await;
+        }
         let recopies = || self.tables.iter().filter_map(|table| table.recopy());
         let is_reading =
             |recopy: &Recopy| recopy.running.as_ref().is_some_and(|run| run.job.outcome.get().is_none());
@@ -110,8 +113,13 @@ impl Session<'_> {
             tables = jobs.len(),
             "copying, once the write transactions that are running have ended"
         );
+        self.wave = Some(AbortOnDropHandle::new(tokio::spawn(self.wave_of(jobs).run(None))));
+        Ok(())
+    }
+
+    pub(super) fn wave_of(&self, jobs: Vec<Arc<Job>>) -> Wave {
         let spec = &self.worker.pipeline.spec;
-        let wave = Wave {
+        Wave {
             endpoint: self.database.endpoint.clone(),
             jobs,
             parallelism: spec.source.copy.parallelism as usize,
@@ -119,9 +127,7 @@ impl Session<'_> {
             streams: self.stream.is_some(),
             status: self.worker.status.clone(),
             news: self.wave_news.clone(),
-        };
-        self.wave = Some(AbortOnDropHandle::new(tokio::spawn(wave.run())));
-        Ok(())
+        }
     }
 
     /// The copies that have failed, or that are whole and that the stream has reached.

@@ -26,6 +26,7 @@ impl Session<'_> {
             };
             match pgoutput::parse(data)? {
                 Message::Begin { commit, committed_at, xid } => {
+                    self.send_copies(commit).await?;
                     self.transaction = Some(Transaction::new(commit, committed_at, xid));
                     if !std::mem::replace(&mut self.behind, true) {
                         let since =
@@ -59,7 +60,11 @@ impl Session<'_> {
                 }
                 Message::Truncate { relations } => {
                     self.just_described = None;
-                    for relation in relations {
+                    for (index, relation) in relations.into_iter().enumerate() {
+                        // Each message needs a number of its own.
+                        if index > 0 && self.sends_messages() {
+                            self.transaction.as_mut().ok_or(Malformed)?.advance(None);
+                        }
                         self.bind(relation).await?;
                         self.push(relation, None)?;
                     }
@@ -70,6 +75,9 @@ impl Session<'_> {
             if self.buffered_bytes >= self.worker.batch_bytes {
                 self.flush().await?;
             }
+        }
+        if self.sends_messages() {
+            self.flush().await?;
         }
         Ok(())
     }
@@ -134,7 +142,9 @@ impl Session<'_> {
 
     /// Has the table copied again, unless a copy that comes after this change is already due.
     async fn distrust(&mut self, index: usize, why: &str) -> Result<(), Fault> {
-        if self.tables[index].gap_from().is_none() || self.is_spooling(index) {
+        if self.sends_messages() {
+            self.owe_copy_unless_spared(index, why.into());
+        } else if self.tables[index].gap_from().is_none() || self.is_spooling(index) {
             self.copy_again(index, Some(why.into()), false).await?;
         }
         Ok(())
@@ -155,7 +165,11 @@ impl Session<'_> {
             if !matches!(table.route, Route::Unbound) || !table.wants(commit) {
                 continue;
             }
-            let bound = table.bind_exactly(relation);
+            let mut bound = table.bind_exactly(relation);
+            if !bound && table.record.retired && table.plan.table.messages.is_some() {
+                table.bind_by_name(relation);
+                bound = true;
+            }
             match &mut table.state {
                 State::Retired { draining, .. } => {
                     *draining = bound && relation.name == table.plan.shape.name
@@ -211,6 +225,7 @@ impl Session<'_> {
         for (index, written) in indexes.into_iter().zip(self.destination.write(batches).await?) {
             let table = &mut self.tables[index];
             table.dirty = true;
+            table.counters.unmapped.fetch_add(written.unmapped, Ordering::Relaxed);
             let Some(what) = written.first_unfilled else { continue };
             let streaming = matches!(table.state, State::Streaming);
             let source = &table.plan.shape.name;

@@ -6,6 +6,7 @@
 
 mod copying;
 mod intake;
+mod messages;
 mod review;
 mod round;
 mod start;
@@ -15,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_capture::pgoutput::Relation;
-use tailrace_capture::{Frames, ReplicationStream, Transaction};
+use tailrace_capture::{ExportedSnapshot, Frames, ReplicationStream, Transaction};
 use tailrace_change::{Destination, Fault, Lsn, Reason, TableName};
-use tailrace_postgres::Database;
+use tailrace_postgres::{Database, Endpoint};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -69,12 +70,21 @@ pub struct Session<'a> {
     goal: Option<Lsn>,
     wave: Option<AbortOnDropHandle<()>>,
     wave_news: Arc<Notify>,
+    /// For messages, the snapshot at which the stream is to stop for a copy.
+    snapshot: Option<ExportedSnapshot>,
+    /// Whether messages were sent before, and the record of that is gone.
+    state_lost: bool,
 }
 
 impl Session<'_> {
     /// Returns when the work is done, or the worker is asked to stop.
     pub async fn run(mut self) -> Result<(), Fault> {
-        let outcome = self.follow().await;
+        let watches = self.sends_messages() && self.stream.is_some();
+        let shutdown = messages::source_shutdown(self.database.endpoint.clone());
+        let outcome = tokio::select! {
+            outcome = self.follow() => outcome,
+            fault = shutdown, if watches => Err(fault),
+        };
         self.wave = None;
         if let Some(stream) = self.stream.take() {
             stream.close().await;
@@ -93,6 +103,9 @@ impl Session<'_> {
                 continue;
             }
             let between_transactions = self.transaction.is_none();
+            if between_transactions && self.send_copies(self.position).await? {
+                continue;
+            }
             tokio::select! {
                 biased;
                 () = stop.cancelled() => {
@@ -113,7 +126,7 @@ impl Session<'_> {
     }
 
     fn is_copying(&self) -> bool {
-        self.tables.iter().any(|table| table.recopy().is_some())
+        self.tables.iter().any(Table::owes_copy)
     }
 
     fn is_done(&self) -> bool {
@@ -141,9 +154,13 @@ async fn next_frames(stream: &mut Option<ReplicationStream>) -> Result<Frames, F
 }
 
 fn unreachable(database: &Database, how: &str) -> Fault {
+    unreachable_at(&database.endpoint, how)
+}
+
+fn unreachable_at(endpoint: &Endpoint, how: &str) -> Fault {
     Fault::retry(
         Reason::SourceUnreachable,
-        format!("{} {how}", database.endpoint),
+        format!("{endpoint} {how}"),
         "check that PostgreSQL is up and that the network reaches it",
     )
 }

@@ -41,7 +41,7 @@ impl Session<'_> {
                 None => self.admit(plan, now).await?,
             }
         }
-        self.uncopied_start = None;
+        (self.uncopied_start, self.state_lost) = (None, false);
 
         let selected: HashSet<&TableName> = selection.tables.iter().map(|table| &table.target).collect();
         known.retain(|target, _| !selected.contains(target));
@@ -114,7 +114,12 @@ impl Session<'_> {
                 table.plan.shape == shape && !table.record.retired && !self.resync_is_due(table)
             };
             if !known.get(&selected.target).is_some_and(is_settled) {
-                plans.push(Plan::new(&pipeline.spec.tables[selected.entry], shape, selected.target.clone())?);
+                plans.push(Plan::within(
+                    pipeline,
+                    &pipeline.spec.tables[selected.entry],
+                    shape,
+                    selected.target.clone(),
+                )?);
             }
         }
         Ok(plans)
@@ -155,7 +160,11 @@ impl Session<'_> {
         record.adopted =
             existing == Existing::Foreign && pipeline.spec.if_target_exists == IfTargetExists::Adopt;
         let replace = !record.adopted;
+        let was_sent = self.state_lost || self.journal.vouches_for(&plan.table.target, Lsn(u64::MAX));
         self.tables.push(Table::new(plan, record, counters));
+        if was_sent && self.sends_messages() {
+            return self.readmit(index).await;
+        }
         let Some(position) = self.uncopied_start else { return self.copy_again(index, None, replace).await };
         let table = &mut self.tables[index];
         table.record.partial = true;
@@ -203,6 +212,7 @@ impl Session<'_> {
                 ),
             ));
         }
+        let missed = requested || doubt.is_some();
         let mut why = reshaped.then(|| "its entry in spec.tables was edited".into());
         why = why
             .or(requested.then(|| "a resync was requested".into()))
@@ -211,8 +221,10 @@ impl Session<'_> {
         if why.is_none() && self.gained_rows(&record.shape, &plan.shape).await? {
             why = Some("a partition with rows was attached".into());
         }
-        // A copy may have read either side of the change, and a pipeline that only copies has nothing else to do.
-        if why.is_some() || table.recopy().is_some() || (self.stream.is_none() && !self.reviewed) {
+        if self.sends_messages() {
+            self.reconsider(index, &plan, why, missed, now);
+        } else if why.is_some() || table.recopy().is_some() || (self.stream.is_none() && !self.reviewed) {
+            // A copy may have read either side of the change, and a pipeline that only copies has nothing else to do.
             let why = why.or_else(|| table.recopy().map(|_| "it was altered during its copy".into()));
             let replace = reshaped || (record.merge(&plan) == Merge::Replace);
             self.copy_again(index, why, replace).await?;
@@ -264,7 +276,8 @@ impl Session<'_> {
                 self.destination.open(&listed.target).await?
             && self.can_resume(&listed.target, &checkpoint)
             && let record = Record::read(&checkpoint)?
-            && let Ok(plan) = Plan::new(entry, record.shape.clone(), listed.target.clone())
+            && let Ok(plan) =
+                Plan::within(&self.worker.pipeline, entry, record.shape.clone(), listed.target.clone())
             && !record.is_reshaped_by(&plan)
         {
             self.destination.define(&record.table(&plan)).await?;
@@ -294,7 +307,10 @@ impl Session<'_> {
     fn index_tables(&mut self) {
         self.by_oid.clear();
         for (index, table) in self.tables.iter().enumerate() {
-            self.by_oid.entry(table.plan.shape.oid).or_default().push(index);
+            let predecessors = table.record.predecessors.iter().map(|(oid, _)| *oid);
+            for oid in predecessors.chain([table.plan.shape.oid]).collect::<HashSet<_>>() {
+                self.by_oid.entry(oid).or_default().push(index);
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use tailrace_crds::{TableReport, TableState, WorkerPhase};
 use tokio::time::Instant;
 
 use super::Session;
+use super::messages::LONGEST_ROUND_INTERVAL;
 use crate::check::generated_columns_warning;
 use crate::failpoint;
 use crate::journal::{ListedTable, Progress};
@@ -21,6 +22,7 @@ const LANDING_POLL: Duration = Duration::from_millis(250);
 impl Session<'_> {
     pub(super) async fn round(&mut self) -> Result<(), Fault> {
         let started = Instant::now();
+        let marks_source = self.sends_messages() && self.stream.is_some() && !self.reviewed;
         let ended_copies = self.ended_copies();
         let requested = self.reviewed && self.journal.poll_resyncs().await?;
         // DDL writes WAL, so while the stream stands still the catalog does too.
@@ -32,10 +34,16 @@ impl Session<'_> {
         self.cut = self.position;
         self.forget_gone_tables();
         self.record_progress(committed).await?;
+        if marks_source {
+            self.mark_followed().await?;
+        }
         self.start_wave().await?;
         self.report();
 
         let mut interval = self.worker.pipeline.spec.commit_interval.get();
+        if self.sends_messages() {
+            interval = interval.min(LONGEST_ROUND_INTERVAL);
+        }
         let is_whole = |table: &Table| table.recopy()?.running.as_ref()?.job.outcome.get().map(drop);
         if !self.behind && self.tables.iter().any(|table| is_whole(table).is_some()) {
             interval = interval.min(LANDING_POLL);
@@ -47,10 +55,11 @@ impl Session<'_> {
     }
 
     /// True if any table had something to commit.
-    async fn commit(&mut self) -> Result<bool, Fault> {
+    pub(super) async fn commit(&mut self) -> Result<bool, Fault> {
         let mut checkpoints = Vec::new();
         for table in self.tables.iter_mut().filter(|table| table.dirty && table.recopy().is_none()) {
             table.record.earlier.retain(|earlier| earlier.until > self.position);
+            table.record.predecessors.retain(|(_, until)| *until > self.position);
             let checkpoint = Checkpoint {
                 source: self.history.source.clone(),
                 table: table.plan.shape.name.to_string(),
@@ -107,7 +116,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn report(&self) {
+    pub(super) fn report(&self) {
         let streams = self.stream.is_some();
         let mut tables: Vec<TableReport> = self.tables.iter().map(|table| table.report(streams)).collect();
         let unfollowed = |name: String, target: String, state| TableReport {

@@ -8,6 +8,7 @@ use tailrace_crds::{CdcPipeline, Class, StartMode};
 use tailrace_postgres::{Database, Selection};
 use tokio::time::Instant;
 
+use super::messages::lost_state;
 use super::{Session, in_time, unreachable};
 use crate::Worker;
 use crate::check::{Findings, check_start_position, examine, may_start_afresh, streams};
@@ -20,8 +21,12 @@ impl<'a> Session<'a> {
         let database = Database::connect(pipeline, &worker.secrets).await?;
         let mut destination = (worker.open_destination)().await?;
         let mut journal = Journal::read(destination.notes(), pipeline).await?;
-        let (selection, preflight_warnings) =
+        let (selection, mut preflight_warnings) =
             validate(pipeline, &database, &mut *destination, &journal).await?;
+
+        let lost = if journal.progress.is_none() { lost_state(worker, &database).await? } else { None };
+        let state_lost = lost.is_some();
+        preflight_warnings.extend(lost.inspect(|fault| tracing::warn!(fix = fault.fix, "{fault}")));
 
         let mut journal_holds = true;
         let (history, stream, confirmed) = if streams(pipeline) {
@@ -99,6 +104,8 @@ impl<'a> Session<'a> {
             goal,
             wave: None,
             wave_news: Arc::default(),
+            snapshot: None,
+            state_lost,
         })
     }
 }

@@ -1,0 +1,49 @@
+"""examples/events-to-rabbitmq.yaml, whose worker keeps its state on a claim."""
+
+from harness import ROOT, cluster, sql_blocks
+from harness.deployed import Deployed
+from harness.rabbitmq import Queue, first_deliveries
+
+
+def static_volume(name, folder):
+    """The test bed has no storage class."""
+    folder.mkdir()
+    folder.chmod(0o777)
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}
+    cluster.apply([{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}])
+
+
+def test_deletes_are_routed_after_the_pod_is_gone_and_a_lost_claim_is_made_again(source, lake, broker, tmp_path):
+    setup, update, deletes = sql_blocks(ROOT / "examples/events.sql")
+    source.script(setup)
+    static_volume(f"{source.name}-1", tmp_path / "first")
+    with Deployed(source, lake, tmp_path, name="events") as events:
+        events.secrets = {"shop": {"uri": f"{source.uri()}?password={source.server.password}"}, "broker": {"uri": broker.url}}
+        events.apply_secrets()
+        events.kubectl("apply", "-f", str(ROOT / "examples/events-to-rabbitmq.yaml"))
+        events.wait_condition("Ready")
+        source.script(update)
+        events.wait_synced()
+        pod = events.pod_name()
+        events.kubectl("delete", "pod", pod)
+        events.wait_replaced(pod)
+        source.script(deletes)
+        events.wait_synced()
+        queue = Queue(broker, "events")
+        messages = first_deliveries(queue.take())
+        assert [message.json["op"] for message in messages] == list("rrudd")
+        assert [(message.routing_key, message.json["before"]) for message in messages[3:]] == [
+            ("cdc.example_events.71", {"event_id": "EVT_2", "order_id": 71}),
+            ("cdc.example_events.90", {"event_id": "EVT_1", "order_id": 90}),
+        ]
+
+        static_volume(f"{source.name}-2", tmp_path / "second")
+        events.kubectl("delete", "pvc", "events-state", "--wait=false")
+        events.kubectl("delete", "pod", events.pod_name())
+        events.wait(lambda: "StateLost" in events.events(), "the loss to be reported")
+        events.wait_synced()
+        assert [message.json["op"] for message in queue.take()] == ["t"]
+
+        events.kubectl("delete", "cdc", "events")
+        events.wait(lambda: not events.kubectl("get", "pvc", "-o", "name"), "the claim to go")
+        assert source.slots() == []

@@ -1,0 +1,105 @@
+//! The plan of a table whose changes are sent as messages.
+
+use tailrace_capture::Shape;
+use tailrace_change::{Fault, MessageDef, Reason, TableName};
+use tailrace_crds::{CdcPipeline, Mode, Operation, RoutingKey, TableEntry, closest};
+
+use super::Plan;
+use crate::check::streams;
+
+impl Plan {
+    /// The plan that suits the pipeline's destination.
+    pub fn within(
+        pipeline: &CdcPipeline,
+        entry: &TableEntry,
+        shape: Shape,
+        target: TableName,
+    ) -> Result<Self, Fault> {
+        let Some(broker) = &pipeline.spec.destination.rabbitmq else {
+            return Self::new(entry, shape, target);
+        };
+        let operations =
+            if entry.outbox.is_some() { vec![Operation::Insert] } else { entry.operations.clone() };
+        let remembers = !entry.remember.is_empty() && !shape.full_identity;
+        let read = if remembers { TableEntry::default().operations } else { operations.clone() };
+        let changelog = TableEntry { mode: Mode::Changelog, operations: read, ..entry.clone() };
+        let mut plan = Self::unkeyed(&changelog, shape, target)?.keyed()?;
+
+        let template = entry.routing_key.as_ref().unwrap_or(&broker.routing_key).parse::<RoutingKey>();
+        let template =
+            template.map_err(|why| Fault::stall(Reason::InvalidSpec, why, "correct routingKey"))?;
+        let routing_key = template.with_columns(|name| plan.output_named("routingKey", &name))?;
+        let mut remember = Vec::new();
+        for name in &entry.remember {
+            match plan.output_named("remember", name) {
+                Ok(column) if remembers => remember.push(column),
+                // A pattern's tables need not all have the column.
+                Err(fault) if entry.name.is_some() => return Err(fault),
+                _ => {}
+            }
+        }
+        if !remember.is_empty() && plan.table.key.is_empty() {
+            return Err(Fault::stall(
+                Reason::KeyMissing,
+                format!("remember needs the key of {}, which does not reach its messages", plan.shape.name),
+                "keep the key's columns unchanged in transform, and out of excludeColumns",
+            ));
+        }
+        let payload = match &entry.outbox {
+            Some(outbox) => {
+                Some((plan.output_named("outbox.payload", &outbox.payload)?, outbox.content_type.clone()))
+            }
+            None => None,
+        };
+        let is_in_key = |&input: &usize| plan.shape.key.contains(&plan.inputs[input].column.attnum);
+        let in_identity = plan.outputs.iter().map(|output| output.reads.iter().all(is_in_key)).collect();
+        let messages = MessageDef { routing_key, operations, in_identity, remember, payload };
+
+        if let Some((column, change)) = plan.unroutable_by(&messages).filter(|_| streams(pipeline)) {
+            let (table, column) = (&plan.shape.name, &plan.table.columns[column].name);
+            let why = format!("routingKey needs {column}, which PostgreSQL leaves out of {change}");
+            if !plan.shape.full_identity && !pipeline.spec.source.manage_replica_identity {
+                return Err(Fault::stall(
+                    Reason::ReplicaIdentityMissing,
+                    format!("{why} of {table}"),
+                    format!(
+                        "add `remember: [{column}]` to the table's entry; or run ALTER TABLE {table} REPLICA IDENTITY FULL; \
+                         or make {column} part of a composite key; or publish from an outbox table"
+                    ),
+                ));
+            }
+            plan.needs_full_identity.get_or_insert(why);
+        }
+        plan.table.messages = Some(messages);
+        Ok(plan)
+    }
+
+    /// A column of the routing key that some change would lack, and which change.
+    fn unroutable_by(&self, messages: &MessageDef) -> Option<(usize, &'static str)> {
+        let is_kept = |column: usize| messages.in_identity[column] || messages.remember.contains(&column);
+        let mut unkept = messages.routing_key.columns().copied().filter(|&column| !is_kept(column));
+        if messages.operations.contains(&Operation::Delete) {
+            return unkept.next().map(|column| (column, "a DELETE"));
+        }
+        let may_be_large = |&column: &usize| {
+            self.outputs[column].reads.iter().any(|&input| self.inputs[input].column.toastable)
+        };
+        let column =
+            unkept.find(may_be_large).filter(|_| messages.operations.contains(&Operation::Update))?;
+        Some((column, "an UPDATE, when it is large and unchanged,"))
+    }
+
+    fn output_named(&self, field: &str, name: &str) -> Result<usize, Fault> {
+        let names = || self.table.columns.iter().map(|column| column.name.as_str());
+        names().position(|output| output == name).ok_or_else(|| {
+            Fault::stall(
+                Reason::ColumnNotFound,
+                format!("{field} names {name}, and the messages of {} have no such column", self.shape.name),
+                closest(name, names())
+                    .map_or(format!("correct {field}, or set it in the table's own entry"), |near| {
+                        format!("in {field}, did you mean {near}?")
+                    }),
+            )
+        })
+    }
+}
