@@ -12,7 +12,7 @@ SOAK_MINUTES ?= 30
 FUZZ_SECONDS ?= 60
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-matrix test-spark soak fuzz bench bench-aging bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-matrix test-spark soak fuzz bench bench-aging bench-operator install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -58,6 +58,11 @@ test-cluster: prerequisites build ## The operator on a real Kubernetes; needs ro
 test-console: prerequisites build ## The kubectl plugin's web page, in Chromium; needs root
 	@$(INSTALL) postgres s3 readers cluster browser
 	e2e/with-cluster.sh bash -c 'python -m harness.cluster && python -m pytest tests/cluster/console_in_browser.py'
+
+test-ducklake: prerequisites build ## The suites that fit any lake, whole, on DuckLake with each catalog
+	@$(INSTALL) postgres s3 readers
+	for catalog in sqlite postgres; do ($(PYTEST) --lake ducklake-$$catalog -k 'not ducklake and not iceberg_field' \
+		$(addprefix tests/test_,$(addsuffix .py,cases model values schema_changes)) $(ARGS)) || exit; done
 
 test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
 	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done

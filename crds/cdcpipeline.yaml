@@ -50,6 +50,159 @@ spec:
               destination:
                 description: Where the rows go.
                 properties:
+                  ducklake:
+                    description: DuckLake tables.
+                    nullable: true
+                    properties:
+                      catalog:
+                        description: >-
+                          The database that holds the lake's metadata. By default, the SQLite file
+                          `catalog.sqlite` in `dataPath`.
+                        nullable: true
+                        properties:
+                          schema:
+                            description: >-
+                              The PostgreSQL schema of the catalog's tables, which is DuckDB's
+                              `METADATA_SCHEMA`. By default, `public`.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          uri:
+                            description: "`postgresql://…` with no password, or `sqlite:///path`."
+                            maxLength: 2048
+                            minLength: 1
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: "must not hold a password: keep that in a Secret"
+                              rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
+                          uriSecretRef:
+                            description: The URI in a Secret, where it may hold a password.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                example: password
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                              name:
+                                description: The Secret's name, in the pipeline's namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of uri and uriSecretRef
+                          rule: has(self.uri) != has(self.uriSecretRef)
+                      dataPath:
+                        description: "Where data files are stored: `s3://bucket/prefix/`, or an absolute folder. For a lake that exists, its own."
+                        example: s3://lake/duck/
+                        maxLength: 1024
+                        pattern: ^([a-z0-9]+://|/).+$
+                        type: string
+                      inlineRowLimit:
+                        description: >-
+                          A commit keeps up to this many new rows of a table, and as many deletes, in the
+                          catalog and makes no file. 0 turns that off. By default the lake's option
+                          `data_inlining_row_limit`, or else 1000.
+                        maximum: 100000.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      s3:
+                        default: {}
+                        description: How to reach S3.
+                        properties:
+                          caSecretRef:
+                            description: PEM certificates to trust for the endpoint.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                example: password
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                              name:
+                                description: The Secret's name, in the pipeline's namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          credentialsSecretRef:
+                            description: >-
+                              A Secret with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY` and perhaps
+                              `AWS_SESSION_TOKEN`. Without it the usual AWS chain applies.
+                            nullable: true
+                            properties:
+                              name:
+                                description: The Secret's name, in the pipeline's namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          endpoint:
+                            description: The URL of a store other than AWS.
+                            example: http://s3:9000
+                            nullable: true
+                            pattern: ^https?://[^@/]+(/.*)?$
+                            type: string
+                          pathStyle:
+                            description: >-
+                              Whether the bucket goes in the path rather than the host name. By default it
+                              does when `endpoint` is set.
+                            nullable: true
+                            type: boolean
+                          region:
+                            description: The bucket's region. By default `AWS_REGION`, or else `us-east-1`.
+                            nullable: true
+                            type: string
+                          serverSideEncryption:
+                            description: >-
+                              Server-side encryption of the files written. By default, the bucket's own
+                              setting.
+                            nullable: true
+                            properties:
+                              algorithm:
+                                description: The algorithm, as S3 names it.
+                                enum:
+                                - AES256
+                                - aws:kms
+                                - aws:kms:dsse
+                                type: string
+                              kmsKeyId:
+                                description: The KMS key's id or ARN. By default, the account's key for S3.
+                                nullable: true
+                                type: string
+                            required:
+                            - algorithm
+                            type: object
+                            x-kubernetes-validations:
+                            - message: kmsKeyId needs a KMS algorithm
+                              rule: "!has(self.kmsKeyId) || self.algorithm != 'AES256'"
+                        type: object
+                    required:
+                    - dataPath
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set catalog, unless dataPath is a folder
+                      rule: >-
+                        has(self.catalog) || self.dataPath.startsWith('/') ||
+                        self.dataPath.startsWith('file://')
                   iceberg:
                     description: Apache Iceberg tables.
                     nullable: true
@@ -314,8 +467,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: "set exactly one destination: iceberg"
-                  rule: has(self.iceberg)
+                - message: "set exactly one destination: iceberg or ducklake"
+                  rule: has(self.iceberg) != has(self.ducklake)
               ifTargetExists:
                 default: Fail
                 description: >-
@@ -1724,7 +1877,9 @@ spec:
                         nullable: true
                         type: string
                       warehouseClaimName:
-                        description: An existing PersistentVolumeClaim to mount at the path of a `file://` warehouse.
+                        description: >-
+                          An existing PersistentVolumeClaim to mount at the path of a `file://`
+                          warehouse, or of a local `dataPath`.
                         nullable: true
                         type: string
                     type: object

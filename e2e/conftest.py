@@ -1,13 +1,19 @@
 """Fixtures. A test gets a database and a lake of its own, on servers that its pytest process shares."""
 
+import contextlib
+import itertools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
-from harness import S3, Bank, HttpProxy, IcebergLake, Lake, Pipeline, Postgres, Source
+from harness import S3, Bank, DuckLake, HttpProxy, IcebergLake, Lake, Pipeline, Postgres, Source
 from harness.rabbitmq import Broker, Queue
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--lake", help="the kind of lake for every test, such as ducklake-sqlite or ducklake-postgres")
 
 
 @pytest.fixture(scope="session")
@@ -49,15 +55,33 @@ def source(request: pytest.FixtureRequest) -> Iterator[Source]:
 
 
 @pytest.fixture
-def lake(request: pytest.FixtureRequest, tmp_path: Path) -> Lake:
+def new_lake(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Callable[[str], Lake]]:
+    """Makes a lake of a kind, or of the one that `--lake` names."""
+
+    def make(kind: str) -> Lake:
+        name = uuid.uuid4().hex
+        match request.config.getoption("--lake") or kind:
+            case "iceberg-file":
+                return IcebergLake(tmp_path / next(folders))
+            case "iceberg-s3":
+                return IcebergLake(name, request.getfixturevalue("s3"))
+            case "ducklake-sqlite":
+                return DuckLake(tmp_path / next(folders))
+            case "ducklake-postgres":
+                catalog = databases.enter_context(Source(request.getfixturevalue("postgres")))
+                return DuckLake(name, request.getfixturevalue("s3"), catalog)
+            case unknown:
+                raise ValueError(f"no such kind of lake: {unknown}")
+
+    folders = (f"warehouse{number or ''}" for number in itertools.count())
+    with contextlib.ExitStack() as databases:
+        yield make
+
+
+@pytest.fixture
+def lake(request: pytest.FixtureRequest, new_lake: Callable[[str], Lake]) -> Lake:
     """Its indirect parameter is the kind of lake. By default it is a folder, or on S3 if the test asks for `store`."""
-    match getattr(request, "param", "iceberg-s3" if "store" in request.fixturenames else "iceberg-file"):
-        case "iceberg-file":
-            return IcebergLake(tmp_path / "warehouse")
-        case "iceberg-s3":
-            return IcebergLake(uuid.uuid4().hex, request.getfixturevalue("s3"))
-        case kind:
-            raise ValueError(f"no such kind of lake: {kind}")
+    return new_lake(getattr(request, "param", "iceberg-s3" if "store" in request.fixturenames else "iceberg-file"))
 
 
 @pytest.fixture

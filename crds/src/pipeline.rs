@@ -50,9 +50,9 @@ impl CdcPipeline {
         if let Some(rabbitmq) = &self.spec.destination.rabbitmq {
             return short_hash(&rabbitmq.exchange.name);
         }
-        let Some(iceberg) = &self.spec.destination.iceberg else { return String::new() };
-        let endpoint = iceberg.s3.endpoint.as_deref().unwrap_or_default();
-        let place = [endpoint, &iceberg.warehouse].map(|part| part.trim_end_matches('/'));
+        let Some((location, s3)) = self.spec.destination.lake() else { return String::new() };
+        let place =
+            [s3.endpoint.as_deref().unwrap_or_default(), location].map(|part| part.trim_end_matches('/'));
         short_hash(&place.join(" "))
     }
 
@@ -68,12 +68,17 @@ impl CdcPipeline {
             (&source.client_cert_secret_ref, "tls.crt", false),
             (&source.client_cert_secret_ref, "tls.key", false),
         ];
-        if let Some(iceberg) = &self.spec.destination.iceberg {
-            let credentials = &iceberg.s3.credentials_secret_ref;
+        if let Some((_, s3)) = self.spec.destination.lake() {
+            let credentials = &s3.credentials_secret_ref;
             fixed.push((credentials, "AWS_ACCESS_KEY_ID", false));
             fixed.push((credentials, "AWS_SECRET_ACCESS_KEY", false));
             fixed.push((credentials, "AWS_SESSION_TOKEN", true));
-            single.push(iceberg.s3.ca_secret_ref.as_ref());
+            single.push(s3.ca_secret_ref.as_ref());
+        }
+        if let Some(ducklake) = &self.spec.destination.ducklake {
+            single.push(ducklake.catalog.as_ref().and_then(|catalog| catalog.uri_secret_ref.as_ref()));
+        }
+        if let Some(iceberg) = &self.spec.destination.iceberg {
             if let Some(rest) = &iceberg.catalog.rest {
                 let credential = rest.oauth2.as_ref().map(|oauth2| &oauth2.credential_secret_ref);
                 single.extend([rest.token_secret_ref.as_ref(), rest.ca_secret_ref.as_ref(), credential]);

@@ -7,9 +7,9 @@ use regex::Regex;
 mod messages;
 
 use crate::{
-    CdcPipeline, Fault, IcebergDestination, PASSWORD_IN_URI, PartitionTerm, RESYNC_ANNOTATION, Reason,
-    SecretRef, Source, SseAlgorithm, StartMode, TableEntry, TableName, names::split_name, schema::check_spec,
-    table_regex,
+    CdcPipeline, DuckLakeDestination, Fault, IcebergDestination, PASSWORD_IN_URI, PartitionTerm,
+    RESYNC_ANNOTATION, Reason, S3, SecretRef, Source, SseAlgorithm, StartMode, TableEntry, TableName,
+    names::split_name, schema::check_spec, table_regex,
 };
 
 /// One refusal, with the path of its field.
@@ -45,9 +45,16 @@ impl CdcPipeline {
             "must be longer than zero",
         );
         let destination = &self.spec.destination;
-        let one = destination.iceberg.is_some() != destination.rabbitmq.is_some();
-        check.rule(one, "spec.destination", "set exactly one destination: iceberg or rabbitmq");
-        destination.iceberg.iter().for_each(|iceberg| check.iceberg(iceberg));
+        match (&destination.iceberg, &destination.ducklake, &destination.rabbitmq) {
+            (Some(iceberg), None, None) => check.iceberg(iceberg),
+            (None, Some(ducklake), None) => check.ducklake(ducklake),
+            (None, None, Some(_)) => {}
+            _ => check.rule(
+                false,
+                "spec.destination",
+                "set exactly one destination: iceberg, ducklake or rabbitmq",
+            ),
+        }
         check.messages(&self.spec);
         if check.0.is_empty() { Ok(()) } else { Err(check.0) }
     }
@@ -139,12 +146,29 @@ impl Check {
         }
     }
 
+    fn s3(&mut self, s3: &S3, path: &str) {
+        if let Some(encryption) = &s3.server_side_encryption {
+            let fits = encryption.kms_key_id.is_none() || encryption.algorithm != SseAlgorithm::Aes256;
+            self.rule(fits, &format!("{path}.serverSideEncryption"), "kmsKeyId needs a KMS algorithm");
+        }
+    }
+
+    fn ducklake(&mut self, lake: &DuckLakeDestination) {
+        let path = "spec.destination.ducklake";
+        self.s3(&lake.s3, &format!("{path}.s3"));
+        match &lake.catalog {
+            Some(catalog) => {
+                self.uri(catalog.uri.as_deref(), catalog.uri_secret_ref.as_ref(), &format!("{path}.catalog"));
+            }
+            None => {
+                self.rule(lake.folder().starts_with('/'), path, "set catalog, unless dataPath is a folder")
+            }
+        }
+    }
+
     fn iceberg(&mut self, iceberg: &IcebergDestination) {
         let path = |field: &str| format!("spec.destination.iceberg.{field}");
-        if let Some(encryption) = &iceberg.s3.server_side_encryption {
-            let fits = encryption.kms_key_id.is_none() || encryption.algorithm != SseAlgorithm::Aes256;
-            self.rule(fits, &path("s3.serverSideEncryption"), "kmsKeyId needs a KMS algorithm");
-        }
+        self.s3(&iceberg.s3, &path("s3"));
         let catalog = &iceberg.catalog;
         self.rule(
             catalog.rest.is_none() || catalog.sql.is_none(),

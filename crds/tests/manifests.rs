@@ -98,9 +98,17 @@ fn a_wrong_field_is_named_by_its_path() {
         (table, &with("remember: [a]"), "spec.tables[0].remember: needs the destination rabbitmq"),
         (table, &with("routingKey: 'a.{row}'"), "routingKey: {row} is none of {schema}"),
         (table, &with("routingKey: 'a.{table'"), "routingKey: has a brace without its partner"),
-        (table, &with(&format!("routingKey: '{}{{table}}'", "a".repeat(240))), "routingKey: must fit 255 bytes"),
+        (
+            table,
+            &with(&format!("routingKey: '{}{{table}}'", "a".repeat(240))),
+            "routingKey: must fit 255 bytes",
+        ),
         ("  destination:", "  destination:\n    rabbitmq: {uri: amqp://b}", "set exactly one destination"),
-        ("  destination:", "  destination:\n    rabbitmq: {uri: 'amqp://u:hunter2@b'}", "rabbitmq.uri: must not hold"),
+        (
+            "  destination:",
+            "  destination:\n    rabbitmq: {uri: 'amqp://u:hunter2@b'}",
+            "rabbitmq.uri: must not hold",
+        ),
         (table, &with("mode: mirror"), "did you mean Mirror?"),
         (table, &with("partitionBy: [bucket(16, id)]"), "in YAML quotes"),
     ] {

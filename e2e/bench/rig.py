@@ -11,11 +11,13 @@ from pathlib import Path
 import duckdb
 from pyarrow import fs
 
-from harness import S3, IcebergLake, Pipeline, Postgres, Source, wait_for
+from harness import S3, DuckLake, IcebergLake, Pipeline, Postgres, Source, wait_for
 from harness.servers import clean_environment
 
 from .measure import Cost, measure
 from .tables import Table
+
+Kind = type[IcebergLake] | type[DuckLake]
 
 
 @dataclass
@@ -44,9 +46,11 @@ class Rig:
         return [Cost.of_repeats(list(costs)) for costs in zip(*rounds, strict=True)]
 
     @contextlib.contextmanager
-    def job(self, source: Source, table: str, transform: str | None = None) -> Iterator["Job"]:
+    def job(
+        self, source: Source, table: str, transform: str | None = None, kind: Kind = IcebergLake
+    ) -> Iterator["Job"]:
         name = f"b{uuid.uuid4().hex[:8]}"
-        lake = IcebergLake(name, self.s3) if self.s3 else IcebergLake(self.folder / name / "warehouse")
+        lake = kind(name, self.s3) if self.s3 else kind(self.folder / name / "warehouse")
         uri = f"{source.uri()}?sslmode={self.sslmode}"
         lake.files.create_dir(lake.root)
         pipeline = Pipeline(source, lake, self.folder, name).configure(
@@ -72,7 +76,7 @@ class Job:
 
     rig: Rig
     pipeline: Pipeline
-    lake: IcebergLake
+    lake: IcebergLake | DuckLake
     table: str
     expected: str
 
@@ -124,7 +128,8 @@ class Job:
             raise RuntimeError(f"the lake's {self.table} has the count and digest {found}, and the source {expected}")
 
     def _duckdb(self) -> duckdb.DuckDBPyConnection:
-        db = self.lake.duckdb("avro", "iceberg", "postgres_scanner")
+        db = self.lake.attach() if isinstance(self.lake, DuckLake) else self.lake.duckdb("avro", "iceberg")
+        db.load_extension("postgres_scanner")
         uri = f"{self.pipeline.spec['source']['uri']}&password={self.rig.server.password}"
         db.execute(f"SET enable_progress_bar = false; ATTACH '{uri}' AS source (TYPE postgres, READ_ONLY)")
         return db

@@ -1,15 +1,19 @@
 """The rows of the benchmark. Sizes are those of `--scale 1`."""
 
+import statistics
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import yaml
 
-from harness import ROOT, Source
+from harness import ROOT, DuckLake, IcebergLake, Pipeline, Source
 
 from .measure import Cost
-from .rig import Rig
+from .rig import Kind, Rig
 from .tables import NARROW, ORDERS, WIDE, Table
 
 TABLE_ROWS = 10_000_000
@@ -24,8 +28,10 @@ class Line(NamedTuple):
     yardstick: Cost
 
 
-def initial_copy(rig: Rig, source: Source, table: Table, transform: str | None = None) -> Cost:
-    with rig.job(source, table.name, transform) as job:
+def initial_copy(
+    rig: Rig, source: Source, table: Table, transform: str | None = None, kind: Kind = IcebergLake
+) -> Cost:
+    with rig.job(source, table.name, transform, kind) as job:
         cost = job.run()
         job.check()
     return cost
@@ -87,6 +93,54 @@ def large_transaction(rig: Rig) -> Iterator[Line]:
     yield Line(work, ours, "pg_recvlogical to /dev/null", receiver)
 
 
+def ducklake(rig: Rig) -> Iterator[Line]:
+    """Always in a folder, where the SQLite catalog is saved and restored with the files."""
+    rig, rows, changes = replace(rig, s3=None), rig.scaled(TABLE_ROWS), rig.scaled(BACKLOG_CHANGES)
+    source = rig.source_with(WIDE, rows)
+    ours, iceberg = rig.side_by_side(
+        *(partial(initial_copy, rig, source, WIDE, None, kind) for kind in (DuckLake, IcebergLake))
+    )
+    yield Line(f"Copy of {rows:,} wide rows to DuckLake", ours, "Iceberg", iceberg)
+
+    with rig.job(source, WIDE.name, kind=DuckLake) as job, rig.job(source, WIDE.name) as other:
+        job.copy_and_save()
+        other.copy_and_save()
+        WIDE.change(source, changes, 100_000)
+        ours, iceberg = rig.side_by_side(job.drain, other.drain)
+        job.check()
+    yield Line(f"Backlog of {changes:,} wide changes to DuckLake", ours, "Iceberg", iceberg)
+
+
+def freshness(rig: Rig) -> Iterator[Line]:
+    """From the start of an INSERT to the end of the first DuckDB query that sees its row."""
+    count, sent, delays = max(1000, rig.scaled(6000)), list[float](), list[float]()
+    with Source(rig.server) as source, Source(rig.server) as catalog:
+        source.execute("create table t (id int primary key, note text)")
+        lake = DuckLake(source.name if rig.s3 else rig.folder / "fresh", rig.s3, catalog)
+
+        def write() -> None:
+            for id in range(count):
+                sent.append(time.perf_counter())
+                source.execute(f"set local synchronous_commit = on; insert into t values ({id}, md5('{id}'))")
+                time.sleep(0.01)
+
+        pipeline = Pipeline(source, lake, rig.folder).configure(commitInterval="250ms")
+        worker = pipeline.start_synced()
+        try:
+            lake.sql("FROM lake.public.t")
+            with ThreadPoolExecutor(1) as pool:
+                writer = pool.submit(write)
+                while len(delays) < count and worker.running and not (writer.done() and writer.exception()):
+                    [(seen,)] = lake.sql("SELECT count(note) FROM lake.public.t")
+                    delays += [time.perf_counter() - at for at in sent[len(delays) : seen]]
+                writer.result()
+            cost = Cost(statistics.quantiles(delays, n=100)[98], worker.peak_memory())
+        finally:
+            worker.kill()
+    work = f"p99 delay of {count:,} inserts until DuckDB reads them from DuckLake, commitInterval 250ms"
+    yield Line(work, cost, "the median", Cost(statistics.median(delays)))
+
+
 ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "copy-narrow": partial(copy, NARROW),
     "copy-wide": partial(copy, WIDE),
@@ -96,4 +150,6 @@ ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "backlog-wide-small": partial(backlog, WIDE, 4),
     "transform": transform,
     "large-transaction": large_transaction,
+    "ducklake-throughput": ducklake,
+    "ducklake-freshness": freshness,
 }

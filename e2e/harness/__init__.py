@@ -1,6 +1,7 @@
 """Drives the `tailrace` binary against real servers, and reads the lake with DuckDB and pyiceberg."""
 
 from .bank import Bank
+from .ducklake import DuckLake
 from .iceberg import IcebergLake
 from .lake import Lake
 from .oracle import assert_mirrors, assert_table_equals
@@ -17,6 +18,7 @@ __all__ = [
     "ROOT",
     "S3",
     "Bank",
+    "DuckLake",
     "HttpProxy",
     "IcebergLake",
     "Lake",

@@ -9,14 +9,16 @@ import signal
 import time
 from collections import Counter
 
+import pytest
 from psycopg.errors import DeadlockDetected, DuplicateColumn, DuplicateTable, UniqueViolation
 
-from harness import Bank, IcebergLake, Pipeline, Source, assert_mirrors, wait_for
+from harness import Bank, DuckLake, Pipeline, Source, assert_mirrors, wait_for
 from harness.workload import NAMES, Workload
 
 FAILPOINTS = ["copy-chunk-written", "before-commit", "table-committed", "after-commit", "before-ack"]
 SOAK_SECONDS = 60 * float(os.environ.get("SOAK_MINUTES", 0))
 ROUNDS = 25 if SOAK_SECONDS else 10
+KINDS = {"iceberg": ["iceberg-file", "iceberg-s3"], "ducklake": ["ducklake-sqlite", "ducklake-postgres"]}
 
 
 class Model:
@@ -147,13 +149,15 @@ class Model:
         self.counts["tables compared"] += len(tables)
 
 
-def run_seed(seed, server, s3, folder, counts):
+def run_seed(seed, server, lake, rounds, folder, counts):
     print(f"SEED={seed}", flush=True)
-    lake = IcebergLake(f"model-{seed}-{time.time_ns()}", s3) if seed % 2 else IcebergLake(folder / f"lake-{seed}")
     with Source(server) as source, Pipeline(source, lake, folder) as pipeline:
+        if isinstance(lake, DuckLake):
+            # So low that inlined rows, files and flushes all mix.
+            pipeline.configure(destination={"ducklake": {"inlineRowLimit": 8}})
         model = Model(seed, pipeline.configure(commitInterval="100ms"), counts)
         with model.script:
-            for _ in range(ROUNDS):
+            for _ in range(rounds):
                 model.run_round()
             model.reap()
             model.session.close()
@@ -162,12 +166,15 @@ def run_seed(seed, server, s3, folder, counts):
     counts["seeds"] += 1
 
 
-def test_the_lake_equals_the_source_after_random_transactions_ddl_and_crashes(own_postgres, s3, tmp_path):
+@pytest.mark.parametrize("family", KINDS)
+def test_the_lake_equals_the_source_after_random_transactions_ddl_and_crashes(family, own_postgres, new_lake, tmp_path):
+    rounds = 2 if family == "ducklake" and not SOAK_SECONDS else ROUNDS
     seed = int(os.environ.get("SEED") or (random.randrange(10**6) if SOAK_SECONDS else 2))
     counts, started = Counter(), time.monotonic()
     try:
         while not counts["seeds"] or time.monotonic() - started < SOAK_SECONDS:
-            run_seed(seed + counts["seeds"], own_postgres, s3, tmp_path, counts)
+            run_seed(seed, own_postgres, new_lake(KINDS[family][seed % 2]), rounds, tmp_path, counts)
+            seed += 1
     finally:
         print(f"After {time.monotonic() - started:.0f} s:")
         print(*(f"{count:9} {what}" for what, count in sorted(counts.items())), sep="\n")

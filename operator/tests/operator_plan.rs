@@ -414,12 +414,14 @@ fn the_status_stays_small_and_shows_the_tables_that_matter() {
 fn a_worker_that_sends_messages_gets_a_claim_that_outlives_its_pods() {
     let mut world = World::new();
     assert_eq!(world.plan().claim, None);
-    world.pipeline.spec.destination = serde_json::from_value(json!({"rabbitmq": {"uri": "amqp://b"}})).unwrap();
+    world.pipeline.spec.destination =
+        serde_json::from_value(json!({"rabbitmq": {"uri": "amqp://b"}})).unwrap();
     let claim = world.plan().claim.unwrap();
     assert_eq!(claim["metadata"]["ownerReferences"][0]["name"], "orders");
     let volume = &world.desired().1["spec"]["template"]["spec"]["volumes"][1];
     assert_eq!(volume["persistentVolumeClaim"]["claimName"], claim["metadata"]["name"]);
 
-    world.seen.pods = vec![serde_json::from_value(json!({"spec": {"nodeName": "n", "containers": []}})).unwrap()];
+    world.seen.pods =
+        vec![serde_json::from_value(json!({"spec": {"nodeName": "n", "containers": []}})).unwrap()];
     assert_eq!(world.plan().claim, None);
 }

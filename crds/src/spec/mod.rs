@@ -4,6 +4,7 @@
 
 #![allow(clippy::duplicated_attributes, reason = "each printer column has a type of its own")]
 
+mod ducklake;
 mod iceberg;
 mod rabbitmq;
 mod source;
@@ -16,7 +17,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{iceberg::*, rabbitmq::*, source::*, table::*, worker::*};
+pub use self::{ducklake::*, iceberg::*, rabbitmq::*, source::*, table::*, worker::*};
 use crate::{CdcPipelineStatus, Interval};
 
 /// The source, its tables and where they go.
@@ -83,15 +84,26 @@ fn default_commit_interval() -> Interval {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.iceberg) != has(self.rabbitmq)", "message": "set exactly one destination: iceberg or rabbitmq"},
+    {"rule": "[has(self.iceberg), has(self.ducklake), has(self.rabbitmq)].exists_one(set, set)", "message": "set exactly one destination: iceberg, ducklake or rabbitmq"},
 ]))]
 pub struct Destination {
     /// Apache Iceberg tables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iceberg: Option<IcebergDestination>,
+    /// DuckLake tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ducklake: Option<DuckLakeDestination>,
     /// A message to a RabbitMQ exchange for each change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rabbitmq: Option<RabbitMqDestination>,
+}
+
+impl Destination {
+    /// Where a lake's files are, and how S3 is reached.
+    pub fn lake(&self) -> Option<(&str, &S3)> {
+        let ducklake = self.ducklake.as_ref().map(|lake| (lake.data_path.as_str(), &lake.s3));
+        self.iceberg.as_ref().map(|lake| (lake.warehouse.as_str(), &lake.s3)).or(ducklake)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

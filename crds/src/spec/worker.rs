@@ -54,7 +54,7 @@ pub struct Storage {
     /// Takes the scratch disk from this storage class instead of the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
-    /// An existing PersistentVolumeClaim to mount at the path of a `file://` warehouse.
+    /// An existing PersistentVolumeClaim to mount at the path of a `file://` warehouse, or of a local `dataPath`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warehouse_claim_name: Option<String>,
 }

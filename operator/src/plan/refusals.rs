@@ -19,27 +19,36 @@ pub fn refusals(pipeline: &CdcPipeline, seen: &Observed) -> Vec<Problem> {
         problems.push(Problem::stall(Reason::InvalidSpec.as_str(), message, fix));
     };
 
+    let destination = &pipeline.spec.destination;
+    let (folder_field, catalog_field, catalog) = match &destination.ducklake {
+        Some(lake) => ("ducklake.dataPath", "ducklake.catalog", lake.catalog.as_ref().map(|sql| &sql.uri)),
+        None => {
+            let sql = destination.iceberg.as_ref().and_then(|iceberg| iceberg.catalog.sql.as_ref());
+            ("iceberg.warehouse", "iceberg.catalog.sql", sql.map(|sql| &sql.uri))
+        }
+    };
     if let Some(path) = workload::local_warehouse(pipeline) {
         if workload::warehouse_claim(pipeline).is_none() {
             refuse(
-                "spec.destination.iceberg.warehouse: a file:// warehouse would vanish with the worker's pod"
-                    .into(),
+                format!(
+                    "spec.destination.{folder_field}: a file:// warehouse would vanish with the worker's pod"
+                ),
                 "set spec.worker.storage.warehouseClaimName to a PersistentVolumeClaim, or use object storage",
             );
         } else if !workload::may_mount_at(path) {
             refuse(
-                format!("spec.destination.iceberg.warehouse: a volume cannot be mounted at {path}"),
+                format!("spec.destination.{folder_field}: a volume cannot be mounted at {path}"),
                 "use a folder of its own, such as file:///warehouse",
             );
         }
     }
-    let catalog = pipeline.spec.destination.iceberg.as_ref().and_then(|iceberg| iceberg.catalog.sql.as_ref());
-    if let Some(file) = catalog.and_then(|sql| sql.uri.as_deref()?.strip_prefix("sqlite://"))
+    if let Some(file) = catalog.and_then(|uri| uri.as_deref()?.strip_prefix("sqlite://"))
         && !workload::local_warehouse(pipeline).is_some_and(|path| file.starts_with(&format!("{path}/")))
     {
         refuse(
-            "spec.destination.iceberg.catalog.sql.uri: a SQLite catalog would vanish with the worker's pod"
-                .into(),
+            format!(
+                "spec.destination.{catalog_field}.uri: a SQLite catalog would vanish with the worker's pod"
+            ),
             "keep it inside a file:// warehouse, or use a PostgreSQL catalog",
         );
     }

@@ -78,8 +78,9 @@ pub fn manifest(pipeline: &CdcPipeline) -> String {
 }
 
 pub fn local_warehouse(pipeline: &CdcPipeline) -> Option<&str> {
-    let warehouse = &pipeline.spec.destination.iceberg.as_ref()?.warehouse;
-    Some(warehouse.strip_prefix("file://")?.trim_end_matches('/'))
+    let (location, _) = pipeline.spec.destination.lake()?;
+    let folder = location.strip_prefix("file://").or(location.starts_with('/').then_some(location))?;
+    Some(folder.trim_end_matches('/'))
 }
 
 pub fn warehouse_claim(pipeline: &CdcPipeline) -> Option<&str> {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tailrace_change::{Destination, Fault, Reason};
 use tailrace_crds::Manifest;
+use tailrace_ducklake::DuckLake;
 use tailrace_iceberg::Iceberg;
-use tailrace_lake::{Lake, Resources};
+use tailrace_lake::{Format, Lake, Resources};
 use tailrace_rabbitmq::{Patience, RabbitMq};
 
 pub const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
@@ -41,8 +42,11 @@ pub async fn open(
     if pipeline.sends_messages() {
         return Ok(Box::new(RabbitMq::new(pipeline, secrets, &resources.scratch, patience)?));
     }
-    let format = Iceberg::new(&manifest.pipeline, &manifest.secrets).await?;
-    Ok(Box::new(Lake::new(Arc::new(format), manifest.pipeline.id(), resources)))
+    let format: Arc<dyn Format> = match &pipeline.spec.destination.ducklake {
+        Some(destination) => Arc::new(DuckLake::new(pipeline, destination, secrets)?),
+        None => Arc::new(Iceberg::new(pipeline, secrets).await?),
+    };
+    Ok(Box::new(Lake::new(format, pipeline.id(), resources)))
 }
 
 /// For a command that writes no rows.

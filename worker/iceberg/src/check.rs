@@ -2,23 +2,13 @@
 
 use object_store::{Error, PutMode};
 use tailrace_change::{Fault, Reason};
-use tailrace_lake::{Storage, local_path};
-use uuid::Uuid;
+use tailrace_lake::Storage;
 
 /// Writes, lists and deletes one object.
 pub async fn probe(storage: &Storage, warehouse: &str) -> Result<(), Fault> {
-    let folder = format!("{warehouse}/{}/probe-{}", crate::names::OWN_FOLDER, Uuid::new_v4().simple());
-    let local = local_path(&folder).unwrap_or_default();
-    let new_folders: Vec<_> = local.ancestors().take_while(|folder| !folder.exists()).collect();
-    let uri = format!("{folder}/probe");
-    storage.write(&uri, "first".into()).await?;
-    let outcome = try_out(storage, warehouse, &folder, &uri).await;
-    let removal = storage.delete(&[uri]).await;
-    for folder in new_folders {
-        // This fails, rightly, where a worker has put something since.
-        let _ = std::fs::remove_dir(folder);
-    }
-    outcome.and(removal)
+    storage
+        .probe(warehouse, |folder, uri| async move { try_out(storage, warehouse, &folder, &uri).await })
+        .await
 }
 
 async fn try_out(storage: &Storage, warehouse: &str, folder: &str, uri: &str) -> Result<(), Fault> {
@@ -35,7 +25,7 @@ async fn try_out(storage: &Storage, warehouse: &str, folder: &str, uri: &str) ->
         Err(Error::AlreadyExists { .. }) => {}
         Err(error) => return Err(storage.fault(uri, &error)),
     }
-    if storage.read(uri).await? != "first" || storage.list(folder).await?.is_empty() {
+    if storage.read(uri).await? != Storage::PROBE || storage.list(folder).await?.is_empty() {
         return Err(unfit("does not show what was just written"));
     }
     Ok(())

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use iceberg::spec::TableProperties;
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::basic::Compression;
 use tailrace_crds::{Fault, Reason, TableName};
-use tailrace_lake::Wanted;
+use tailrace_lake::{CODECS, Wanted, WrongCompression, compression};
 
 pub type Properties = HashMap<String, String>;
 
@@ -56,21 +56,14 @@ pub fn writing(table: &TableName, properties: &Properties) -> Result<Writing, Fa
         let message = format!("the property {key} of {table} is {found:?}, which is not {expected}");
         Fault::stall(Reason::InvalidSpec, message, format!("correct {key} in the table's properties"))
     };
-    let wrong_level = || refuse(LEVEL, "a level of that codec");
-    let level =
-        properties.get(LEVEL).map(|level| level.parse::<u8>()).transpose().map_err(|_| wrong_level())?;
-    let compression = match properties.get(CODEC).map_or("zstd", String::as_str).to_lowercase().as_str() {
-        "zstd" => ZstdLevel::try_new(level.unwrap_or(1).into()).map(Compression::ZSTD),
-        "gzip" => GzipLevel::try_new(level.unwrap_or(6).into()).map(Compression::GZIP),
-        "brotli" => BrotliLevel::try_new(level.unwrap_or(1).into()).map(Compression::BROTLI),
-        "snappy" => Ok(Compression::SNAPPY),
-        "lz4" | "lz4_raw" => Ok(Compression::LZ4_RAW),
-        "uncompressed" | "none" => Ok(Compression::UNCOMPRESSED),
-        _ => return Err(refuse(CODEC, "zstd, gzip, brotli, snappy, lz4 or uncompressed")),
-    };
+    let [codec, level] = [CODEC, LEVEL].map(|key| properties.get(key).map(String::as_str));
+    let compression = compression(codec, level).map_err(|wrong| match wrong {
+        WrongCompression::Codec => refuse(CODEC, CODECS),
+        WrongCompression::Level => refuse(LEVEL, "a level of that codec"),
+    })?;
     let size = properties.get(FILE_SIZE).map_or(Some(128 << 20), |size| size.parse().ok());
     Ok(Writing {
-        compression: compression.map_err(|_| wrong_level())?,
+        compression,
         target_file_bytes: size
             .filter(|size| *size > 0)
             .ok_or_else(|| refuse(FILE_SIZE, "a number of bytes"))?,

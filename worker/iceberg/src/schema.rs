@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{ListType, NestedField, PrimitiveType, Schema, Type};
 use tailrace_change::{ColumnType, Scalar};
-use tailrace_lake::{Field, Wanted};
+use tailrace_lake::Field;
 
 pub fn stored_type(ty: ColumnType) -> ColumnType {
     let scalar = match ty.scalar {
@@ -67,29 +67,6 @@ pub fn lake_field(field: &NestedField) -> Option<Field> {
     };
     let ty = ColumnType { scalar: scalar(ty)?, list: element_id.is_some() };
     Some(Field { id: field.id, element_id, name: field.name.clone(), ty, required: field.required })
-}
-
-/// The wanted columns as fields. `element_of` knows the element ids of present lists.
-pub fn assign_ids(wanted: &Wanted, last_id: &mut i32, element_of: impl Fn(i32) -> Option<i32>) -> Vec<Field> {
-    let identifiable = wanted.identifier.iter().all(|&at| {
-        let ty = wanted.columns[at].ty;
-        !ty.list && !matches!(ty.scalar, Scalar::Float | Scalar::Double)
-    });
-    let mut fresh = || {
-        *last_id += 1;
-        *last_id
-    };
-    let fields = wanted.columns.iter().enumerate().map(|(at, column)| {
-        let id = column.continues.unwrap_or_else(&mut fresh);
-        Field {
-            id,
-            element_id: column.ty.list.then(|| element_of(id).unwrap_or_else(&mut fresh)),
-            name: column.name.clone(),
-            ty: stored_type(column.ty),
-            required: identifiable && wanted.identifier.contains(&at),
-        }
-    });
-    fields.collect()
 }
 
 /// The required fields are the identifier. Comments that users put on the columns of `present` stay.

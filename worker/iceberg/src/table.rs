@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use iceberg::metadata_columns::{RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER, RESERVED_FIELD_ID_ROW_ID};
 use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
 use tailrace_change::{Fault, Reason, Scalar, TableName};
-use tailrace_lake::{DataFile, Field, Layout, Lineage, Partition, Stored, Wanted};
+use tailrace_lake::{DataFile, Field, Layout, Lineage, Partition, Stored, Wanted, assign_ids};
 
 use crate::Context;
 use crate::catalog::Version;
@@ -16,7 +16,7 @@ use crate::listing::{Listing, is_data};
 use crate::names::table_location;
 use crate::partition::{self, Terms};
 use crate::properties::{self, OWNER, Properties, STATE};
-use crate::schema::{assign_ids, iceberg_schema, lake_field};
+use crate::schema::{iceberg_schema, lake_field};
 use crate::seal::Seal;
 use crate::upkeep::Ledger;
 
@@ -134,6 +134,7 @@ impl Table {
             data_location: self.version.data_folder(),
             compression: writing.compression,
             target_file_bytes: writing.target_file_bytes,
+            inline_rows: 0,
             uncommitted: evolved.changed || all != *table.properties() || self.version.location.is_none(),
         })
     }

@@ -118,3 +118,26 @@ pub(crate) fn conform(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> 
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(internal)
 }
+
+/// The wanted columns as fields. `element_of` knows the element ids of present lists.
+pub fn assign_ids(wanted: &Wanted, last_id: &mut i32, element_of: impl Fn(i32) -> Option<i32>) -> Vec<Field> {
+    let identifiable = wanted.identifier.iter().all(|&at| {
+        let ty = wanted.columns[at].ty;
+        !ty.list && !matches!(ty.scalar, Scalar::Float | Scalar::Double)
+    });
+    let mut fresh = || {
+        *last_id += 1;
+        *last_id
+    };
+    let fields = wanted.columns.iter().enumerate().map(|(at, column)| {
+        let id = column.continues.unwrap_or_else(&mut fresh);
+        Field {
+            id,
+            element_id: column.ty.list.then(|| element_of(id).unwrap_or_else(&mut fresh)),
+            name: column.name.clone(),
+            ty: column.ty,
+            required: identifiable && wanted.identifier.contains(&at),
+        }
+    });
+    fields.collect()
+}

@@ -6,6 +6,7 @@
 mod plan;
 mod rewrite;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_change::{Fault, hash_rows, internal};
@@ -17,7 +18,8 @@ use self::rewrite::{Input, Rewrite, Rewritten};
 use crate::contents::Contents;
 use crate::files::FileId;
 use crate::reader::live_rows;
-use crate::{Compaction, Format};
+use crate::storage::held_percent;
+use crate::{Compaction, Format, Layout};
 
 /// Over all tables, since each takes a writer's memory and a core.
 static AT_ONCE: Semaphore = Semaphore::const_new(2);
@@ -96,7 +98,14 @@ impl Contents {
             let partition = (file.partition.spec_id, hash);
             Ok(Candidate { id, partition, rows: file.rows, deleted: deleted.len(), bytes: file.bytes })
         });
-        let bins = plan(&candidates.collect::<Result<Vec<_>, Fault>>()?, self.layout.target_file_bytes);
+        // Held files that the stream empties meanwhile must stay readable.
+        let layout = Arc::new(Layout { storage: self.layout.storage.fork(), ..Layout::clone(&self.layout) });
+        let is_inlined =
+            |file: &Candidate| self.files.file(file.id).is_some_and(|f| layout.storage.is_held(&f.path));
+        let (inlined, files): (Vec<_>, Vec<_>) =
+            candidates.collect::<Result<Vec<_>, Fault>>()?.into_iter().partition(is_inlined);
+        let mut bins = plan(&files, layout.target_file_bytes);
+        bins.extend(plan::flush(inlined, layout.inline_rows, held_percent() >= 50));
         if bins.is_empty() {
             return Ok(None);
         }
@@ -105,8 +114,7 @@ impl Contents {
             Some(Input { id, file: file.clone(), deleted: deleted.clone(), moves: Vec::new() })
         };
         let bins = bins.into_iter().map(|bin| bin.into_iter().filter_map(input).collect()).collect();
-        let (layout, resources, indexed) =
-            (self.layout.clone(), self.resources.clone(), self.indexed_columns());
+        let (resources, indexed) = (self.resources.clone(), self.indexed_columns());
         Ok(Some(Rewrite {
             layout,
             resources,

@@ -31,8 +31,11 @@ pub(crate) struct DataFileWriter {
 }
 
 impl DataFileWriter {
-    pub fn new(layout: Arc<Layout>) -> Result<Self, Fault> {
+    pub fn new(layout: Arc<Layout>, in_memory: bool) -> Result<Self, Fault> {
         let path = format!("{}/{}.parquet", layout.data_location, uuid::Uuid::now_v7());
+        if in_memory {
+            layout.storage.hold(&path);
+        }
         let (store, key) = layout.storage.locate(&path)?;
         let upload = BufWriter::with_capacity(store, key, UPLOAD_PART_BYTES).with_max_concurrency(2);
         let properties = WriterProperties::builder()
@@ -81,8 +84,10 @@ impl DataFileWriter {
     pub async fn close(mut self, partition: Partition) -> Result<NewFile, Fault> {
         let storage = &self.layout.storage;
         let footer = self.parquet.finish().await.map_err(|cause| storage.fault(&self.path, &cause))?;
-        storage.make_durable(&self.path).await?;
         let bytes = self.parquet.bytes_written() as u64;
+        if !storage.account(&self.path, bytes) {
+            storage.make_durable(&self.path).await?;
+        }
         Ok(NewFile {
             file: DataFile { path: self.path, rows: self.rows, bytes, partition },
             fields: self.layout.fields.clone(),

@@ -11,6 +11,9 @@ use tailrace_crds::PartitionTerm;
 
 use crate::Storage;
 
+/// A table's inlined rows, and its inlined deletes, are flushed at this many times [`Layout::inline_rows`].
+pub const INLINE_BACKLOG: u64 = 10;
+
 /// A column with the ids that Parquet files know it by.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
@@ -60,6 +63,8 @@ pub struct Layout {
     pub data_location: String,
     pub compression: parquet::basic::Compression,
     pub target_file_bytes: u64,
+    /// Files with no more rows than this between them may be held in memory. The format then inlines or publishes them.
+    pub inline_rows: u64,
     /// Whether the stored table differs from this, so that it needs a commit even with no new rows.
     pub uncommitted: bool,
 }
@@ -80,7 +85,7 @@ pub struct DataFile {
     pub partition: Partition,
 }
 
-/// A data file that is durable and not yet committed.
+/// A data file that is durable, or held in memory, and not yet committed.
 #[derive(Clone, Debug)]
 pub struct NewFile {
     pub file: DataFile,

@@ -2,6 +2,7 @@
 
 mod connect;
 mod failure;
+mod held;
 mod local;
 
 use std::collections::HashMap;
@@ -15,10 +16,11 @@ use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use tailrace_crds::{Fault, Reason, S3, Secrets};
 
 use self::connect::{Access, LOCAL};
+pub(crate) use self::held::held_percent;
 
 /// A URI is taken as written, with no percent-decoding, as table formats do.
 #[derive(Clone)]
-pub struct Storage(Arc<Shared>);
+pub struct Storage(Arc<Shared>, Arc<Mutex<held::HeldFiles>>);
 
 struct Shared {
     access: Access,
@@ -35,7 +37,10 @@ impl Storage {
     }
 
     fn with_access(access: Access) -> Self {
-        Self(Arc::new(Shared { access, stores: Mutex::default(), folders: Default::default() }))
+        Self(
+            Arc::new(Shared { access, stores: Mutex::default(), folders: Default::default() }),
+            Arc::default(),
+        )
     }
 
     /// The same storage under a catalog's credentials. Its settings fill in those that the spec leaves out.
@@ -50,6 +55,9 @@ impl Storage {
 
     pub fn locate(&self, uri: &str) -> Result<(Arc<dyn ObjectStore>, Path), Fault> {
         let (root, path) = split(uri)?;
+        if let Some(held) = self.held().get(uri) {
+            return Ok((held.store.clone(), path));
+        }
         let mut stores = self.0.stores.lock().unwrap_or_else(PoisonError::into_inner);
         if !stores.contains_key(root) {
             stores.insert(root.to_owned(), self.0.access.connect(root)?);
@@ -142,7 +150,7 @@ impl Storage {
     /// Files that are already gone are no fault.
     pub async fn delete(&self, uris: &[String]) -> Result<(), Fault> {
         let mut by_root: HashMap<&str, (&str, Vec<Path>)> = HashMap::new();
-        for uri in uris {
+        for uri in uris.iter().filter(|uri| !self.let_go(uri)) {
             let (root, path) = split(uri)?;
             by_root.entry(root).or_insert((uri, Vec::new())).1.push(path);
         }
@@ -163,6 +171,28 @@ impl Storage {
         if let Err(fault) = self.delete(uris).await {
             tracing::warn!("left an unused file behind: {fault}");
         }
+    }
+
+    pub const PROBE: &str = "first";
+
+    /// Writes [`Self::PROBE`] below `root`, gives its folder and URI to `try_out`, and leaves nothing behind.
+    pub async fn probe<F: Future<Output = Result<(), Fault>>>(
+        &self,
+        root: &str,
+        try_out: impl FnOnce(String, String) -> F,
+    ) -> Result<(), Fault> {
+        let folder = format!("{root}/{}/probe-{}", crate::OWN_FOLDER, uuid::Uuid::new_v4().simple());
+        let local = local_path(&folder).unwrap_or_default();
+        let new_folders: Vec<_> = local.ancestors().take_while(|folder| !folder.exists()).collect();
+        let uri = format!("{folder}/probe");
+        self.write(&uri, Self::PROBE.into()).await?;
+        let outcome = try_out(folder, uri.clone()).await;
+        let removal = self.delete(&[uri]).await;
+        for folder in new_folders {
+            // This fails, rightly, where a worker has put something since.
+            let _ = std::fs::remove_dir(folder);
+        }
+        outcome.and(removal)
     }
 
     /// Runs `work` if `uri` is a local file.

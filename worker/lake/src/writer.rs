@@ -10,6 +10,7 @@ use tailrace_change::{Fault, hash_rows, internal};
 
 use crate::data_file::DataFileWriter;
 use crate::files::{FileId, Location};
+use crate::storage::held_percent;
 use crate::{Layout, NewFile, Partition};
 
 /// An encoder costs about this much, so fewer rows wait as they are.
@@ -40,7 +41,8 @@ impl OpenFile {
     }
 
     async fn encode(&mut self, layout: &Arc<Layout>) -> Result<DataFileWriter, Fault> {
-        let mut encoder = self.encoder.take().map_or_else(|| DataFileWriter::new(layout.clone()), Ok)?;
+        let mut encoder =
+            self.encoder.take().map_or_else(|| DataFileWriter::new(layout.clone(), false), Ok)?;
         for rows in std::mem::take(&mut self.waiting) {
             encoder.write(&rows).await?;
         }
@@ -164,7 +166,13 @@ impl TableWriter {
 
     /// Closes every open file. Later rows start new ones.
     pub async fn close(&mut self) -> Result<Vec<(FileId, NewFile)>, Fault> {
-        let open = std::mem::take(&mut self.open).into_values().collect();
+        let mut open: Vec<OpenFile> = std::mem::take(&mut self.open).into_values().collect();
+        let rows: u64 = open.iter().map(|file| u64::from(file.rows)).sum();
+        if rows <= self.layout.inline_rows && self.closed.is_empty() && held_percent() < 100 {
+            for file in open.iter_mut().filter(|file| file.encoder.is_none()) {
+                file.encoder = Some(DataFileWriter::new(self.layout.clone(), true)?);
+            }
+        }
         self.close_files(open).await?;
         Ok(std::mem::take(&mut self.closed))
     }

@@ -14,6 +14,8 @@ const DELETED_SHARE: u64 = 10;
 const FEW_DELETED: u64 = 1000;
 /// A compaction stops at this many target sizes, so that small files do not wait long for the next.
 const MOST_TARGETS: u64 = 2;
+/// Inlined rows are flushed once they come from this many commits.
+const INLINED_COMMITS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
@@ -60,6 +62,13 @@ pub(super) fn compaction(files: &[Candidate], target: u64) -> Vec<Vec<Candidate>
         has_room
     });
     bins
+}
+
+/// All of a table's inlined rows, once they are due to become a file.
+pub(super) fn flush(inlined: Vec<Candidate>, limit: u64, short_of_memory: bool) -> Option<Vec<Candidate>> {
+    let rows: u64 = inlined.iter().map(|file| file.rows).sum();
+    let is_due = short_of_memory || inlined.len() >= INLINED_COMMITS || rows >= limit * crate::INLINE_BACKLOG;
+    (is_due && rows > 0).then_some(inlined)
 }
 
 pub(super) fn copy_on_write(files: &[Candidate], target: u64) -> Vec<Vec<Candidate>> {

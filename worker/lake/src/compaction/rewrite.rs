@@ -63,7 +63,8 @@ pub(super) struct Rewritten {
 
 impl Rewrite {
     pub async fn run(mut self) -> Result<Rewritten, Fault> {
-        let mut layout = Layout { target_file_bytes: u64::MAX, ..Layout::clone(&self.layout) };
+        let mut layout =
+            Layout { target_file_bytes: u64::MAX, inline_rows: 0, ..Layout::clone(&self.layout) };
         layout.fields.extend(
             self.lineage.iter().flat_map(|lineage| [lineage.row_id.clone(), lineage.version.clone()]),
         );

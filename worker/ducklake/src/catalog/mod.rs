@@ -1,0 +1,151 @@
+//! The catalog as a whole: finding a lake in it, or making one.
+
+mod connection;
+mod dialect;
+pub mod sql;
+
+use chrono::Utc;
+use tailrace_crds::{DuckLakeDestination, Fault, Reason, Secrets};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+pub use self::connection::{Database, Transaction};
+pub use self::dialect::Dialect;
+use self::sql::{Script, instant, quote};
+use crate::failure::{damaged, unsupported};
+
+const FORMAT_VERSION: &str = "1.0";
+/// Our own tables. The prefix keeps a pattern from capturing them. Each `record` has a version.
+pub const SEALS: &str = "ducklake_tailrace_table";
+pub const NOTES: &str = "ducklake_tailrace_note";
+
+pub struct Catalog {
+    pub database: Database,
+    /// With a closing slash.
+    pub data_path: String,
+    pub pipeline: String,
+    lake_id: OnceCell<String>,
+}
+
+/// What the database holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    Nothing,
+    /// A lake that no pipeline has written to.
+    Lake,
+    Ready,
+}
+
+impl Catalog {
+    pub fn new(pipeline: String, spec: &DuckLakeDestination, secrets: &Secrets) -> Result<Self, Fault> {
+        let database = Database::new(spec, secrets)?;
+        Ok(Self { database, data_path: spec.folder(), pipeline, lake_id: OnceCell::new() })
+    }
+
+    /// What marks this pipeline's snapshots, as a literal.
+    pub fn author(&self) -> String {
+        quote(&format!("tailrace {}", self.pipeline))
+    }
+
+    /// Changes nothing.
+    pub async fn find(&self) -> Result<Found, Fault> {
+        if self.lake_id.initialized() {
+            return Ok(Found::Ready);
+        }
+        if self.database.is_absent() {
+            return Ok(Found::Nothing);
+        }
+        let transaction = self.database.read().await?;
+        let found = self.inspect(&transaction).await?;
+        transaction.commit().await.map(|()| found)
+    }
+
+    pub async fn check(&self) -> Result<(), Fault> {
+        self.find().await?;
+        let Some(query) = self.database.dialect.lacks_privilege() else { return Ok(()) };
+        let transaction = self.database.read().await?;
+        if let Some(role) = transaction.first(query).await? {
+            let role = sql::identifier(role.text(0).unwrap_or_default());
+            return Err(Fault::stall(
+                Reason::DestinationUnwritable,
+                format!("role {role} may not create tables in the DuckLake catalog"),
+                format!(
+                    "in the catalog's database, create its schema and GRANT USAGE, CREATE on it TO {role}"
+                ),
+            ));
+        }
+        transaction.commit().await
+    }
+
+    /// Creates what is missing. Returns a name that tells this lake from another with the same data path.
+    pub async fn ready(&self) -> Result<&str, Fault> {
+        Ok(self.lake_id.get_or_try_init(|| self.create()).await?)
+    }
+
+    async fn create(&self) -> Result<String, Fault> {
+        let dialect = &self.database.dialect;
+        let transaction = match self.find().await? {
+            Found::Ready => self.database.read().await?,
+            found => self.database.begin(&dialect.begin_creating(found == Found::Nothing)).await?,
+        };
+        let (found, mut script) = (self.inspect(&transaction).await?, Script::default());
+        if found == Found::Nothing {
+            script.0 = dialect.definitions(include_str!("tables.sql"));
+            script.insert("ducklake_snapshot", [format!("0, {}, 0, 1, 0", instant(Utc::now()))]);
+            let changes = format!("0, 'created_schema:\"main\"', {}, NULL, NULL", self.author());
+            script.insert("ducklake_snapshot_changes", [changes]);
+            script.insert(
+                "ducklake_schema",
+                [format!("0, '{}', 0, NULL, 'main', 'main/', true", Uuid::new_v4())],
+            );
+            let options = [
+                ("version", FORMAT_VERSION),
+                ("created_by", concat!("Tailrace ", env!("CARGO_PKG_VERSION"))),
+                ("data_path", &self.data_path),
+                ("encrypted", "false"),
+            ];
+            let options = options.map(|(key, value)| format!("'{key}', {}, NULL, NULL", quote(value)));
+            script.insert("ducklake_metadata", options);
+        }
+        if found != Found::Ready {
+            script.push(format!(
+                "CREATE TABLE {SEALS} (table_id BIGINT PRIMARY KEY, pipeline VARCHAR, record VARCHAR)"
+            ));
+            script.push(format!(
+                "CREATE TABLE {NOTES} (pipeline VARCHAR, name VARCHAR, revision BIGINT, record VARCHAR,
+                    PRIMARY KEY (pipeline, name))"
+            ));
+            transaction.execute(&script.0).await?;
+        }
+        let oldest =
+            transaction.first("SELECT schema_uuid FROM ducklake_schema ORDER BY schema_id LIMIT 1").await?;
+        let uuid: Uuid = oldest.ok_or_else(|| damaged("the catalog", "it has no schema"))?.get(0)?;
+        transaction.commit().await?;
+        Ok(hex::encode(&uuid.as_bytes()[12..]))
+    }
+
+    async fn inspect(&self, transaction: &Transaction<'_>) -> Result<Found, Fault> {
+        if !transaction.has_table("ducklake_metadata").await? {
+            return Ok(Found::Nothing);
+        }
+        let rows = transaction.query("SELECT key, value FROM ducklake_metadata").await?;
+        let option = |key| rows.iter().find(|row| row.text(0) == Some(key)).and_then(|row| row.text(1));
+        let version = option("version").unwrap_or("unknown");
+        if version != FORMAT_VERSION {
+            return Err(unsupported(format!("the lake has DuckLake format version {version}")));
+        }
+        if option("encrypted") == Some("true") {
+            return Err(unsupported("the lake is encrypted"));
+        }
+        let theirs = option("data_path").unwrap_or_default();
+        if theirs.trim_start_matches("file://").trim_end_matches('/') != self.data_path.trim_end_matches('/')
+        {
+            return Err(Fault::stall(
+                Reason::DestinationUnwritable,
+                format!("the lake keeps its files in {theirs}, and dataPath is {}", self.data_path),
+                "set dataPath to the lake's own, which has to be absolute, or use another catalog",
+            ));
+        }
+        Ok(if transaction.has_table(SEALS).await? { Found::Ready } else { Found::Lake })
+    }
+}
