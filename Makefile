@@ -48,11 +48,11 @@ test-unit: ## The tests that need no server
 	cargo test $(CARGO_FLAGS)
 
 test-e2e: prerequisites build ## The worker against real servers; ARGS goes to pytest
-	@$(INSTALL) postgres pooler s3 readers
+	@$(INSTALL) postgres pooler s3 readers rabbitmq
 	$(PYTEST) $(ARGS)
 
 test-cluster: prerequisites build ## The operator on a real Kubernetes; needs root
-	@$(INSTALL) postgres s3 readers cluster
+	@$(INSTALL) postgres s3 readers rabbitmq cluster
 	e2e/cluster-test.sh
 
 test-console: prerequisites build ## The kubectl plugin's web page, in Chromium; needs root
