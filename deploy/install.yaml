@@ -60,7 +60,8 @@ spec:
             properties:
               commitInterval:
                 default: 10s
-                description: How often changes are committed to the lake.
+                description: How often changes are committed to the lake. Messages
+                  are sent at once.
                 example: 10s
                 maxLength: 32
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
@@ -71,6 +72,163 @@ spec:
               destination:
                 description: Where the rows go.
                 properties:
+                  ducklake:
+                    description: DuckLake tables.
+                    nullable: true
+                    properties:
+                      catalog:
+                        description: The database that holds the lake's metadata.
+                          By default, the SQLite file `catalog.sqlite` in `dataPath`.
+                        nullable: true
+                        properties:
+                          schema:
+                            description: The PostgreSQL schema of the catalog's tables,
+                              which is DuckDB's `METADATA_SCHEMA`. By default, `public`.
+                            maxLength: 63
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          uri:
+                            description: '`postgresql://…` with no password, or `sqlite:///path`.'
+                            maxLength: 2048
+                            minLength: 1
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must not hold a password: keep that in a Secret'
+                              rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[
+                                ?&])password *='')'
+                          uriSecretRef:
+                            description: The URI in a Secret, where it may hold a
+                              password.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                example: password
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                              name:
+                                description: The Secret's name, in the pipeline's
+                                  namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set exactly one of uri and uriSecretRef
+                          rule: has(self.uri) != has(self.uriSecretRef)
+                      dataPath:
+                        description: 'Where data files are stored: `s3://bucket/prefix/`,
+                          or an absolute folder. For a lake that exists, its own.'
+                        example: s3://lake/duck/
+                        maxLength: 1024
+                        pattern: ^([a-z0-9]+://|/).+$
+                        type: string
+                      inlineRowLimit:
+                        description: A commit keeps up to this many new rows of a
+                          table, and as many deletes, in the catalog and makes no
+                          file. 0 turns that off. By default the lake's option `data_inlining_row_limit`,
+                          or else 1000.
+                        maximum: 100000
+                        minimum: 0
+                        nullable: true
+                        type: integer
+                      s3:
+                        default: {}
+                        description: How to reach S3.
+                        properties:
+                          caSecretRef:
+                            description: PEM certificates to trust for the endpoint.
+                            nullable: true
+                            properties:
+                              key:
+                                description: The key within the Secret.
+                                example: password
+                                maxLength: 253
+                                pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                                type: string
+                              name:
+                                description: The Secret's name, in the pipeline's
+                                  namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - key
+                            - name
+                            type: object
+                          credentialsSecretRef:
+                            description: A Secret with `AWS_ACCESS_KEY_ID`, `AWS_SECRET_ACCESS_KEY`
+                              and perhaps `AWS_SESSION_TOKEN`. Without it the usual
+                              AWS chain applies.
+                            nullable: true
+                            properties:
+                              name:
+                                description: The Secret's name, in the pipeline's
+                                  namespace.
+                                example: sales-db
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          endpoint:
+                            description: The URL of a store other than AWS.
+                            example: http://s3:9000
+                            nullable: true
+                            pattern: ^https?://[^@/]+(/.*)?$
+                            type: string
+                          pathStyle:
+                            description: Whether the bucket goes in the path rather
+                              than the host name. By default it does when `endpoint`
+                              is set.
+                            nullable: true
+                            type: boolean
+                          region:
+                            description: The bucket's region. By default `AWS_REGION`,
+                              or else `us-east-1`.
+                            nullable: true
+                            type: string
+                          serverSideEncryption:
+                            description: Server-side encryption of the files written.
+                              By default, the bucket's own setting.
+                            nullable: true
+                            properties:
+                              algorithm:
+                                description: The algorithm, as S3 names it.
+                                enum:
+                                - AES256
+                                - aws:kms
+                                - aws:kms:dsse
+                                type: string
+                              kmsKeyId:
+                                description: The KMS key's id or ARN. By default,
+                                  the account's key for S3.
+                                nullable: true
+                                type: string
+                            required:
+                            - algorithm
+                            type: object
+                            x-kubernetes-validations:
+                            - message: kmsKeyId needs a KMS algorithm
+                              rule: '!has(self.kmsKeyId) || self.algorithm != ''AES256'''
+                        type: object
+                    required:
+                    - dataPath
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set catalog, unless dataPath is a folder
+                      rule: has(self.catalog) || self.dataPath.startsWith('/') ||
+                        self.dataPath.startsWith('file://')
                   iceberg:
                     description: Apache Iceberg tables.
                     nullable: true
@@ -359,10 +517,158 @@ spec:
                     required:
                     - warehouse
                     type: object
+                  rabbitmq:
+                    description: A message to a RabbitMQ exchange for each change.
+                    nullable: true
+                    properties:
+                      caSecretRef:
+                        description: PEM certificates to trust for `amqps://`, besides
+                          the system's.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            example: password
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          name:
+                            description: The Secret's name, in the pipeline's namespace.
+                            example: sales-db
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      declare:
+                        default: true
+                        description: Whether the worker declares the exchange and
+                          queues. If not, its user needs only the right to write.
+                        type: boolean
+                      exchange:
+                        default:
+                          name: cdc.exchange
+                          type: topic
+                        description: The exchange that every message is published
+                          to.
+                        properties:
+                          name:
+                            default: cdc.exchange
+                            description: The exchange's name.
+                            example: cdc.exchange
+                            maxLength: 255
+                            pattern: ^[-_.:a-zA-Z0-9]+$
+                            type: string
+                          type:
+                            default: topic
+                            description: The type to declare it with.
+                            enum:
+                            - topic
+                            - direct
+                            - fanout
+                            type: string
+                        type: object
+                      passwordSecretRef:
+                        description: The user's password. It overrides one in the
+                          URI.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            example: password
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          name:
+                            description: The Secret's name, in the pipeline's namespace.
+                            example: sales-db
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      queues:
+                        description: Quorum queues to declare and bind to the exchange.
+                        items:
+                          properties:
+                            bindings:
+                              default:
+                              - '#'
+                              description: The keys that bind it to the exchange.
+                                One that is taken out of this list stays bound.
+                              items:
+                                type: string
+                              type: array
+                            deadLetter:
+                              default: false
+                              description: Also declares `NAME.dead`, which takes
+                                the messages that consumers reject.
+                              type: boolean
+                            name:
+                              description: The queue's name.
+                              example: orders
+                              maxLength: 250
+                              pattern: ^[-_.:a-zA-Z0-9]+$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 1000
+                        type: array
+                      routingKey:
+                        default: cdc.{schema}.{table}
+                        description: A template in which `{schema}`, `{table}`, `{op}`
+                          and `{row.COLUMN}` each become one word.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      uri:
+                        description: '`amqp://user@host:port/vhost` or `amqps://…`,
+                          with no password.'
+                        maxLength: 2048
+                        minLength: 1
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must not hold a password: keep that in a Secret'
+                          rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password
+                            *='')'
+                      uriSecretRef:
+                        description: The URI in a Secret, where it may hold a password.
+                        nullable: true
+                        properties:
+                          key:
+                            description: The key within the Secret.
+                            example: password
+                            maxLength: 253
+                            pattern: ^\.?[-_a-zA-Z0-9][-._a-zA-Z0-9]*$
+                            type: string
+                          name:
+                            description: The Secret's name, in the pipeline's namespace.
+                            example: sales-db
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set exactly one of uri and uriSecretRef
+                      rule: has(self.uri) != has(self.uriSecretRef)
+                    - message: queues needs declare
+                      rule: self.declare || !has(self.queues) || size(self.queues)
+                        == 0
                 type: object
                 x-kubernetes-validations:
-                - message: 'set exactly one destination: iceberg'
-                  rule: has(self.iceberg)
+                - message: 'set exactly one destination: iceberg, ducklake or rabbitmq'
+                  rule: '[has(self.iceberg), has(self.ducklake), has(self.rabbitmq)].exists_one(set,
+                    set)'
               ifTargetExists:
                 default: Fail
                 description: What to do when a target table exists and is not this
@@ -706,6 +1012,25 @@ spec:
                         type: string
                       minItems: 1
                       type: array
+                    outbox:
+                      description: For RabbitMQ, sends one column of each inserted
+                        row as the body, and nothing for other changes.
+                      nullable: true
+                      properties:
+                        contentType:
+                          default: application/json
+                          description: The messages' `content_type`.
+                          example: application/json
+                          maxLength: 255
+                          pattern: ^[ -~]+$
+                          type: string
+                        payload:
+                          description: The column whose value is the body.
+                          minLength: 1
+                          type: string
+                      required:
+                      - payload
+                      type: object
                     partitionBy:
                       description: 'Partition terms: `COLUMN`, `year(COLUMN)`, `month(COLUMN)`,
                         `day(COLUMN)`, `hour(COLUMN)`, `bucket(N, COLUMN)` or `truncate(N,
@@ -725,6 +1050,19 @@ spec:
                         type: string
                       description: Properties to set on the target table.
                       type: object
+                    remember:
+                      description: For RabbitMQ, columns that the worker keeps by
+                        key and fills into deletes, which carry only the key.
+                      items:
+                        type: string
+                      type: array
+                    routingKey:
+                      description: For RabbitMQ, this entry's template in place of
+                        the destination's.
+                      maxLength: 1024
+                      minLength: 1
+                      nullable: true
+                      type: string
                     target:
                       description: The table's name in the destination, as `namespace.table`.
                         By default, the source's schema and name.
@@ -1973,6 +2311,8 @@ spec:
                       size:
                         description: The size of the scratch disk, which holds the
                           key index and large transactions. Losing it loses no data.
+                          For RabbitMQ it is a claim that outlives the pod and holds
+                          the worker's state, 10Gi by default.
                         example: 10Gi
                         minimum: 0
                         nullable: true
@@ -1985,7 +2325,7 @@ spec:
                         type: string
                       warehouseClaimName:
                         description: An existing PersistentVolumeClaim to mount at
-                          the path of a `file://` warehouse.
+                          the path of a `file://` warehouse, or of a local `dataPath`.
                         nullable: true
                         type: string
                     type: object
@@ -2251,6 +2591,12 @@ spec:
                     target:
                       description: The table's name in the destination.
                       type: string
+                    unmapped:
+                      default: 0
+                      description: Deletes sent to RabbitMQ without the columns that
+                        `remember` should have supplied.
+                      minimum: 0
+                      type: integer
                   required:
                   - name
                   - state
@@ -2293,6 +2639,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [secrets, namespaces]
     verbs: [get]
