@@ -5,14 +5,15 @@ CARGO_FLAGS := --workspace --locked
 INSTALL := e2e/testbed/install.sh
 PYTHON := $(TESTBED_HOME)/venv/bin/python
 LINT_PATH := PATH="$(TESTBED_HOME)/lint/bin:$(TESTBED_HOME)/lint-python/bin:$$PATH"
-PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/spark --numprocesses $(or $(JOBS),3) --dist worksteal
+PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/install --ignore tests/spark --numprocesses $(or $(JOBS),3) --dist worksteal
 
 PG_MAJORS ?= 14 15 16 17 18
 SOAK_MINUTES ?= 30
 FUZZ_SECONDS ?= 60
+INSTALL_TARGET_DIR ?= target
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-matrix test-spark soak fuzz bench bench-aging bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-spark soak fuzz bench bench-aging bench-operator install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -35,6 +36,7 @@ lint: prerequisites ## Formatters, linters and type checks
 	@$(INSTALL) readers lint
 	cargo fmt --all --check
 	$(LINT_PATH) shellcheck --external-sources .ci/run $$(find e2e deploy -name '*.sh')
+	$(LINT_PATH) actionlint .github/workflows/*.yaml
 	cd e2e && $(LINT_PATH) ruff check . && $(LINT_PATH) ruff format --check .
 	cd e2e && $(LINT_PATH) mypy --python-executable $(PYTHON) .
 	$(LINT_PATH) helm lint --strict charts/tailrace
@@ -63,6 +65,12 @@ test-ducklake: prerequisites build ## The suites that fit any lake, whole, on Du
 	@$(INSTALL) postgres s3 readers
 	for catalog in sqlite postgres; do ($(PYTEST) --lake ducklake-$$catalog -k 'not ducklake and not iceberg_field' \
 		$(addprefix tests/test_,$(addsuffix .py,cases model values schema_changes)) $(ARGS)) || exit; done
+
+test-install: prerequisites build ## The release archive and `cargo install`, which builds in INSTALL_TARGET_DIR
+	@$(INSTALL) postgres readers lint
+	cd e2e && INSTALL_TARGET_DIR=$(abspath $(INSTALL_TARGET_DIR)) $(LINT_PATH) $(PYTHON) -m pytest tests/install $(ARGS)
+	@# `cargo install` replaces or takes away target/debug/tailrace.
+	cargo build $(CARGO_FLAGS)
 
 test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
 	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done

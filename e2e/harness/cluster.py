@@ -4,6 +4,7 @@ import json
 import os
 import ssl
 import subprocess
+import tempfile
 import urllib.error
 import urllib.request
 from collections.abc import Iterable
@@ -20,7 +21,6 @@ Object = dict[str, Any]
 
 SYSTEM = "tailrace-system"
 OPERATOR = "tailrace-operator"
-CHART = str(ROOT / "charts/tailrace")
 # Short waits, and requests that let many workers share a small node.
 TEST_VALUES = {
     "pollIntervalSeconds": 2,
@@ -97,10 +97,12 @@ def service(name: str, port: int, host: str, host_port: int) -> list[Object]:
 
 
 def install(values: Object = TEST_VALUES, tag: str = "dev") -> None:
-    """`helm install`, or `helm upgrade` if it is installed. Returns when a pod of this revision leads."""
+    """Installs or upgrades the chart as a release packs it. Returns when a pod of this revision leads."""
     apply([restricted_namespace(SYSTEM)])
     settings = [f"--set-json={name}={json.dumps(value)}" for name, value in (values | {"image.tag": tag}).items()]
-    run("helm", "upgrade", "--install", "tailrace", CHART, "--namespace", SYSTEM, "--reset-values", *settings)
+    with tempfile.TemporaryDirectory() as folder:
+        chart = run(str(ROOT / "deploy/package-chart.sh"), "tailrace", folder).strip()
+        run("helm", "upgrade", "--install", "tailrace", chart, "--namespace", SYSTEM, "--reset-values", *settings)
     run("kubectl", "rollout", "status", f"deployment/{OPERATOR}", "--namespace", SYSTEM, "--timeout=3m")
     wait_for(leader, "an operator to lead")
 

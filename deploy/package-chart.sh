@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Usage: package-chart.sh REPOSITORY OUT
+# Packs the chart, with REPOSITORY as its default image, into the folder OUT, and prints the package's path. Needs helm.
+set -euo pipefail
+if (($# != 2)); then
+  echo "usage: $0 REPOSITORY OUT" >&2
+  exit 2
+fi
+if [[ ! $1 =~ ^[a-z0-9][a-z0-9._:/-]*$ ]]; then
+  echo "$1 is not an image repository: write HOST/PATH in lower case, with no tag" >&2
+  exit 2
+fi
+staging=$(mktemp -d)
+trap 'rm -rf "$staging"' EXIT
+
+cp -r "$(dirname "$0")/../charts/tailrace" "$staging"
+sed -i "s|^  repository: tailrace\$|  repository: \"$1\"|" "$staging/tailrace/values.yaml"
+helm package "$staging/tailrace" --destination "$staging" >/dev/null
+package=$(basename "$staging"/*.tgz)
+install -m 644 -Dt "$2" "$staging/$package"
+realpath "$2/$package"
