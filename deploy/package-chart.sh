@@ -13,7 +13,7 @@ fi
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 
-cp -r "$(dirname "$0")/../charts/tailrace" "$staging"
+cp -rL "$(dirname "$0")/../charts/tailrace" "$staging"
 sed -i "s|^  repository: tailrace\$|  repository: \"$1\"|" "$staging/tailrace/values.yaml"
 helm package "$staging/tailrace" --destination "$staging" >/dev/null
 package=$(basename "$staging"/*.tgz)
