@@ -38,8 +38,6 @@ def test_faults_of_the_login_and_the_tables_clear_one_after_another(source, lake
 
     source.execute("create unlogged table t (id int primary key); insert into t values (1)")
     source.execute(f"alter table t owner to {role}")
-        f"create unlogged table t (id int primary key); insert into t values (1); alter table t owner to {role}"
-    )
     seen(pipeline, "TableUnsupported")
     source.execute("alter table t set logged; alter table t enable row level security, force row level security")
     seen(pipeline, "RowSecurityHidesRows")
