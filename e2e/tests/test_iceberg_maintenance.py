@@ -77,7 +77,8 @@ def test_files_and_metadata_stay_bounded_under_a_trickle(deletes, source, lake, 
     for table in ("accounts", "ledger"):
         assert len(lake.live_files(table)) <= 14 and len(lake.history(table)) <= 10
         assert len(lake.table(table).current_snapshot().manifests(lake.table(table).io)) <= 2
-        assert len([path for path in lake.paths(lake.folder(table)) if path.endswith(".metadata.json")]) == 6
+        # SIGTERM can end an expiry between its commit and the removal of the oldest metadata file.
+        assert sum(path.endswith(".metadata.json") for path in lake.paths(lake.folder(table))) in (6, 7)
 
 
 def test_rows_change_while_their_file_is_being_compacted(source, lake, pipeline, store):

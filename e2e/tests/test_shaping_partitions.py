@@ -91,7 +91,7 @@ def test_a_term_may_name_an_output_or_a_column_of_the_mode(source, lake, pipelin
 def test_a_term_that_does_not_fit_the_table_is_refused_by_check(source, lake, pipeline):
     source.execute(EVENTS)
     for term, column in [("day(nope)", "nope"), ("hour(day)", "day"), ("year(kind)", "kind")]:
-        checked = shape(pipeline, partitionBy=[term]).call("check", expect=1)
+        checked = shape(pipeline, partitionBy=[term]).call("check", expect=1 if column == "nope" else 2)
         assert "partitionBy" in checked.stdout + checked.stderr and column in checked.stdout + checked.stderr
     assert lake.tables() == []
 

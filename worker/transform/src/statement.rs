@@ -113,11 +113,15 @@ fn keyword(token: &TokenWithSpan) -> Keyword {
 /// Drops white space, and the FROM of `trim(leading from x)`, which the parser knows only without it.
 fn significant(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    tokens.dedup_by(|token, before| {
-        keyword(token) == Keyword::FROM
-            && matches!(keyword(before), Keyword::LEADING | Keyword::TRAILING | Keyword::BOTH)
-    });
-    tokens
+    let mut kept: Vec<TokenWithSpan> = Vec::new();
+    for token in tokens {
+        let after_side = matches!(&kept[..], [.., open, side] if open.token == Token::LParen
+            && matches!(keyword(side), Keyword::LEADING | Keyword::TRAILING | Keyword::BOTH));
+        if !(after_side && keyword(&token) == Keyword::FROM) {
+            kept.push(token);
+        }
+    }
+    kept
 }
 
 fn refuse_subqueries(tokens: &[TokenWithSpan]) -> Result<(), Fault> {

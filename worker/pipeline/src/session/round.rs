@@ -1,6 +1,6 @@
 //! A commit round: review, commit, record, acknowledge. A crash between any two loses nothing.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tailrace_change::{Checkpoint, Fault, Reason, internal};
 use tailrace_crds::{TableReport, TableState, WorkerPhase};
@@ -22,6 +22,8 @@ const LANDING_POLL: Duration = Duration::from_millis(250);
 impl Session<'_> {
     pub(super) async fn round(&mut self) -> Result<(), Fault> {
         let started = Instant::now();
+        // While a round hangs, nothing is taken in that could show the lag.
+        self.worker.status.fall_behind(SystemTime::now());
         let marks_source = self.sends_messages() && self.stream.is_some() && !self.reviewed;
         let ended_copies = self.ended_copies();
         let requested = self.reviewed && self.journal.poll_resyncs().await?;
