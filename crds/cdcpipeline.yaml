@@ -76,7 +76,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: "must not hold a password: keep that in a Secret"
-                              rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
+                              rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]')"
                           uriSecretRef:
                             description: The URI in a Secret, where it may hold a password.
                             nullable: true
@@ -340,7 +340,7 @@ spec:
                                 type: string
                                 x-kubernetes-validations:
                                 - message: "must not hold a password: keep that in a Secret"
-                                  rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
+                                  rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]')"
                               uriSecretRef:
                                 description: The URI in a Secret, where it may hold a password.
                                 nullable: true
@@ -581,7 +581,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: "must not hold a password: keep that in a Secret"
-                          rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
+                          rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]')"
                       uriSecretRef:
                         description: The URI in a Secret, where it may hold a password.
                         nullable: true
@@ -861,7 +861,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: "must not hold a password: keep that in a Secret"
-                      rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=')"
+                      rule: "!self.matches('://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]')"
                   uriSecretRef:
                     description: The connection string in a Secret, where it may hold a password.
                     nullable: true
@@ -2041,9 +2041,9 @@ spec:
                     properties:
                       size:
                         description: >-
-                          The size of the scratch disk, which holds the key index and large transactions.
-                          Losing it loses no data. For RabbitMQ it is a claim that outlives the pod and
-                          holds the worker's state, 10Gi by default.
+                          The size of the scratch disk, which holds the key index and the changes that
+                          arrive during a copy. Losing it loses no data. For RabbitMQ it is a claim that
+                          outlives the pod and holds the worker's state, 10Gi by default.
                         example: 10Gi
                         minimum: 0.0
                         nullable: true

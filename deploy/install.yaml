@@ -96,8 +96,7 @@ spec:
                             type: string
                             x-kubernetes-validations:
                             - message: 'must not hold a password: keep that in a Secret'
-                              rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[
-                                ?&])password *='')'
+                              rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]'')'
                           uriSecretRef:
                             description: The URI in a Secret, where it may hold a
                               password.
@@ -381,8 +380,7 @@ spec:
                                 x-kubernetes-validations:
                                 - message: 'must not hold a password: keep that in
                                     a Secret'
-                                  rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[
-                                    ?&])password *='')'
+                                  rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]'')'
                               uriSecretRef:
                                 description: The URI in a Secret, where it may hold
                                   a password.
@@ -635,8 +633,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: 'must not hold a password: keep that in a Secret'
-                          rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password
-                            *='')'
+                          rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]'')'
                       uriSecretRef:
                         description: The URI in a Secret, where it may hold a password.
                         nullable: true
@@ -922,8 +919,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: 'must not hold a password: keep that in a Secret'
-                      rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password
-                        *='')'
+                      rule: '!self.matches(''://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]'')'
                   uriSecretRef:
                     description: The connection string in a Secret, where it may hold
                       a password.
@@ -2310,9 +2306,9 @@ spec:
                     properties:
                       size:
                         description: The size of the scratch disk, which holds the
-                          key index and large transactions. Losing it loses no data.
-                          For RabbitMQ it is a claim that outlives the pod and holds
-                          the worker's state, 10Gi by default.
+                          key index and the changes that arrive during a copy. Losing
+                          it loses no data. For RabbitMQ it is a claim that outlives
+                          the pod and holds the worker's state, 10Gi by default.
                         example: 10Gi
                         minimum: 0
                         nullable: true

@@ -76,6 +76,17 @@ fn a_wrong_field_is_named_by_its_path() {
         ("cdc@db", "cdc:hunter2@db", "spec.source.uri: must not hold a password"),
         ("cdc@db", "cdc:hunter2/x@db", "spec.source.uri: must not hold a password"),
         ("db/sales", "db/sales?password=hunter2", "spec.source.uri: must not hold a password"),
+        ("db/sales", "db/sales?p%61ssword=hunter2", "spec.source.uri: must not hold a password"),
+        (
+            "postgresql://cdc@db/sales",
+            r#""host=db\npassword\t=hunter2""#,
+            "spec.source.uri: must not hold a password",
+        ),
+        (
+            "postgresql://cdc@db/sales",
+            "user='x'password=hunter2",
+            "spec.source.uri: must not hold a password",
+        ),
         ("    uri: postgresql://cdc@db/sales", "    start: {mode: Lsn}", "spec.source.start: set lsn"),
         ("spec:", "spec:\n  commitInterval: 10", "spec.commitInterval: must be text such as 10s"),
         ("spec:", "spec:\n  commitInterval: 0s", "spec.commitInterval: must be longer than zero"),

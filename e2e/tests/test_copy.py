@@ -91,6 +91,27 @@ def test_ddl_between_two_chunks_leaves_no_wrong_row(change, source, lake, pipeli
     assert_mirrors(source, lake)
 
 
+@pytest.mark.parametrize(("mode", "flags"), [("SnapshotOnly", []), ("Initial", ["--once"])])
+def test_a_run_that_is_stopped_short_of_its_end_fails(mode, flags, source, pipeline, store):
+    source.execute("create table t (id int primary key); insert into t values (1)")
+    with store.holding(uploads_to("t")):
+        worker = pipeline.configure(source={"start": {"mode": mode}}).start(*flags)
+        worker.wait(lambda: worker.status().get("phase") == "Copying", "the copy to begin")
+        worker.process.terminate()
+        worker.wait_stall("Interrupted")
+
+
+def test_a_copy_that_waits_for_a_lock_says_so_and_tries_again(own_postgres, source, lake, pipeline):
+    source.execute("create table t (id int primary key); insert into t values (1)")
+    pipeline.configure(source={"start": {"mode": "SnapshotOnly"}})
+    with source.connect() as session:
+        session.execute("begin; lock table t")
+        worker = pipeline.start(failpoints="short-silence=return")
+        worker.wait(lambda: "the copy of public.t got no rows" in worker.log, "the fault")
+    assert worker.wait_exit() == 0
+    assert_mirrors(source, lake)
+
+
 def test_a_transaction_that_spans_the_start_lands_once(own_postgres, source, lake, pipeline, bank):
     with source.connect() as session:
         session.execute("begin; insert into ledger values (500, 1)")

@@ -187,6 +187,17 @@ def test_server_settings_are_mended_by_their_fixes(own_postgres, source, lake, p
     assert_mirrors(source, lake)
 
 
+def test_the_worker_never_becomes_a_synchronous_standby(own_postgres, source, pipeline):
+    source.execute(TABLE)
+    for names in ("*", "ANY 1 (a,*)", 'a, "Tailrace"'):
+        own_postgres.configure(synchronous_standby_names=names)
+        only_error(pipeline, "WouldDelayCommits")
+    pipeline.run_to_stall("WouldDelayCommits")
+    assert_untouched(source)
+    own_postgres.configure(synchronous_standby_names="FIRST 1 (tailrace_standby, b)")
+    assert check(pipeline) == []
+
+
 def test_a_standby_is_refused_alone_and_passed_over_in_a_list(own_postgres, source, lake, pipeline):
     source.execute(TABLE)
     with Standby(own_postgres) as standby:

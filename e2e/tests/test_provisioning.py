@@ -76,6 +76,16 @@ def test_a_table_that_loses_its_identity_is_withdrawn_so_that_updates_work(sourc
     assert_mirrors(source, lake)
 
 
+def test_a_worker_that_cannot_start_still_withdraws_a_table_that_lost_its_identity(source, pipeline):
+    source.execute(TABLE)
+    pipeline.run_once()
+    source.wait_slot_released()
+    source.slot("pg_drop_replication_slot(slot_name)")
+    source.execute("alter table t drop constraint t_pkey")
+    pipeline.run_to_stall("SlotLost")
+    assert source.execute("update t set v = 'while stalled'").rowcount == 1
+
+
 def test_identity_is_set_under_a_lock_timeout(source, lake, pipeline):
     source.execute("""create table t (id int) partition by hash (id);
         create table t0 partition of t for values with (modulus 1, remainder 0); insert into t values (1), (1)""")

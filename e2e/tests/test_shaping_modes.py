@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from harness import Pipeline, assert_mirrors, outside_writer, parse_lsn
@@ -201,6 +202,18 @@ def test_a_foreign_table_is_left_alone_until_it_may_be_replaced(source, lake, pi
     assert "other" in pipeline.configure(ifTargetExists="Adopt").run_to_stall("TargetExists")
     assert lake.rows("items") == [{"other": "theirs"}]
     pipeline.configure(ifTargetExists="Replace").run_once()
+    assert_mirrors(source, lake)
+
+
+def test_a_table_with_imported_files_can_be_replaced_and_not_adopted(source, lake, pipeline, tmp_path):
+    source.execute(ITEMS)
+    theirs = pa.table({"id": pa.array([8], pa.int32()), "v": ["old"]})
+    pq.write_table(theirs, tmp_path / "imported.parquet")
+    with outside_writer(lake, "items", create=theirs.schema) as table:
+        table.add_files([(tmp_path / "imported.parquet").as_uri()])
+    assert "name-mapping" in pipeline.configure(ifTargetExists="Adopt").run_to_stall("TargetExists")
+    pipeline.configure(ifTargetExists="Replace").run_once()
+    assert pipeline.start_synced().copied_rows() == 0
     assert_mirrors(source, lake)
 
 

@@ -44,12 +44,16 @@ def test_snapshot_only_copies_at_each_run_and_leaves_nothing_on_the_source(sourc
     assert_mirrors(source, lake)
 
 
-def test_a_snapshot_can_go_on_as_a_stream(source, lake, pipeline):
+def test_a_snapshot_can_go_on_as_a_stream_and_back(source, lake, pipeline):
     source.execute(ITEMS)
     start(pipeline, "SnapshotOnly").call("run")
     source.execute("delete from items where id = 1")
     start(pipeline, "Initial").run_once()
     assert_mirrors(source, lake)
+
+    assert "SlotLeftBehind" in start(pipeline, "SnapshotOnly").call("run").stderr
+    pipeline.call("teardown")
+    assert (source.slots(), source.value("select count(*) from pg_publication")) == ([], 0)
 
 
 def test_latest_skips_the_copy_and_upserts_rows_that_it_never_saw(source, lake, pipeline):

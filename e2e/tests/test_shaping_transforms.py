@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from harness import ROOT, assert_table_equals, sql_blocks
+from harness.findings import check, only_error
 
 NOTES = """create table notes (id int primary key, n int, body text);
     alter table notes alter body set storage external;
@@ -210,4 +211,33 @@ def test_an_excluded_column_cannot_slip_in_under_another_name(source, lake, pipe
     source.script("alter table notes rename body to text; update notes set text = 'exposed'")
     for _ in range(2):
         assert "body" in pipeline.run_once(expect=1).stderr
+    assert_selects(source, lake, "select id, n from dual")
+
+
+def test_an_exclusion_that_no_table_of_a_pattern_has_is_noticed(source, lake, pipeline):
+    source.execute(f"{NOTES}; create table plain (id int primary key, bodo text)")
+    pipeline.configure(tables=[{"pattern": ".*", "excludeColumns": ["bdoy"]}])
+    assert "did you mean body?" in only_error(pipeline, "ColumnNotFound").fix
+    pipeline.run_to_stall("ColumnNotFound")
+
+    pipeline.configure(tables=[{"pattern": ".*", "excludeColumns": ["body", "password"]}])
+    [warning] = [found.message for found in check(pipeline, "warning") if found.reason == "ColumnNotFound"]
+    assert warning.endswith("column password")
+    worker = pipeline.start_synced()
+    assert warning in [found["message"] for found in worker.status()["warnings"]]
+    assert_selects(source, lake, "select id, n from dual")
+    source.execute("create table logins (id int primary key, passwords text)")
+    assert "passwords" in worker.wait_stall("ColumnNotFound")
+
+
+@pytest.mark.parametrize(
+    ("entry", "reason"), [({"name": "notes"}, "ColumnNotFound"), ({"pattern": ".*"}, "SchemaChanged")]
+)
+def test_an_excluded_column_cannot_slip_in_with_a_table_made_anew(entry, reason, source, lake, pipeline):
+    source.execute(NOTES)
+    pipeline.configure(tables=[entry | {"excludeColumns": ["body"]}]).run_once()
+    source.execute(f"drop table notes; {NOTES.replace('body', 'content')}")
+    assert "body" in pipeline.run_to_stall(reason)
+    assert_selects(source, lake, "select id, n from dual")
+    pipeline.configure(tables=[entry | {"excludeColumns": ["content"]}]).run_once()
     assert_selects(source, lake, "select id, n from dual")

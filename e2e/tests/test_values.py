@@ -142,13 +142,31 @@ def test_set_null_never_merges_rows_by_nulling_their_keys(source, pipeline):
     pipeline.configure(onUnrepresentable="SetNull").run_to_stall("UnrepresentableValue")
 
 
-def test_keys_that_clamp_to_one_value_stay_two_rows_or_stall(source, lake, pipeline):
-    source.execute("create table t (k date primary key, n int); insert into t values ('9999-12-31', 1)")
+@pytest.mark.parametrize(
+    ("kind", "first", "twin"),
+    [
+        ("date", "infinity", "9999-12-31"),
+        ("timestamp", "0001-01-01", "-infinity"),
+        ("time", "24:00", "23:59:59.999999"),
+    ],
+)
+def test_a_key_stalls_only_once_it_has_held_two_values_that_land_as_one(kind, first, twin, source, lake, pipeline):
+    source.execute(f"""create table t (k {kind} primary key, n int, other {kind});
+        insert into t values ('{first}', 1, '{twin}')""")
+    worker = pipeline.start_synced()
+    source.execute("update t set n = 2, other = k")
+    worker.wait_synced()
+    worker.stop()
+    source.script(f"insert into t values ('{twin}', 3); delete from t where n = 3")
+    assert "textColumns" in pipeline.run_to_stall("UnrepresentableValue")
+    assert [row["n"] for row in lake.rows("t")] == [2]
+
+    pipeline.call("resync")
     pipeline.run_once()
-    source.script("insert into t values ('infinity', 2); update t set n = 3 where n = 2")
-    done = pipeline.run_once(expect=None)
-    stalled = "UnrepresentableValue" in done.stderr
-    assert [row["n"] for row in lake.rows("t")] == ([1] if stalled else [1, 3])
+    source.execute(f"insert into t values ('{twin}', 3)")
+    pipeline.run_to_stall("UnrepresentableValue")
+    pipeline.configure(tables=[{"name": "t", "textColumns": ["k", "other"]}]).run_once()
+    assert_table_equals(lake, "t", source.rows("select k::text, n, other::text from t"))
 
 
 @pytest.mark.parametrize(("source", "word"), [("LATIN1", "größe"), ("EUC_JP", "水車")], indirect=["source"])

@@ -7,6 +7,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tailrace_crds::{CdcPipeline, Fault, ReclaimPolicy, quote_literal};
+use tailrace_postgres::Endpoint;
 
 use crate::{
     context::Context,
@@ -99,6 +100,14 @@ async fn change_source(
             let note = format!("dropped the slot {slot}, which retained more WAL than maxRetainedWal");
             announce(pipeline, Notice::warning("SlotGivenUp", &note), context).await;
         }
+        (SourceStep::Withdraw, Some(visit)) => {
+            visit.withdraw_harmed_tables().await.map_err(problem)?;
+            let note = format!(
+                "took the tables that have no replica identity out of the publication {}, so that they can be updated",
+                pipeline.publication_name()
+            );
+            announce(pipeline, Notice::warning("TableWithdrawn", &note), context).await;
+        }
         (SourceStep::Reclaim | SourceStep::ReclaimOrAbandon, _) => {
             let done = reclaim(pipeline, &access, context).await.map_err(|fault| stuck(pipeline, &fault))?;
             let note = format!("pipeline {}: {}", pipeline.id(), done.join("; "));
@@ -141,7 +150,8 @@ fn left_behind(pipeline: &CdcPipeline) -> String {
     if source.publication.manage {
         sql += &format!(" DROP PUBLICATION {};", tailrace_crds::spell_ident(&pipeline.publication_name()));
     }
-    format!("The slot holds WAL on {} until you run: {sql}", source.uri.as_deref().unwrap_or("the source"))
+    let address = source.uri.as_deref().and_then(Endpoint::address_in);
+    format!("The slot holds WAL on {} until you run: {sql}", address.as_deref().unwrap_or("the source"))
 }
 
 /// A namespace that is being deleted takes no Events.

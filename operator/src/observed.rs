@@ -39,6 +39,8 @@ pub struct SourceState {
     pub missing: Vec<Fault>,
     pub warnings: Vec<Fault>,
     pub slot: SlotState,
+    /// A published table has lost its replica identity, and so refuses updates.
+    pub harms_a_table: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -69,7 +69,7 @@ impl Visit {
         }
         if pipeline.validate().is_ok() {
             let preflight = within(QUERY_LIMIT, &self.database.endpoint, self.database.preflight()).await?;
-            state.checked = true;
+            (state.checked, state.harms_a_table) = (true, preflight.harms_a_table);
             state.faults.extend(preflight.faults);
             state.warnings = preflight.warnings;
             state.missing = preflight.selection.missing.iter().map(|(_, fault)| fault.clone()).collect();
@@ -107,6 +107,10 @@ impl Visit {
     pub async fn provision(&self) -> Result<(), Fault> {
         let Some(selection) = &self.selection else { return Ok(()) };
         within(PROVISION_LIMIT, &self.database.endpoint, self.database.provision(selection)).await
+    }
+
+    pub async fn withdraw_harmed_tables(&self) -> Result<(), Fault> {
+        within(CHANGE_LIMIT, &self.database.endpoint, self.database.withdraw_harmed_tables()).await
     }
 
     pub async fn drop_slot(&self) -> Result<(), Fault> {

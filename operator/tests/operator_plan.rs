@@ -6,7 +6,7 @@ use clap::Parser;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::{Value, json};
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, Fault, OnLost, Phase, RESYNC_ANNOTATION, Reason, ReclaimPolicy,
+    CdcPipeline, CdcPipelineStatus, Fault, Manifest, OnLost, Phase, RESYNC_ANNOTATION, Reason, ReclaimPolicy,
     SlotStatus, StartMode, TableReport, TableState, WorkerPhase, WorkerReport,
 };
 use tailrace_operator::{
@@ -244,6 +244,24 @@ fn suspending_stops_the_worker_keeps_the_slot_and_lets_the_lag_grow() {
     assert_eq!(world.condition("Ready"), "False/Suspended");
     assert_eq!(world.status().lag.as_deref(), Some("2m5s"));
     assert_eq!(status::pause(&world.status(), Duration::from_secs(15)), Duration::from_secs(60));
+}
+
+#[test]
+fn a_table_that_refuses_updates_is_withdrawn_unless_the_worker_will_see_to_it() {
+    let mut world = World::streaming();
+    world.seen.source.harms_a_table = true;
+    assert_eq!(world.plan().source, SourceStep::Leave);
+    world.report().fault = Some(fault(Reason::DestinationUnreachable));
+    assert_eq!(world.plan().source, SourceStep::Withdraw);
+    world.pipeline.spec.suspend = true;
+    world.remove_worker();
+    assert_eq!(world.plan(), Plan { source: SourceStep::Withdraw, ..Plan::default() });
+}
+
+#[test]
+fn the_worker_reads_the_uid_by_which_it_owns_its_slot() {
+    let manifest = Manifest::parse(&[("file".into(), workload::manifest(&World::new().pipeline))]).unwrap();
+    assert_eq!(manifest.pipeline.metadata.uid.as_deref(), Some("u"));
 }
 
 #[test]

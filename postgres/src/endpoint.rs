@@ -77,6 +77,15 @@ impl Endpoint {
 
     /// For a process outside the pipeline's Kubernetes namespace: a bare host name is a Service in that namespace.
     pub fn seen_from(namespace: Option<&str>, source: &Source, secrets: &Secrets) -> Result<Self, Fault> {
+        // The schema's rule is only a pattern. This is what the parser sees.
+        if source.uri.as_deref().is_some_and(|uri| Uri::parse(uri).is_ok_and(|uri| uri.password.is_some())) {
+            let fix = "put it in a Secret, and name that in spec.source.passwordSecretRef";
+            return Err(Fault::stall(Reason::InvalidSpec, "spec.source.uri must not hold a password", fix));
+        }
+        Self::configure(namespace, source, secrets)
+    }
+
+    fn configure(namespace: Option<&str>, source: &Source, secrets: &Secrets) -> Result<Self, Fault> {
         let (text, place) = match &source.uri_secret_ref {
             Some(secret) => {
                 (secrets.get(secret)?, format!("the connection string in Secret {}", secret.name))
@@ -106,8 +115,14 @@ impl Endpoint {
         Ok(Self(Arc::new(Inner { uri, ssl_mode, tls, last_login: Mutex::default() })))
     }
 
+    /// For a connection string that is not in a manifest, and so may hold a password.
     pub fn from_uri(uri: &str) -> Result<Self, Fault> {
-        Self::new(&Source { uri: Some(uri.to_owned()), ..Source::default() }, &Secrets::default())
+        Self::configure(None, &Source { uri: Some(uri.to_owned()), ..Source::default() }, &Secrets::default())
+    }
+
+    /// The `host:port/database` of a connection string, which is safe to show.
+    pub fn address_in(uri: &str) -> Option<String> {
+        Uri::parse(uri).ok().map(|uri| uri.address())
     }
 
     pub fn user(&self) -> &str {
@@ -273,8 +288,7 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts: Vec<String> = self.0.uri.hosts.iter().map(ToString::to_string).collect();
-        write!(f, "{}/{}", hosts.join(","), self.database())
+        f.write_str(&self.0.uri.address())
     }
 }
 

@@ -5,8 +5,10 @@ use tailrace_crds::{Fault, Reason, StartMode, spell_ident};
 use crate::catalog::Identity;
 use crate::faults::{RESYNC, USE_PRIMARY};
 use crate::fitness::LEAVE_TO_ADMINISTRATOR;
+use crate::ownership::SlotOwner;
 use crate::selection::Survey;
 use crate::server::Server;
+use crate::session::Session;
 use crate::slot::FoundSlot;
 use crate::{Database, Selection};
 
@@ -17,6 +19,8 @@ pub struct Preflight {
     /// What does not. Skipped tables are in `selection` only.
     pub warnings: Vec<Fault>,
     pub selection: Selection,
+    /// Whether a table refuses updates until [`Database::withdraw_harmed_tables`].
+    pub harms_a_table: bool,
 }
 
 impl Database {
@@ -37,6 +41,7 @@ impl Database {
         }
         if self.streams() {
             found.faults.extend(server.check_wal_level());
+            found.faults.extend(server.check_synchronous_standbys());
             found.faults.extend(server.check_replication(&self.role()));
             found.faults.extend(self.check_create(&server, &survey));
             match self.check_slot(session, slot.as_ref()).await? {
@@ -46,11 +51,38 @@ impl Database {
             self.check_capacity(&server, slot.as_ref(), &mut found);
             found.warnings.extend(server.check_retention());
             found.warnings.extend(fragile_partitions(&survey));
+            found.harms_a_table = self.harms_a_table(&survey);
+        } else if slot.is_some_and(|slot| slot.unusable.is_none()) {
+            found.warnings.extend(self.check_slot_left_behind(session).await?);
         }
         let new: Vec<Fault> =
             survey.selection.faults.iter().filter(|fault| !found.faults.contains(fault)).cloned().collect();
         found.faults.extend(new);
         Ok(Preflight { selection: survey.selection, ..found })
+    }
+
+    fn harms_a_table(&self, survey: &Survey) -> bool {
+        let ours = survey.publication.as_ref().filter(|found| self.may_withdraw_from(found));
+        let members = ours.into_iter().flat_map(|publication| publication.members.keys());
+        members.filter_map(|oid| survey.matched.get(oid)).any(|table| table.is_harmed_by_publishing())
+    }
+
+    async fn check_slot_left_behind(&self, session: Session<'_>) -> Result<Option<Fault>, Fault> {
+        let is_ours = match self.slot_owner(session).await? {
+            SlotOwner::Us => true,
+            SlotOwner::Unknown => self.pipeline.spec.source.slot.name.is_none(),
+            SlotOwner::Another(_) => false,
+        };
+        Ok(is_ours.then(|| {
+            Fault::stall(
+                Reason::SlotLeftBehind,
+                format!(
+                    "slot {} holds WAL, and start mode SnapshotOnly never reads it",
+                    self.pipeline.slot_name()
+                ),
+                "run `tailrace teardown -f FILE`",
+            )
+        }))
     }
 
     fn check_create(&self, server: &Server, survey: &Survey) -> Option<Fault> {

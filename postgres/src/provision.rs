@@ -99,8 +99,12 @@ impl Database {
         }
     }
 
+    pub(crate) fn may_withdraw_from(&self, publication: &Publication) -> bool {
+        self.manages_publication() && self.created(publication) && publication.owned
+    }
+
     async fn withdrawal(&self, session: Session<'_>) -> Result<Option<Step>, Fault> {
-        let ours = |publication: &Publication| self.manages_publication() && self.created(publication);
+        let ours = |publication: &Publication| self.may_withdraw_from(publication);
         let Some(publication) = self.publication(session).await?.filter(ours) else { return Ok(None) };
         let tables =
             catalog::tables(session, &Vec::from_iter(publication.members.keys().copied()), self.version)

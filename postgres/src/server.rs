@@ -25,6 +25,8 @@ pub(crate) struct Server {
     pub slots: Capacity,
     pub senders: Capacity,
     keeps_wal_for_ever: bool,
+    /// Whether `synchronous_standby_names` matches our `application_name`.
+    would_wait_for_us: bool,
 }
 
 pub(crate) struct Capacity {
@@ -34,7 +36,7 @@ pub(crate) struct Capacity {
 }
 
 // The slot and sender that a copy takes are held only for a moment, so they do not count.
-const SERVER_SQL: &str = r"
+const SERVER_SQL: &str = r#"
     SELECT pg_is_in_recovery(), current_setting('wal_level'),
            ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname ~ '(superuser|_admin)$'),
            rolsuper OR rolreplication
@@ -46,8 +48,9 @@ const SERVER_SQL: &str = r"
            (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (
                SELECT active_pid FROM pg_replication_slots
                WHERE slot_name LIKE 'tailrace\_copy\_%' AND temporary AND active)),
-           current_setting('max_slot_wal_keep_size') = '-1', rolsuper
-    FROM pg_roles WHERE rolname = current_user";
+           current_setting('max_slot_wal_keep_size') = '-1', rolsuper,
+           current_setting('synchronous_standby_names') ~* '(^|[\s,(])"?(\*|tailrace)"?($|[\s,)])'
+    FROM pg_roles WHERE rolname = current_user"#;
 
 impl Server {
     pub async fn read(session: Session<'_>) -> Result<Self, Fault> {
@@ -63,6 +66,7 @@ impl Server {
             slots: Capacity { setting: "max_replication_slots", limit: row.get(5), used: row.get(6) },
             senders: Capacity { setting: "max_wal_senders", limit: row.get(7), used: row.get(8) },
             keeps_wal_for_ever: row.get(9),
+            would_wait_for_us: row.get(11),
         })
     }
 
@@ -73,6 +77,18 @@ impl Server {
                 Reason::WalLevelNotLogical,
                 message,
                 self.service.map_or(SET_WAL_LEVEL, |(_, fix)| fix),
+            )
+        })
+    }
+
+    /// A walsender cannot opt out: `*` matches any name, and the flush position that makes it a candidate is
+    /// also what moves its slot.
+    pub fn check_synchronous_standbys(&self) -> Option<Fault> {
+        self.would_wait_for_us.then(|| {
+            Fault::stall(
+                Reason::WouldDelayCommits,
+                "synchronous_standby_names matches Tailrace, so commits could wait for it in place of a standby",
+                "in synchronous_standby_names, list the standbys by their application_name, with no * and no tailrace",
             )
         })
     }

@@ -9,9 +9,6 @@ impl Database {
     /// sentence for each that it dropped or left. A slot that is being read is `SlotInUse`.
     pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
         let mut said = Vec::new();
-        if !self.streams() {
-            return Ok(said);
-        }
         let turn = self.take_turn().await?;
         // The slot goes first: the publication's comment is the proof that it is ours.
         if let Some(found) = self.find_slot(turn.session()).await? {
@@ -33,7 +30,7 @@ impl Database {
             let name = &publication.name;
             said.push(if !self.created(&publication) {
                 format!("left publication {name}, which this pipeline did not create")
-            } else if !self.manages_publication() || !publication.owned {
+            } else if !self.pipeline.spec.source.publication.manage || !publication.owned {
                 format!("left publication {name}, which an administrator has taken over")
             } else {
                 self.drop_publication(&turn).await?;

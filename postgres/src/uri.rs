@@ -26,7 +26,7 @@ const USED: [&str; 10] = [
 const IGNORED: &str = "application_name fallback_application_name client_encoding gssencmode keepalives \
     keepalives_count keepalives_idle keepalives_interval load_balance_hosts replication sslcompression \
     sslnegotiation sslsni target_session_attrs tcp_user_timeout ApplicationName currentSchema loadBalanceHosts \
-    prepareThreshold reWriteBatchedInserts targetServerType tcpKeepAlive connection_limit schema";
+    loggerLevel prepareThreshold reWriteBatchedInserts targetServerType tcpKeepAlive connection_limit schema";
 /// Parameters that name a file, each with the field that stands in for it.
 const FILES: [(&str, &str); 4] = [
     ("sslrootcert", "caSecretRef"),
@@ -133,6 +133,11 @@ impl Uri {
             files: FILES.into_iter().filter(|(key, _)| parameters.contains_key(*key)).collect(),
             parameters,
         })
+    }
+
+    pub fn address(&self) -> String {
+        let hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
+        format!("{}/{}", hosts.join(","), self.database)
     }
 
     /// The same connection as a URI that a manifest may hold.

@@ -30,7 +30,7 @@ fn every_form_that_providers_hand_out_is_read() {
         ("host=a,b port=7 user = cdc dbname='my db' password='it\\'s'", "a:7,b:7/my db", "cdc", Some("it's")),
         ("host=db user=cdc password=a://b", "db:5432/cdc", "cdc", Some("a://b")),
         (
-            "jdbc:postgresql://db:7/sales?user=cdc&password=a+b&ApplicationName=x",
+            "jdbc:postgresql://db:7/sales?user=cdc&password=a+b&ApplicationName=x&loggerLevel=OFF",
             "db:7/sales",
             "cdc",
             Some("a b"),
@@ -84,6 +84,17 @@ fn ssl_true_and_the_system_roots_mean_verify_full() {
             Endpoint::from_uri(uri).unwrap().public_uri(),
             "postgresql://u@db:5432/s?sslmode=verify-full"
         );
+    }
+}
+
+#[test]
+fn a_password_in_a_manifests_uri_is_refused_and_never_shown() {
+    for uri in ["postgresql://u@db/s?%70assword=hunter2", "host=db dbname=s user=u password\u{2003}=hunter2"]
+    {
+        let source = Source { uri: Some(uri.into()), ..Source::default() };
+        let fault = Endpoint::new(&source, &Secrets::default()).unwrap_err();
+        assert_eq!(fault.message, "spec.source.uri must not hold a password");
+        assert_eq!(Endpoint::address_in(uri).as_deref(), Some("db:5432/s"));
     }
 }
 

@@ -3,8 +3,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Lsn, SecretName, SecretRef, Size};
 
-/// Finds a password in a connection string of either form.
-pub(crate) const PASSWORD_IN_URI: &str = "://[^/:]*:([^/]*|[^?]*)@|(^|[ ?&])password *=";
+/// Finds a password in a connection string of either form, and a parameter whose name has an escaped letter.
+pub(crate) const PASSWORD_IN_URI: &str =
+    "://[^/:]*:([^/]*|[^?]*)@|(^|[^a-zA-Z_])password[[:space:]]*=|[?&][a-z]*%[67]";
 
 pub(crate) fn uri_rules() -> serde_json::Value {
     serde_json::json!([{

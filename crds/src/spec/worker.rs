@@ -47,8 +47,9 @@ pub struct Worker {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Storage {
-    /// The size of the scratch disk, which holds the key index and large transactions. Losing it loses no data.
-    /// For RabbitMQ it is a claim that outlives the pod and holds the worker's state, 10Gi by default.
+    /// The size of the scratch disk, which holds the key index and the changes that arrive during a copy. Losing
+    /// it loses no data. For RabbitMQ it is a claim that outlives the pod and holds the worker's state, 10Gi by
+    /// default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
     /// Takes the scratch disk from this storage class instead of the node.

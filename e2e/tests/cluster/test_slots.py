@@ -54,6 +54,21 @@ def test_two_pipelines_never_share_a_slot(source, table, lake, pipeline, s3, tmp
     second.wait_condition("Ready")
 
 
+def test_a_pipeline_keeps_its_slot_in_a_new_destination_and_harms_no_table_while_suspended(source, table, pipeline, s3):
+    pipeline.apply().wait_condition("Ready")
+    pod, moved = pipeline.pod_name(), IcebergLake(f"{source.name}-moved", s3)
+    pipeline.patch(destination={"iceberg": {"warehouse": moved.destination()["iceberg"]["warehouse"]}})
+    pipeline.wait_replaced(pod)
+    pipeline.wait_synced()
+    assert_mirrors(source, moved)
+
+    pipeline.patch(suspend=True)
+    pipeline.wait_condition("Ready", "False", "Suspended")
+    source.execute("alter table t drop constraint t_pkey")
+    pipeline.wait(lambda: "TableWithdrawn" in pipeline.events(), "the table to be withdrawn")
+    assert source.execute("update t set v = 'while suspended'").rowcount
+
+
 def test_a_cluster_restored_from_git_carries_on_from_the_lake(source, table, lake, pipeline):
     pipeline.apply().wait_condition("Ready")
     history = lake.history("public.t")

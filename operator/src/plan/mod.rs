@@ -11,7 +11,7 @@ pub mod workload;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
-use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, StartMode};
+use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, StartMode, WorkerPhase};
 
 pub use self::problem::Problem;
 use crate::{
@@ -42,6 +42,8 @@ pub enum SourceStep {
     Provision,
     /// The slot is past `maxRetainedWal`.
     GiveUpSlot,
+    /// Take the tables that refuse updates out of the publication.
+    Withdraw,
     Reclaim,
     /// Try to reclaim; if that fails, announce the slot and go on.
     ReclaimOrAbandon,
@@ -68,6 +70,8 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
     let source = match own_slot(pipeline, seen) {
         Some(slot) if limit.is_some_and(|limit| slot.retained_bytes > limit.get()) => SourceStep::GiveUpSlot,
         _ if provision => SourceStep::Provision,
+        // A worker does this in its rounds, and may be allowed to mend the table instead, which saves a copy.
+        _ if seen.source.harms_a_table && !worker_makes_rounds(seen) => SourceStep::Withdraw,
         _ => SourceStep::Leave,
     };
     let worker = if pipeline.spec.suspend {
@@ -91,6 +95,11 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
         worker,
         remove_finalizer: false,
     }
+}
+
+fn worker_makes_rounds(seen: &Observed) -> bool {
+    seen.current_report()
+        .is_some_and(|report| report.fault.is_none() && report.phase != WorkerPhase::Starting)
 }
 
 fn run_worker(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> WorkerStep {

@@ -71,6 +71,8 @@ pub fn manifest(pipeline: &CdcPipeline) -> String {
     let spec = CdcPipelineSpec { suspend: false, worker: Default::default(), ..pipeline.spec.clone() };
     let mut bare = CdcPipeline::new(&pipeline.name_any(), spec);
     bare.metadata.namespace = pipeline.namespace();
+    // By this the worker knows its publication and slot after the destination has changed.
+    bare.metadata.uid = pipeline.uid();
     if let Some(request) = pipeline.annotations().get(RESYNC_ANNOTATION) {
         bare.annotations_mut().insert(RESYNC_ANNOTATION.into(), request.clone());
     }

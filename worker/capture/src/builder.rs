@@ -11,7 +11,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use tailrace_change::{Fault, Scalar, internal};
 
-use crate::text::{self, Misfit, Moment};
+use crate::text::{self, DATE_BOUNDS, Misfit, Moment, TIME_BOUNDS, TIMESTAMP_BOUNDS};
 use crate::types::ValueType;
 
 /// A value that stands as NULL because the lake's type cannot hold it.
@@ -22,12 +22,22 @@ pub struct Unfit {
     pub cause: Misfit,
 }
 
-/// The values of a batch that did not land as they were.
+/// A date or time that landed on one of the values that stand in for an infinity or 24:00:00.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AtBound {
+    pub row: usize,
+    pub column: usize,
+    /// Which of its type's bounds.
+    pub bound: u8,
+    /// False if the source has that very value.
+    pub clamped: bool,
+}
+
+/// The values of a batch that did not land as they were, or that could be taken for such.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Blemishes {
     pub unfit: Vec<Unfit>,
-    /// The row of each infinity, and each 24:00:00, that became the nearest value.
-    pub clamped: Vec<usize>,
+    pub at_bounds: Vec<AtBound>,
 }
 
 pub struct RowsBuilder {
@@ -74,7 +84,9 @@ impl RowsBuilder {
         self.bytes += text.len();
         match builder.push(text) {
             Ok(Fit::Exact) => {}
-            Ok(Fit::Clamped) => self.blemishes.clamped.push(self.rows),
+            Ok(Fit::AtBound { bound, clamped }) => {
+                self.blemishes.at_bounds.push(AtBound { row: self.rows, column, bound, clamped });
+            }
             Err(cause) => self.blemishes.unfit.push(Unfit { row: self.rows, column, cause }),
         }
     }
@@ -96,7 +108,7 @@ impl RowsBuilder {
 
 enum Fit {
     Exact,
-    Clamped,
+    AtBound { bound: u8, clamped: bool },
 }
 
 struct ColumnBuilder {
@@ -139,7 +151,10 @@ impl ColumnBuilder {
         for element in elements? {
             match element.map(|text| self.values.push(&text)) {
                 Some(Ok(Fit::Exact)) => {}
-                Some(Ok(Fit::Clamped)) => worst = worst.and(Ok(Fit::Clamped)),
+                Some(Ok(fit)) if matches!(worst, Ok(Fit::Exact | Fit::AtBound { clamped: false, .. })) => {
+                    worst = Ok(fit)
+                }
+                Some(Ok(_)) => {}
                 Some(Err(cause)) => {
                     self.values.push_null();
                     worst = Err(cause);
@@ -232,10 +247,16 @@ impl ScalarBuilder {
             Self::Decimal(builder, precision, scale) => {
                 builder.append_value(text::decimal(text, *precision, *scale)?);
             }
-            Self::Date(builder) => return Ok(push_moment(text::date(text)?, |v| builder.append_value(v))),
-            Self::Time(builder) => return Ok(push_moment(text::time(text)?, |v| builder.append_value(v))),
+            Self::Date(builder) => {
+                return Ok(push_moment(text::date(text)?, &DATE_BOUNDS, |v| builder.append_value(v)));
+            }
+            Self::Time(builder) => {
+                return Ok(push_moment(text::time(text)?, &TIME_BOUNDS, |v| builder.append_value(v)));
+            }
             Self::Timestamp(builder) => {
-                return Ok(push_moment(text::timestamp(text)?, |v| builder.append_value(v)));
+                return Ok(push_moment(text::timestamp(text)?, &TIMESTAMP_BOUNDS, |v| {
+                    builder.append_value(v)
+                }));
             }
             Self::String(builder) => builder.append_value(text::string(text)?),
             Self::Uuid(builder) => builder.append_value(text::uuid(text)?).map_err(|_| Misfit::Syntax)?,
@@ -253,11 +274,11 @@ impl ScalarBuilder {
     }
 }
 
-fn push_moment<T>(moment: Moment<T>, append: impl FnOnce(T)) -> Fit {
-    let (value, fit) = match moment {
-        Moment::Exact(value) => (value, Fit::Exact),
-        Moment::Clamped(value) => (value, Fit::Clamped),
-    };
+fn push_moment<T: Copy + PartialEq>(moment: Moment<T>, bounds: &[T], append: impl FnOnce(T)) -> Fit {
+    let (Moment::Exact(value) | Moment::Clamped(value)) = moment;
     append(value);
-    fit
+    match bounds.iter().position(|bound| *bound == value) {
+        None => Fit::Exact,
+        Some(bound) => Fit::AtBound { bound: bound as u8, clamped: matches!(moment, Moment::Clamped(_)) },
+    }
 }

@@ -15,7 +15,7 @@ pub mod text;
 mod types;
 mod wire;
 
-pub use builder::{Blemishes, RowsBuilder, Unfit};
+pub use builder::{AtBound, Blemishes, RowsBuilder, Unfit};
 pub use catalog::{any_has_rows, describe, reachable_position, wal_position};
 pub use copy::{Chunk, CopyConnection, ExportedSnapshot};
 pub use decoder::{Binding, ChangeBuilder, Transaction};

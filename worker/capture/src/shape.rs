@@ -67,6 +67,12 @@ impl Shape {
         self.columns.iter().find(|column| column.attnum == attnum)
     }
 
+    /// A generated column counts, published or not.
+    pub fn has_column_named(&self, name: &str) -> bool {
+        let published = self.columns.iter().map(|column| &column.name);
+        published.chain(&self.unpublished_generated).any(|found| found == name)
+    }
+
     /// Whether the stream's description of the table has exactly these columns.
     pub fn explains(&self, relation: &Relation) -> bool {
         let ours = self.columns.iter().map(|c| (&c.name, c.type_oid, c.typmod));

@@ -6,6 +6,12 @@ const DAY_MICROS: i64 = 86_400_000_000;
 const FIRST_DAY: i32 = -719_162; // 0001-01-01
 const LAST_DAY: i32 = 2_932_896; // 9999-12-31
 
+/// What values are clamped to.
+pub(crate) const DATE_BOUNDS: [i32; 2] = [FIRST_DAY, LAST_DAY];
+pub(crate) const TIME_BOUNDS: [i64; 1] = [DAY_MICROS - 1];
+pub(crate) const TIMESTAMP_BOUNDS: [i64; 2] =
+    [FIRST_DAY as i64 * DAY_MICROS, (LAST_DAY as i64 + 1) * DAY_MICROS - 1];
+
 /// Why a value has no place in its column's lake type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Misfit {
@@ -154,7 +160,7 @@ pub fn date(text: &[u8]) -> Result<Moment<i32>, Misfit> {
 
 pub fn time(text: &[u8]) -> Result<Moment<i64>, Misfit> {
     match clock(text)? {
-        DAY_MICROS => Ok(Moment::Clamped(DAY_MICROS - 1)),
+        DAY_MICROS => Ok(Moment::Clamped(TIME_BOUNDS[0])),
         micros @ ..DAY_MICROS => Ok(Moment::Exact(micros)),
         _ => Err(Misfit::Syntax),
     }
@@ -163,8 +169,8 @@ pub fn time(text: &[u8]) -> Result<Moment<i64>, Misfit> {
 /// Microseconds since 1970, with or without the zone `+00`.
 pub fn timestamp(text: &[u8]) -> Result<Moment<i64>, Misfit> {
     match text {
-        b"infinity" => return Ok(Moment::Clamped((i64::from(LAST_DAY) + 1) * DAY_MICROS - 1)),
-        b"-infinity" => return Ok(Moment::Clamped(i64::from(FIRST_DAY) * DAY_MICROS)),
+        b"infinity" => return Ok(Moment::Clamped(TIMESTAMP_BOUNDS[1])),
+        b"-infinity" => return Ok(Moment::Clamped(TIMESTAMP_BOUNDS[0])),
         _ => {}
     }
     let (text, before_christ) = split_era(text);

@@ -20,6 +20,8 @@ use crate::schema::{iceberg_schema, lake_field};
 use crate::seal::Seal;
 use crate::upkeep::Ledger;
 
+const NAME_MAPPING: &str = "schema.name-mapping.default";
+
 pub struct Table {
     pub name: TableName,
     pub version: Version,
@@ -229,6 +231,13 @@ fn why_unreadable(table: &TableMetadata, listing: &Listing) -> Option<String> {
         && let Some(column) = columns.find(|column| column.initial_default.is_some())
     {
         return Some(format!("its column {} has a default", column.name));
+    }
+    // Imported files may lack a partition's column, or have it under another name. The property outlasts
+    // them in a table that we have replaced.
+    if table.properties().contains_key(NAME_MAPPING) && !table.properties().contains_key(STATE) {
+        return Some(format!(
+            "it may have imported files, for as long as it has the property {NAME_MAPPING}"
+        ));
     }
     let file = listing.files().find(|file| !deletes::is_readable(file))?;
     Some(format!("{} holds equality deletes, is encrypted or is not Parquet", file.file_path()))

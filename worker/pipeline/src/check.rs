@@ -6,6 +6,7 @@ use tailrace_crds::{CdcPipeline, IfTargetExists, Lsn, OnLost, StartMode};
 use tailrace_postgres::{Database, Preflight, Selection};
 
 use crate::continuity::History;
+use crate::exclusions::StrayExclusions;
 use crate::journal::Journal;
 use crate::plan::Plan;
 use crate::record::Record;
@@ -104,7 +105,7 @@ pub async fn examine(
     journal: Option<&Journal>,
     findings: &mut Findings,
 ) {
-    let Preflight { faults, warnings, selection } = preflight;
+    let Preflight { faults, warnings, selection, .. } = preflight;
     findings.faults.extend(faults);
     findings.warnings.extend(warnings);
     findings.warnings.extend(selection.skipped.iter().map(|(name, fault)| Fault {
@@ -141,10 +142,12 @@ async fn plans(
     let publication = streams(pipeline).then(|| pipeline.publication_name());
     let shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await;
     let mut shapes = findings.note(shapes).unwrap_or_default();
+    let strays = StrayExclusions::find(pipeline, selection, &shapes);
+    findings.warnings.extend(strays.warnings());
     let mut plans = Vec::new();
     for table in &selection.tables {
         let Some(shape) = shapes.remove(&table.oid) else { continue };
-        let Some(plan) = findings.note(Plan::within(
+        let Some(mut plan) = findings.note(Plan::within(
             pipeline,
             &pipeline.spec.tables[table.entry],
             shape,
@@ -152,6 +155,7 @@ async fn plans(
         )) else {
             continue;
         };
+        plan.stray_exclusions = strays.of(table.entry);
         if let Some(why) =
             lacks_full_identity(pipeline, &plan).filter(|_| !pipeline.spec.source.manage_replica_identity)
         {

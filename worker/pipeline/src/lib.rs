@@ -2,7 +2,9 @@
 
 mod check;
 mod continuity;
+mod exclusions;
 mod journal;
+mod key_bounds;
 mod plan;
 mod record;
 mod session;

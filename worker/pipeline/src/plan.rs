@@ -23,6 +23,8 @@ pub struct Plan {
     pub filter_origin: Option<String>,
     /// Why the stream must carry whole old rows, if it must.
     pub needs_full_identity: Option<String>,
+    /// Under a pattern, the excluded names that none of its tables has.
+    pub stray_exclusions: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -98,6 +100,7 @@ impl Plan {
             table,
             filter_origin,
             needs_full_identity: None,
+            stray_exclusions: Vec::new(),
         };
         if plan.outputs.is_empty() {
             let message = format!("{} has no column to keep", plan.shape.name);
@@ -156,6 +159,20 @@ impl Plan {
         for (field, names) in lists.into_iter().filter(|_| self.entry.name.is_some()) {
             for name in names.iter().filter(|name| !self.shape.unpublished_generated.contains(name)) {
                 self.source_column(field, name)?;
+            }
+        }
+        for name in &self.stray_exclusions {
+            if let Some(near) = closest(name, self.inputs.iter().map(|input| input.column.name.as_str())) {
+                return Err(Fault::stall(
+                    Reason::ColumnNotFound,
+                    format!(
+                        "excludeColumns names {name}, which no table of its pattern has, and {} has {near}",
+                        self.shape.name
+                    ),
+                    format!(
+                        "in excludeColumns, did you mean {near}? If not, give the table an entry of its own above the pattern"
+                    ),
+                ));
             }
         }
         Ok(())

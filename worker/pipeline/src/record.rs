@@ -8,6 +8,7 @@ use tailrace_capture::{Shape, drift, mixes_adds_and_drops};
 use tailrace_change::{Checkpoint, Fault, Lsn, Merge, Reason, TableDef, read_versioned};
 use tailrace_crds::{Mode, Operation};
 
+use crate::key_bounds::KeyBound;
 use crate::plan::{Plan, origin};
 
 const VERSION: u32 = 1;
@@ -34,6 +35,8 @@ pub struct Record {
     /// Tables that had its name, each until some position. As messages, their last changes still go out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub predecessors: Vec<(u32, Lsn)>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub key_bounds: BTreeSet<KeyBound>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +91,7 @@ impl Record {
             retired: false,
             owed_copy: None,
             predecessors: Vec::new(),
+            key_bounds: BTreeSet::new(),
         }
     }
 
@@ -166,17 +170,36 @@ impl Record {
             .then(|| "its columns now come from other source columns".into())
     }
 
-    /// A rename must not bring an excluded column into the lake.
+    /// Neither a rename nor a table made anew may bring an excluded column into the lake.
     pub fn check_exclusions(&self, plan: &Plan) -> Result<(), Fault> {
+        let is_same_table = self.shape.oid == plan.shape.oid;
+        if !is_same_table {
+            plan.check_listed_columns()?;
+        }
         let excluded =
             self.shape.columns.iter().filter(|column| plan.entry.exclude_columns.contains(&column.name));
-        for old in excluded.filter(|_| self.shape.oid == plan.shape.oid) {
-            if let Some(input) = plan.inputs.iter().find(|input| input.column.attnum == old.attnum) {
-                let (table, name) = (&plan.shape.name, &input.column.name);
+        let table = &plan.shape.name;
+        for old in excluded {
+            let mut kept = plan.inputs.iter().map(|input| &input.column);
+            if is_same_table {
+                let Some(renamed) = kept.find(|column| column.attnum == old.attnum) else { continue };
+                let name = &renamed.name;
                 return Err(Fault::stall(
                     Reason::SchemaChanged,
                     format!("the excluded column {} of {table} is now named {name}", old.name),
                     format!("in excludeColumns, replace {} with {name}", old.name),
+                ));
+            }
+            if !plan.shape.has_column_named(&old.name)
+                && let Some(new) = kept.find(|column| !self.shape.has_column_named(&column.name))
+            {
+                return Err(Fault::stall(
+                    Reason::SchemaChanged,
+                    format!(
+                        "{table} was made anew without the excluded column {}, and with {}",
+                        old.name, new.name
+                    ),
+                    "add the column's new name to excludeColumns, or give the table an entry of its own above the pattern",
                 ));
             }
         }

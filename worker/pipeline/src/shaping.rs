@@ -163,7 +163,17 @@ impl Shaper<'_> {
             }
             nulled += 1;
         }
-        let clamped = blemishes.clamped.iter().filter(|&&row| is_new(row) && passes(row)).count();
+        if let Some(clash) = self.counters.key_bounds.first_clash(plan, &blemishes.at_bounds) {
+            let column = &plan.inputs[clash.column].column.name;
+            return Err(fault(
+                format!("column {column}"),
+                clash.row,
+                &"the key has held both this value and an infinity or 24:00:00 that lands as it",
+                format!("add {column} to the table's textColumns to keep it as text"),
+            ));
+        }
+        let clamped =
+            blemishes.at_bounds.iter().filter(|at| at.clamped && is_new(at.row) && passes(at.row)).count();
         self.counters.clamped.fetch_add(clamped as u64, Ordering::Relaxed);
         self.counters.nulled.fetch_add(nulled, Ordering::Relaxed);
         if nulled > 0 {

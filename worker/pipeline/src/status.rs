@@ -8,6 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 use tailrace_change::{Fault, Reason};
 use tailrace_crds::WorkerReport;
 
+use crate::key_bounds::KeyBounds;
+
 /// A worker that waits still turns its loop, so only one that hangs is silent for this long.
 const STUCK_AFTER: Duration = Duration::from_secs(600);
 
@@ -20,6 +22,7 @@ pub struct TableCounters {
     pub clamped: AtomicU64,
     pub nulled: AtomicU64,
     pub unmapped: AtomicU64,
+    pub key_bounds: KeyBounds,
 }
 
 /// Counts since the process started.

@@ -68,6 +68,7 @@ pub enum Route {
 
 impl Table {
     pub fn new(plan: Plan, record: Record, counters: Arc<TableCounters>) -> Self {
+        counters.key_bounds.set(record.key_bounds.clone());
         Self {
             builder: ChangeBuilder::new(plan.rows_builder()),
             plan: Arc::new(plan),

@@ -39,6 +39,18 @@ impl Job {
         let (ended, outcome, unfinished) = Default::default();
         Self { plan, sink, counters, ended, outcome, unfinished }
     }
+
+    async fn in_time<T>(&self, answer: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let is_tested = cfg!(debug_assertions) && fail::eval("short-silence", drop).is_some();
+        let limit = if is_tested { Duration::from_secs(1) } else { SILENCE };
+        tokio::time::timeout(limit, answer).await.unwrap_or_else(|_| {
+            Err(Fault::retry(
+                Reason::SourceUnreachable,
+                format!("the copy of {} got no rows for {} s", self.plan.shape.name, limit.as_secs()),
+                "check the network to PostgreSQL, and whether a session holds a lock on the table",
+            ))
+        })
+    }
 }
 
 pub struct Wave {
@@ -86,8 +98,9 @@ impl Wave {
         };
         let mut queue = VecDeque::new();
         for job in &self.jobs {
+            let columns = job.plan.read_columns();
             let (chunks, estimate) =
-                snapshot.chunks(&job.plan.shape, &job.plan.read_columns(), self.parallelism).await?;
+                job.in_time(snapshot.chunks(&job.plan.shape, &columns, self.parallelism)).await?;
             job.counters.copied_rows.store(0, Ordering::Relaxed);
             job.counters.estimated_rows.store(estimate.unwrap_or(0), Ordering::Relaxed);
             job.unfinished.store(chunks.len(), Ordering::Relaxed);
@@ -141,23 +154,14 @@ impl Wave {
             lane.open.take().unwrap_or_else(|| (job.clone(), job.sink.clone().writer(snapshot.position), 0));
         let mut connection = match lane.connection.take() {
             Some(connection) => connection,
-            None => snapshot.connect(&self.endpoint).await?,
+            None => job.in_time(snapshot.connect(&self.endpoint)).await?,
         };
-        let silent = |_| {
-            Fault::retry(
-                Reason::SourceUnreachable,
-                format!("the copy of {} got no rows for {} s", job.plan.shape.name, SILENCE.as_secs()),
-                "check the network to PostgreSQL, and whether a session holds a lock on the table",
-            )
-        };
-        tokio::time::timeout(SILENCE, connection.start(chunk)).await.map_err(silent)??;
+        job.in_time(connection.start(chunk)).await?;
         let shaper = Shaper { plan: &job.plan, policy: self.policy, counters: &job.counters };
         let mut builder = job.plan.rows_builder();
         let mut more = true;
         while more {
-            more = tokio::time::timeout(SILENCE, connection.read(chunk, &mut builder, BATCH_BYTES))
-                .await
-                .map_err(silent)??;
+            more = job.in_time(connection.read(chunk, &mut builder, BATCH_BYTES)).await?;
             let (rows, blemishes) = builder.finish()?;
             writer.write(shaper.copied(&rows, &blemishes)?).await?;
             job.counters.copied_rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);

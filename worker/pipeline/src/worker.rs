@@ -5,11 +5,12 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
-use tailrace_change::{Destination, Fault};
+use tailrace_change::{Destination, Fault, Reason};
 use tailrace_crds::{CdcPipeline, Class, Secrets};
 use tokio_util::sync::CancellationToken;
 
-use crate::session::Session;
+use crate::check::streams;
+use crate::session::{Ending, Session};
 use crate::status::Status;
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
@@ -39,13 +40,25 @@ pub struct Worker {
 
 impl Worker {
     pub async fn run(&self) -> Result<(), Fault> {
+        let has_an_end = self.once || !streams(&self.pipeline);
+        if self.keep_trying().await? == Ending::Stopped && has_an_end {
+            let message = "the worker was stopped before it had finished";
+            return Err(Fault::retry(Reason::Interrupted, message, "run it again"));
+        }
+        Ok(())
+    }
+
+    async fn keep_trying(&self) -> Result<Ending, Fault> {
         let mut failures = 0;
         loop {
             let (started, synced) = (Instant::now(), self.status.lock().report.synced_lsn);
-            let Err(fault) = self.attempt().await else { return Ok(()) };
+            let fault = match self.attempt().await {
+                Ok(ending) => return Ok(ending),
+                Err(fault) => fault,
+            };
             if self.stop.is_cancelled() {
                 tracing::warn!("stopped without a last commit, which loses nothing: {fault}");
-                return Ok(());
+                return Ok(Ending::Stopped);
             }
             let advanced = self.status.lock().report.synced_lsn > synced;
             failures = if advanced { 1 } else { failures + 1 };
@@ -64,16 +77,16 @@ impl Worker {
                 tracing::warn!(retry_in = ?delay, "{fault}");
             }
             if self.stop.run_until_cancelled(self.pause(delay)).await.is_none() {
-                return Ok(());
+                return Ok(Ending::Stopped);
             }
         }
     }
 
-    async fn attempt(&self) -> Result<(), Fault> {
+    async fn attempt(&self) -> Result<Ending, Fault> {
         let mut session = pin!(async {
             match self.stop.run_until_cancelled(Session::start(self)).await {
                 Some(session) => session?.run().await,
-                None => Ok(()),
+                None => Ok(Ending::Stopped),
             }
         });
         let watched = std::future::poll_fn(|context| {
@@ -86,7 +99,7 @@ impl Worker {
         };
         tokio::select! {
             outcome = watched => outcome,
-            () = out_of_time => Ok(()),
+            () = out_of_time => Ok(Ending::Stopped),
         }
     }
 

@@ -40,6 +40,7 @@ impl Session<'_> {
         }
         if recopy.merge == Merge::Replace {
             (recopy.gap_from, table.record.adopted) = (None, false);
+            table.counters.key_bounds.set(Default::default());
         }
         let keeps_gap = recopy.gap_from.is_some();
         table.state = State::Recopying(recopy);

@@ -31,9 +31,15 @@ use crate::table::Table;
 /// How long the catalog may take to answer before its connection is taken for dead.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(45);
 
+#[derive(PartialEq)]
+pub enum Ending {
+    Finished,
+    Stopped,
+}
+
 pub struct Session<'a> {
     worker: &'a Worker,
-    database: Database,
+    database: Arc<Database>,
     destination: Box<dyn Destination>,
     journal: Journal,
     /// Whether the journal's word on its tables still holds, as it does not after a lost slot.
@@ -50,6 +56,7 @@ pub struct Session<'a> {
     gone: Vec<ListedTable>,
     skipped: BTreeMap<TableName, Fault>,
     preflight_warnings: Vec<Fault>,
+    exclusion_warnings: Vec<Fault>,
 
     relations: HashMap<u32, Relation>,
     /// The relation described since the last change. Before a partition's first change, that is the partition.
@@ -78,7 +85,7 @@ pub struct Session<'a> {
 
 impl Session<'_> {
     /// Returns when the work is done, or the worker is asked to stop.
-    pub async fn run(mut self) -> Result<(), Fault> {
+    pub async fn run(mut self) -> Result<Ending, Fault> {
         let watches = self.sends_messages() && self.stream.is_some();
         let shutdown = messages::source_shutdown(self.database.endpoint.clone());
         let outcome = tokio::select! {
@@ -89,7 +96,7 @@ impl Session<'_> {
         if let Some(stream) = self.stream.take() {
             stream.close().await;
         }
-        outcome
+        outcome.map(|()| if self.is_done() { Ending::Finished } else { Ending::Stopped })
     }
 
     async fn follow(&mut self) -> Result<(), Fault> {

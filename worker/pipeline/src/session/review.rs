@@ -10,6 +10,7 @@ use tailrace_postgres::Selection;
 
 use super::{Session, in_time};
 use crate::check::{check_target, lacks_full_identity};
+use crate::exclusions::StrayExclusions;
 use crate::journal::ListedTable;
 use crate::plan::Plan;
 use crate::record::Record;
@@ -21,6 +22,7 @@ struct Survey {
     selection: Selection,
     /// For the selected tables that are new, have changed or are to be copied again.
     plans: Vec<Plan>,
+    strays: StrayExclusions,
     /// Everything that the survey saw was committed before this.
     now: Lsn,
 }
@@ -28,7 +30,7 @@ struct Survey {
 impl Session<'_> {
     pub(super) async fn review(&mut self) -> Result<(), Fault> {
         self.flush().await?;
-        let Survey { selection, plans, now } = in_time(&self.database, self.survey()).await?;
+        let Survey { selection, plans, strays, now } = in_time(&self.database, self.survey()).await?;
         let mut known: HashMap<TableName, usize> = self
             .tables
             .iter()
@@ -60,6 +62,11 @@ impl Session<'_> {
             tracing::warn!(table = %name, fix = fault.fix, "skipped: {fault}");
         }
         self.skipped = selection.skipped.into_iter().collect();
+        let warnings = strays.warnings();
+        for fault in warnings.iter().filter(|fault| !self.exclusion_warnings.contains(fault)) {
+            tracing::warn!(fix = fault.fix, "{fault}");
+        }
+        self.exclusion_warnings = warnings;
         self.reviewed = true;
         self.index_tables();
         Ok(())
@@ -81,20 +88,20 @@ impl Session<'_> {
         if self.stream.is_some() {
             database.sync_publication(&selection).await?;
         }
-        let mut plans = self.changed_plans(&selection).await?;
+        let (mut plans, strays) = self.changed_plans(&selection).await?;
         let lacking: Vec<_> =
             plans.iter().filter_map(|plan| Some((plan, lacks_full_identity(pipeline, plan)?))).collect();
         if !lacking.is_empty() {
             for (plan, why) in lacking {
                 database.require_full_identity(&plan.shape.name, why).await?;
             }
-            plans = self.changed_plans(&selection).await?;
+            (plans, _) = self.changed_plans(&selection).await?;
         }
         let now = wal_position(&database.endpoint, &database.client).await?;
-        Ok(Survey { selection, plans, now })
+        Ok(Survey { selection, plans, strays, now })
     }
 
-    async fn changed_plans(&self, selection: &Selection) -> Result<Vec<Plan>, Fault> {
+    async fn changed_plans(&self, selection: &Selection) -> Result<(Vec<Plan>, StrayExclusions), Fault> {
         let (pipeline, database) = (&self.worker.pipeline, &self.database);
         let oids: Vec<u32> = selection.tables.iter().map(|table| table.oid).collect();
         let publication = self.stream.is_some().then(|| pipeline.publication_name());
@@ -102,6 +109,7 @@ impl Session<'_> {
             describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;
         let known: HashMap<&TableName, &Table> =
             self.tables.iter().map(|table| (&table.plan.table.target, table)).collect();
+        let strays = StrayExclusions::find(pipeline, selection, &shapes);
         let mut plans = Vec::new();
         for selected in &selection.tables {
             // DDL came between the two readings, so neither says what became of the table.
@@ -114,15 +122,12 @@ impl Session<'_> {
                 table.plan.shape == shape && !table.record.retired && !self.resync_is_due(table)
             };
             if !known.get(&selected.target).is_some_and(is_settled) {
-                plans.push(Plan::within(
-                    pipeline,
-                    &pipeline.spec.tables[selected.entry],
-                    shape,
-                    selected.target.clone(),
-                )?);
+                let entry = &pipeline.spec.tables[selected.entry];
+                let plan = Plan::within(pipeline, entry, shape, selected.target.clone())?;
+                plans.push(Plan { stray_exclusions: strays.of(selected.entry), ..plan });
             }
         }
-        Ok(plans)
+        Ok((plans, strays))
     }
 
     fn resync_is_due(&self, table: &Table) -> bool {

@@ -62,6 +62,7 @@ impl Session<'_> {
         for table in self.tables.iter_mut().filter(|table| table.dirty && table.recopy().is_none()) {
             table.record.earlier.retain(|earlier| earlier.until > self.position);
             table.record.predecessors.retain(|(_, until)| *until > self.position);
+            table.record.key_bounds = table.counters.key_bounds.get();
             let checkpoint = Checkpoint {
                 source: self.history.source.clone(),
                 table: table.plan.shape.name.to_string(),
@@ -132,7 +133,7 @@ impl Session<'_> {
                 .iter()
                 .map(|t| unfollowed(t.source.to_string(), t.target.to_string(), TableState::Dropped)),
         );
-        let mut warnings = self.preflight_warnings.clone();
+        let mut warnings = [&self.preflight_warnings[..], &self.exclusion_warnings[..]].concat();
         for (name, fault) in &self.skipped {
             let name = name.to_string();
             tables.retain(|table| table.name != name);

@@ -17,8 +17,19 @@ use crate::journal::Journal;
 
 impl<'a> Session<'a> {
     pub async fn start(worker: &'a Worker) -> Result<Self, Fault> {
+        let database = Arc::new(Database::connect(&worker.pipeline, &worker.secrets).await?);
+        let session = Self::open(worker, database.clone()).await;
+        // Whatever keeps a round from running must not keep the application from updating its tables.
+        if session.is_err()
+            && let Err(fault) = database.withdraw_harmed_tables().await
+        {
+            tracing::warn!("{fault}");
+        }
+        session
+    }
+
+    async fn open(worker: &'a Worker, database: Arc<Database>) -> Result<Self, Fault> {
         let pipeline = &worker.pipeline;
-        let database = Database::connect(pipeline, &worker.secrets).await?;
         let mut destination = (worker.open_destination)().await?;
         let mut journal = Journal::read(destination.notes(), pipeline).await?;
         let (selection, mut preflight_warnings) =
@@ -91,6 +102,7 @@ impl<'a> Session<'a> {
             gone: Vec::new(),
             skipped: Default::default(),
             preflight_warnings,
+            exclusion_warnings: Vec::new(),
             relations: Default::default(),
             just_described: None,
             transaction: None,
@@ -150,9 +162,6 @@ async fn validate(
     let Some(first) = faults.next() else { return Ok((selection, warnings)) };
     for fault in faults {
         tracing::error!(fix = fault.fix, "{fault}");
-    }
-    if let Err(fault) = database.withdraw_harmed_tables().await {
-        tracing::warn!("{fault}");
     }
     Err(first)
 }

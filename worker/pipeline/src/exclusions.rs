@@ -1,0 +1,39 @@
+//! The names in a pattern's `excludeColumns` that none of its tables has. A misspelt one lets a secret through.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tailrace_capture::Shape;
+use tailrace_change::{Fault, Reason};
+use tailrace_crds::CdcPipeline;
+use tailrace_postgres::Selection;
+
+/// By the index of the entry.
+pub struct StrayExclusions(BTreeMap<usize, Vec<String>>);
+
+impl StrayExclusions {
+    pub fn find(pipeline: &CdcPipeline, selection: &Selection, shapes: &HashMap<u32, Shape>) -> Self {
+        let mut strays = BTreeMap::new();
+        for table in &selection.tables {
+            let entry = &pipeline.spec.tables[table.entry];
+            let Some(shape) = shapes.get(&table.oid).filter(|_| entry.pattern.is_some()) else { continue };
+            let names = strays.entry(table.entry).or_insert_with(|| entry.exclude_columns.clone());
+            names.retain(|name| !shape.has_column_named(name));
+        }
+        Self(strays)
+    }
+
+    pub fn of(&self, entry: usize) -> Vec<String> {
+        self.0.get(&entry).cloned().unwrap_or_default()
+    }
+
+    pub fn warnings(&self) -> Vec<Fault> {
+        let warning = |(entry, names): (&usize, &Vec<String>)| {
+            Fault::stall(
+                Reason::ColumnNotFound,
+                format!("no table of spec.tables[{entry}] has the excluded column {}", names.join(" or ")),
+                "correct excludeColumns, unless it is meant for tables to come",
+            )
+        };
+        self.0.iter().filter(|(_, names)| !names.is_empty()).map(warning).collect()
+    }
+}
