@@ -1,4 +1,4 @@
-"""Keeps a pipeline's rows in SQLite, applying each message once. Usage: consumer.py AMQP_URL QUEUE FILE"""
+"""Keeps the rows of tables with a key in SQLite, however messages repeat. Usage: consumer.py AMQP_URL QUEUE FILE"""
 
 import json
 import sqlite3
@@ -9,7 +9,7 @@ import pika
 url, queue, file = sys.argv[1:]
 db = sqlite3.connect(file)
 db.executescript("""
-    create table if not exists seen (pipeline, id, primary key (pipeline, id));
+    create table if not exists seen (pipeline, lsn, ordinal, id, primary key (pipeline, lsn, ordinal, id));
     create table if not exists rows (source, key, row, primary key (source, key))""")
 
 
@@ -19,7 +19,8 @@ def apply(change: dict, headers: dict) -> None:
         db.execute("delete from rows where source = ?", [source])
     elif "__debezium.newkey" in headers:
         # The row moves, so that it keeps the large values which the next message may leave out.
-        db.execute("update rows set key = ? where (source, key) = (?, ?)", [headers["__debezium.newkey"], source, key])
+        moved = headers["__debezium.newkey"]
+        db.execute("update or replace rows set key = ? where (source, key) = (?, ?)", [moved, source, key])
     elif change["op"] == "d":
         db.execute("delete from rows where (source, key) = (?, ?)", [source, key])
     else:
@@ -31,7 +32,12 @@ def apply(change: dict, headers: dict) -> None:
 channel = pika.BlockingConnection(pika.URLParameters(url)).channel()
 channel.basic_qos(prefetch_count=200)
 for delivery, properties, body in channel.consume(queue):
+    change = json.loads(body)
+    lsn, ordinal = json.loads(change["source"]["sequence"])
+    place = [properties.app_id, int(lsn), int(ordinal or -1)]
     with db:  # The id and the change commit together, and only then is the message acknowledged.
-        if db.execute("insert or ignore into seen values (?, ?)", [properties.app_id, properties.message_id]).rowcount:
-            apply(json.loads(body), properties.headers)
+        if db.execute("insert or ignore into seen values (?, ?, ?, ?)", [*place, properties.message_id]).rowcount:
+            # If the broker refused this one at first, those that overtook it now follow again, and count again.
+            db.execute("delete from seen where pipeline = ? and (lsn, ordinal) > (?, ?)", place)
+            apply(change, properties.headers)
     channel.basic_ack(delivery.delivery_tag)

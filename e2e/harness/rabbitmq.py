@@ -3,7 +3,10 @@
 import contextlib
 import itertools
 import json
+import os
+import signal
 import subprocess
+import sys
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -52,6 +55,10 @@ class Broker(Server):
     def channel(self) -> Iterator[BlockingChannel]:
         with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
             yield connection.channel()
+
+    def freeze(self) -> None:
+        """Until `kill`, so that what is sent meanwhile is lost."""
+        os.kill(self.pid, signal.SIGSTOP)
 
     def evaluate(self, erlang: str) -> None:
         """Each start of rabbitmqctl takes a second or two, and this way one is enough for several steps."""
@@ -122,13 +129,14 @@ class Queue:
 
     def count(self) -> int:
         with self.broker.channel() as channel:
-            return int(channel.queue_declare(self.name, passive=True).method.message_count)
+            return channel.queue_declare(self.name, passive=True).method.message_count or 0
 
-    def take(self) -> list[Message]:
-        """All that it holds now."""
-        messages, count = [], self.count()
+    def take(self, at_most: int = sys.maxsize) -> list[Message]:
+        """What it holds now."""
+        messages: list[Message] = []
+        count = min(self.count(), at_most)
         with self.broker.channel() as channel:
-            deliveries = channel.consume(self.name, inactivity_timeout=PATIENCE)
+            deliveries: Iterator[Any] = channel.consume(self.name, inactivity_timeout=PATIENCE)
             for delivery, properties, body in itertools.islice(deliveries, count):
                 assert delivery, f"got {len(messages)} of {count} messages"
                 messages.append(Message(delivery.routing_key, properties, body))

@@ -66,6 +66,10 @@ class Server:
         assert self.folder, "this needs a server of the test's own"
         return self.folder / self.service
 
+    @property
+    def pid(self) -> int:
+        return int((self.home / "server.pid").read_text().split()[0])
+
     def prepare(self) -> None:
         """Runs once, before the first start."""
 
@@ -75,8 +79,7 @@ class Server:
         self.env = dict(word.split("=", 1) for word in shlex.split(self._script("env")) if word != "export")
 
     def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
-        pid = int((self.home / "server.pid").read_text().split()[0])
-        os.kill(pid, how)
+        os.kill(self.pid, how)
         wait_for(lambda: f"export {self.exported}=" not in self._script("env"), f"{self.service} to stop")
 
     def _script(self, action: str) -> str:

@@ -6,10 +6,11 @@ import sqlite3
 import subprocess
 import sys
 
+import pika
 import yaml
 
 from harness import ROOT, sql_blocks, wait_for
-from harness.findings import check, only_error
+from harness.findings import check, mend, only_error
 from harness.rabbitmq import Queue, assert_rebuilds
 
 LARGE = "(select string_agg(md5(g::text), '') from generate_series(1, 500) g)"
@@ -23,7 +24,10 @@ def test_the_example_routes_deletes_by_a_column_that_they_lack(source, pipeline,
     setup, update, deletes = sql_blocks(ROOT / "examples/events.sql")
     source.script(setup)
     pipeline.spec = yaml.safe_load((ROOT / "examples/events-to-rabbitmq.yaml").read_text())["spec"]
-    pipeline.secrets = {"shop": {"uri": f"{source.uri()}?password={source.server.password}"}, "broker": {"uri": broker.url}}
+    pipeline.secrets = {
+        "shop": {"uri": f"{source.uri()}?password={source.server.password}"},
+        "broker": {"uri": broker.url},
+    }
     assert check(pipeline) == [] and not pipeline.state_dir.exists()
     for changes in ("", update, deletes):
         source.script(changes)
@@ -144,13 +148,35 @@ def test_remember_follows_changes_that_are_not_sent_and_never_guesses(source, pi
     worker = pipeline.configure(source={"start": {"mode": "Latest"}}).start_synced()
     source.script(f"""insert into t values (2, 'a', 0), (3, {LARGE}, 0);
         update t set owner = 'b' where id = 2; update t set v = 1 where id = 3; update t set id = 4 where id = 3;
-        alter table t add note text default 'x'; delete from t where id = 1; delete from t where id = 2; delete from t""")
+        alter table t add note text default 'x';
+        delete from t where id = 1; delete from t where id = 2; delete from t""")
     worker.wait_synced()
     unknown, updated, moved = queue.take()
-    assert (unknown.routing_key, unknown.json["before"], unknown.headers["tailrace.unmapped"]) == ("_unknown", {"id": 1}, True)
+    assert (unknown.routing_key, unknown.json["before"], unknown.headers["tailrace.unmapped"]) == (
+        "_unknown",
+        {"id": 1},
+        True,
+    )
     assert updated.routing_key == "b" and "tailrace.unmapped" not in updated.headers
     assert moved.json["before"] == {"id": 4, "owner": source.value(f"select {LARGE}")}
     assert worker.metric("unmapped_deletes_total") == worker.table("public.t")["unmapped"] == 1
+
+
+def test_remember_needs_a_publication_with_every_kind_of_change(source, pipeline, queue):
+    source.execute("""create table t (id int primary key, v text);
+        create publication theirs for table t with (publish = 'insert, delete')""")
+    route(pipeline, "{row.v}", remember=["v"], operations=["Delete"])
+    mend(pipeline.configure(source={"publication": {"name": "theirs", "manage": False}}), "PublicationMismatch")
+    assert source.value("select pubupdate from pg_publication")
+
+
+def test_updates_alone_need_no_full_identity(source, pipeline, queue):
+    source.execute("create table t (id int primary key, v int, big text)")
+    route(pipeline, "{op}", operations=["Update"])
+    pipeline.run_once()
+    source.execute(f"insert into t values (1, 0, {LARGE}); update t set v = 1; delete from t; truncate t")
+    pipeline.run_once()
+    assert [message.change for message in queue.take()] == [("u", None, {"id": 1, "v": 1})]
 
 
 def test_transforms_and_exclusions_shape_the_messages(source, pipeline, queue):
@@ -199,7 +225,8 @@ def test_ddl_that_needs_a_second_copy_drops_no_change(source, pipeline, queue):
     pipeline.run_once()
     source.script("""insert into t values (2, 'b'); alter table t add n int default 5; delete from t where id = 2;
         insert into swapped values (1); drop table swapped; create table swapped (id int primary key, v text);
-        insert into swapped values (2, 'z'); alter table gone add v int; insert into gone values (1, 1); drop table gone""")
+        insert into swapped values (2, 'z');
+        alter table gone add v int; insert into gone values (1, 1); drop table gone""")
     pipeline.run_once()
     source.execute("update t set n = 6")
     pipeline.run_once()
@@ -221,23 +248,47 @@ def test_ddl_that_needs_a_second_copy_drops_no_change(source, pipeline, queue):
     assert_rebuilds(source, messages)
 
 
+def assert_consumer_rebuilds(source, queue, file):
+    """examples/consumer.py works through the queue, and then has the rows of t."""
+    last = pika.BasicProperties(app_id="test", message_id="last", headers={})
+    end = {"op": "c", "after": {}, "source": {"schema": "the", "table": "end", "sequence": "[0, 0]"}}
+    with queue.broker.channel() as channel:
+        channel.confirm_delivery()
+        channel.basic_publish("", queue.name, json.dumps(end), last)
+    db = sqlite3.connect(file)
+    db.execute("create table rows (source, key, row, primary key (source, key))")
+    command = [sys.executable, ROOT / "examples/consumer.py", queue.broker.url, queue.name, file]
+    with subprocess.Popen(command) as consumer:
+        try:
+            wait_for(lambda: db.execute("select 1 from rows where source = 'the.end'").fetchall(), "the consumer")
+        finally:
+            consumer.kill()
+    rows = [json.loads(row) for (row,) in db.execute("select row from rows where source = 'public.t' order by key")]
+    assert rows == [row for (row,) in source.query("select to_json(t) from t order by id")]
+
+
 def test_the_example_consumer_applies_each_message_once(source, pipeline, queue, broker, tmp_path):
-    source.execute(f"create table t (id int primary key, v int, big text); insert into t values (1, 0, {LARGE}), (2, 0, '')")
+    source.execute("create table t (id int primary key, v int, big text)")
+    source.execute(f"insert into t values (1, 0, {LARGE}), (2, 0, '')")
     pipeline.run_once()
     source.execute("update t set v = 1; update t set id = 3 where id = 1; delete from t where id = 2")
     pipeline.run_once()
     messages = queue.take()
     with broker.channel() as channel:
         channel.confirm_delivery()
-        for message in messages[:-1] + messages[:3] + messages[-1:]:
+        for message in messages + messages[:3]:
             channel.basic_publish(queue.name, message.routing_key, message.body, message.properties)
+    assert_consumer_rebuilds(source, queue, tmp_path / "rows.db")
 
-    db = sqlite3.connect(tmp_path / "rows.db")
-    db.execute("create table seen (pipeline, id, primary key (pipeline, id))")
-    command = [sys.executable, ROOT / "examples/consumer.py", broker.url, queue.name, tmp_path / "rows.db"]
-    with subprocess.Popen(command) as consumer:
-        try:
-            wait_for(lambda: db.execute("select count(*) from seen").fetchall() == [(len(messages),)], "the consumer")
-        finally:
-            consumer.kill()
-    assert [json.loads(row) for (row,) in db.execute("select row from rows")] == [source.value("select to_json(t) from t")]
+
+def test_the_example_consumer_mends_the_order_after_a_refused_message(source, pipeline, queue, tmp_path):
+    source.execute("create table t (id int primary key, v text); alter table t replica identity full")
+    queue.declare("bound")
+    route(pipeline, "{row.v}")
+    pipeline.configure(destination={"rabbitmq": {"queues": []}}).run_once()
+    source.execute("insert into t values (1, 'unbound'); update t set v = 'bound'")
+    pipeline.run_to_stall("MessageUnroutable")
+    assert queue.count() == 1
+    queue.declare("unbound")
+    pipeline.run_once()
+    assert_consumer_rebuilds(source, queue, tmp_path / "rows.db")

@@ -40,12 +40,21 @@ def test_pgbench_is_rebuilt_through_kills_a_broker_restart_and_a_memory_alarm(so
         worker.wait(lambda: worker.status()["changes"] > before + 20 and not worker.status()["fault"], "changes")
         return worker
 
+    def assert_held_up():
+        source.execute("update pgbench_branches set filler = 'held up'")
+        held = source.mark()
+        sent = "select sent_lsn - %s::pg_lsn > 20000 from pg_stat_replication where pid = %s"
+        wait_for(lambda: source.value(sent, held, source.slot("active_pid")), "a backlog")
+        assert acknowledged(source) < parse_lsn(held)
+
     with subprocess.Popen(command, env=source.server.client_environment(source.name)) as pgbench:
         try:
             pipeline.start(failpoints="copy-chunk-written=1*off->panic").wait_crash()
             for _ in range(2):
                 flowing(pipeline.start()).kill()
             worker = flowing(pipeline.start())
+            broker.freeze()
+            assert_held_up()
             broker.kill()
             worker.wait_fault("DestinationUnreachable")
             broker.start()
@@ -53,15 +62,19 @@ def test_pgbench_is_rebuilt_through_kills_a_broker_restart_and_a_memory_alarm(so
             walsender = source.slot("active_pid")
             with broker.memory_alarm():
                 worker.wait_fault("BrokerBlocked")
-                source.execute("update pgbench_branches set filler = 'held up'")
-                held = parse_lsn(source.mark())
-                wait_for(lambda: source.slot("pg_current_wal_lsn() - confirmed_flush_lsn > 20000"), "a backlog")
-                assert acknowledged(source) < held
+                assert_held_up()
             flowing(worker)
             assert source.slot("active_pid") == walsender and pgbench.poll() is None
         finally:
             pgbench.send_signal(signal.SIGINT)
-    wait_for(lambda: not source.query("select from pg_stat_activity where datname = %s and application_name = 'pgbench'", source.name), "quiet")
+    wait_for(
+        lambda: (
+            not source.query(
+                "select from pg_stat_activity where datname = %s and application_name = 'pgbench'", source.name
+            )
+        ),
+        "quiet",
+    )
     worker.wait_synced()
     assert_rebuilds(source, queue.take())
 
@@ -100,6 +113,47 @@ def test_lost_state_is_reported_and_mended_by_a_copy(source, table, pipeline, qu
     assert [(message.json["op"], message.routing_key) for message in queue.take()] == [
         ("d", "_unknown"), ("d", "_unknown"), ("t", "_all"), ("r", "c"), ("d", "c"),
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize("gap", ["slot", "publication"])
+def test_what_was_remembered_before_a_gap_is_not_trusted(source, table, pipeline, queue, gap):
+    configure(pipeline, routingKey="{row.v}").configure(tables=[{"name": "t", "remember": ["v"]}])
+    pipeline.configure(source={"start": {"mode": "Latest"}, "publication": {"name": "p"}}).run_once()
+    source.execute("insert into t values (3, 'old')")
+    pipeline.run_once()
+    if gap == "slot":
+        [slot] = source.slots()
+        source.wait_slot_released()
+        source.execute("update t set v = 'missed' where id = 3")
+        source.execute("select pg_replication_slot_advance(%s, pg_current_wal_flush_lsn())", slot)
+        pipeline.run_to_stall("SlotLost")
+        pipeline.configure(source={"slot": {"onLost": "Resync"}})
+    else:
+        source.script("""alter publication p drop table t; update t set v = 'missed' where id = 3;
+            alter publication p add table t""")
+    source.execute("delete from t where id > 1")
+    pipeline.run_once()
+    assert [message.routing_key for message in queue.take()] == ["old", "_unknown", "_unknown", "_all", "a"]
+
+
+def test_a_copy_that_stalls_on_a_value_does_not_send_its_rows_over_and_over(source, table, pipeline, queue):
+    source.execute("create table u (id int primary key, n numeric(3, 1)); insert into u values (1, 'NaN')")
+    worker = pipeline.configure(source={"copy": {"parallelism": 1}}).start("--wait-on-stall")
+    worker.wait(lambda: worker.log.count("UnrepresentableValue") >= 2, "a second attempt")
+    assert queue.count() <= 2
+    source.execute("delete from u")
+    worker.wait_synced()
+    assert_rebuilds(source, queue.take())
+
+
+def test_nothing_overtakes_a_truncate(source, table, pipeline, queue):
+    queue.declare("r", "c")
+    configure(pipeline, routingKey="{op}", queues=[]).run_once()
+    source.execute("truncate t; insert into t values (3, 'c')")
+    pipeline.run_to_stall("MessageUnroutable")
+    queue.declare("t")
+    pipeline.run_once()
+    assert "".join(message.json["op"] for message in queue.take()) == "rrtc"
 
 
 def test_state_that_cannot_be_trusted_stalls(source, table, pipeline, queue):
@@ -141,7 +195,9 @@ def test_an_oversize_message_is_named_and_its_neighbours_are_kept(source, table,
     assert 'of public.t with the key {"id":4}' in pipeline.run_to_stall("MessageTooLarge")
     assert [message.json["after"]["id"] for message in first_deliveries(queue.take())] == [1, 2, 3]
     pipeline.configure(tables=[{"name": "t", "excludeColumns": ["v"]}]).run_once()
-    assert [message.json["after"] for message in queue.take() if message.json["op"] == "c"] == [{"id": n} for n in (3, 4, 5)]
+    assert [message.json["after"] for message in queue.take() if message.json["op"] == "c"] == [
+        {"id": n} for n in (3, 4, 5)
+    ]
 
 
 def test_a_full_queue_is_back_pressure(source, table, pipeline, queue):
@@ -158,6 +214,22 @@ def test_a_full_queue_is_back_pressure(source, table, pipeline, queue):
     worker.wait(drained, "every row")
     worker.wait_synced()
     assert source.slot("active_pid") == walsender and not worker.status()["fault"]
+
+
+def test_a_long_wait_costs_neither_memory_nor_the_replication_connection(source, table, pipeline, queue):
+    source.execute(f"alter database {source.name} set wal_sender_timeout = '4s'")
+    queue.declare("#", x_max_length=2, x_overflow="reject-publish")
+    worker = configure(pipeline, queues=[]).start_synced()
+    walsender = source.slot("active_pid")
+    source.execute("insert into t values (3, repeat('x', 500000))")
+    source.execute("insert into t select g, v from generate_series(4, 1000) g, t where id = 3")
+    worker.wait_fault("BrokerBlocked")
+    since = source.value("select now()")
+    stuck = (
+        "select wait_event = 'WalSenderWriteData' and now() > %s + interval '5s' from pg_stat_activity where pid = %s"
+    )
+    worker.wait(lambda: source.value(stuck, since, walsender), "the same walsender to outlast its timeout")
+    assert worker.peak_memory() < 300 << 20
 
 
 def test_a_broker_that_holds_up_the_worker_does_not_hold_up_postgres(own_postgres, source, table, pipeline, queue):

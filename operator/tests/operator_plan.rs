@@ -429,6 +429,15 @@ fn the_status_stays_small_and_shows_the_tables_that_matter() {
 }
 
 #[test]
+fn lost_state_is_an_event_whatever_other_warning_stands() {
+    let mut world = World::streaming();
+    world.seen.source.warnings = vec![fault(Reason::WalRetentionUnlimited)];
+    world.record();
+    world.report().warnings = vec![fault(Reason::StateLost)];
+    assert_eq!(world.events(), ["StateLost"]);
+}
+
+#[test]
 fn a_worker_that_sends_messages_gets_a_claim_that_outlives_its_pods() {
     let mut world = World::new();
     assert_eq!(world.plan().claim, None);

@@ -4,7 +4,7 @@
 //! the slot is made.
 
 use serde::{Deserialize, Serialize};
-use tailrace_crds::{Fault, Reason, TableName, quote_literal, spell_ident};
+use tailrace_crds::{Fault, Reason, TableEntry, TableName, quote_literal, spell_ident};
 
 use crate::publication::Publication;
 use crate::{Database, session::Session};
@@ -175,8 +175,12 @@ impl Database {
                 &self.create_publication(tables.iter().copied()),
             ),
             (false, Some(publication)) => {
-                let wanted: Vec<_> =
-                    self.pipeline.spec.tables.iter().flat_map(|entry| entry.operations.clone()).collect();
+                // What is remembered would go stale if any kind of change were left out.
+                let read = |entry: &TableEntry| match entry.remember.is_empty() {
+                    true => entry.operations.clone(),
+                    false => TableEntry::default().operations,
+                };
+                let wanted: Vec<_> = self.pipeline.spec.tables.iter().flat_map(read).collect();
                 publication.check_operations(&wanted)
             }
         }

@@ -5,20 +5,25 @@ from harness.deployed import Deployed
 from harness.rabbitmq import Queue, first_deliveries
 
 
-def static_volume(name, folder):
-    """The test bed has no storage class."""
+def static_volume(namespace, folder):
+    """The test bed has no storage class. The volume is kept for the worker's claim."""
     folder.mkdir()
     folder.chmod(0o777)
     spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}
-    cluster.apply([{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}])
+    spec["claimRef"] = {"namespace": namespace, "name": "events-state"}
+    metadata = {"name": f"{namespace}-{folder.name}"}
+    cluster.apply([{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}])
 
 
 def test_deletes_are_routed_after_the_pod_is_gone_and_a_lost_claim_is_made_again(source, lake, broker, tmp_path):
     setup, update, deletes = sql_blocks(ROOT / "examples/events.sql")
     source.script(setup)
-    static_volume(f"{source.name}-1", tmp_path / "first")
+    static_volume(source.name, tmp_path / "first")
     with Deployed(source, lake, tmp_path, name="events") as events:
-        events.secrets = {"shop": {"uri": f"{source.uri()}?password={source.server.password}"}, "broker": {"uri": broker.url}}
+        events.secrets = {
+            "shop": {"uri": f"{source.uri()}?password={source.server.password}"},
+            "broker": {"uri": broker.url},
+        }
         events.apply_secrets()
         events.kubectl("apply", "-f", str(ROOT / "examples/events-to-rabbitmq.yaml"))
         events.wait_condition("Ready")
@@ -37,7 +42,7 @@ def test_deletes_are_routed_after_the_pod_is_gone_and_a_lost_claim_is_made_again
             ("cdc.example_events.90", {"event_id": "EVT_1", "order_id": 90}),
         ]
 
-        static_volume(f"{source.name}-2", tmp_path / "second")
+        static_volume(source.name, tmp_path / "second")
         events.kubectl("delete", "pvc", "events-state", "--wait=false")
         events.kubectl("delete", "pod", events.pod_name())
         events.wait(lambda: "StateLost" in events.events(), "the loss to be reported")

@@ -134,7 +134,10 @@ fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
             !matches!(theirs.reason, Reason::WalRetentionUnlimited | Reason::NoFreeSlot)
                 && ours().all(|known| known.message != theirs.message)
         });
-    let warnings: Vec<Problem> = ours().chain(from_worker).map(Problem::from).collect();
+    let mut warnings: Vec<_> = ours().chain(from_worker).collect();
+    // The first gives the condition its reason, and so becomes an Event. Standing advice must not hide a loss.
+    warnings.sort_by_key(|warning| warning.reason != Reason::StateLost);
+    let warnings: Vec<Problem> = warnings.into_iter().map(Problem::from).collect();
     Verdict::of(false, &faults).unwrap_or_else(|| match seen.source.checked {
         true => {
             Verdict::of(true, &warnings).unwrap_or(Verdict::new(true, "Valid", "preflight found nothing"))

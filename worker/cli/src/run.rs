@@ -108,7 +108,7 @@ fn stop_on_signals() -> Result<CancellationToken, Exit> {
 }
 
 fn start_logging(format: LogFormat, progress: &Progress) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,tailrace=info".into());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,tailrace=info,lapin=off".into());
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(progress.log_writer());
     match format {
         LogFormat::Text => logger.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),

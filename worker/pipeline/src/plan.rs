@@ -39,7 +39,9 @@ impl Plan {
     pub fn new(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
         let plan = Self::unkeyed(entry, shape, target)?;
         plan.check_names()?;
-        plan.keyed()
+        let mut plan = plan.keyed()?;
+        plan.needs_full_identity = plan.needs_full_identity.take().or_else(|| plan.why_unfillable());
+        Ok(plan)
     }
 
     fn unkeyed(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
@@ -270,12 +272,14 @@ impl Plan {
         if !(self.key_is_identity() || (changelog && keyless)) {
             return Some("its rows are not told apart by its replica identity".into());
         }
+        (changelog && self.filter_reads().is_some())
+            .then(|| "the WHERE of its changelog has to judge a row's old values".into())
+    }
+
+    /// The lake supplies a value that an update left out, if it has the row and the value stands alone.
+    fn why_unfillable(&self) -> Option<String> {
         let filter = self.filter_reads();
-        if changelog && filter.is_some() {
-            return Some("the WHERE of its changelog has to judge a row's old values".into());
-        }
-        // The lake supplies a value that an update left out, if it has the row and the value stands alone.
-        let may_lack_row = keyless || filter.is_some() || !self.applies(Operation::Insert);
+        let may_lack_row = self.table.key.is_empty() || filter.is_some() || !self.applies(Operation::Insert);
         let unfillable = self.outputs.iter().filter(|output| may_lack_row || output.reads.len() > 1);
         let mut reads = unfillable.flat_map(|output| &output.reads).chain(filter.unwrap_or_default());
         let left_out = |column: &&SourceColumn| column.toastable && !self.shape.key.contains(&column.attnum);

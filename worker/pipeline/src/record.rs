@@ -141,6 +141,11 @@ impl Record {
         self.outline.shaping != Outline::of(plan).shaping
     }
 
+    /// Whether the table was out of the stream's sight for a time.
+    pub fn has_gap_before(&self, plan: &Plan) -> bool {
+        self.retired || self.shape.oid != plan.shape.oid || self.shape.membership != plan.shape.membership
+    }
+
     /// Why the rows kept so far and the stream do not add up to the table under `plan`.
     pub fn why_copy(&self, plan: &Plan) -> Option<String> {
         let (old, new) = (&self.outline, Outline::of(plan));

@@ -161,6 +161,7 @@ impl Encoder {
             content_type: self.content_type.clone(),
             key: row.map(|row| self.key(row)).transpose()?.unwrap_or_default(),
             other_key: None,
+            is_truncate: op == 't',
             unmapped: op == 'd' && needed.any(|column| unavailable.contains(&column)),
             unavailable: unavailable.iter().map(|&column| self.table.columns[column].name.clone()).collect(),
             id: stamp.id,

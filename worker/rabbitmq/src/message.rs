@@ -26,6 +26,7 @@ pub struct Message {
     pub unavailable: Vec<String>,
     /// A delete that lacks columns which it should have had from `remember`.
     pub unmapped: bool,
+    pub is_truncate: bool,
 }
 
 impl Message {

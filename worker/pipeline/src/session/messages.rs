@@ -8,16 +8,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arrow::array::{RecordBatch, new_null_array};
+use async_trait::async_trait;
 use tailrace_capture::ExportedSnapshot;
-use tailrace_change::{Changes, Event, Fault, Lsn, Merge, Op, Reason, TableDef, arrow_schema, internal};
+use tailrace_change::{
+    Changes, CopySink, CopyWriter, Event, Fault, Lsn, Merge, Op, Reason, TableDef, arrow_schema, internal,
+};
 use tailrace_crds::StartMode;
 use tailrace_postgres::{Database, Endpoint};
 
 use super::{Session, in_time};
 use crate::Worker;
 use crate::plan::Plan;
+use crate::status::Status;
 use crate::table::{Route, State, Table};
-use crate::wave::Job;
+use crate::wave::{Job, Wave};
 
 /// A round only waits for confirms and moves the slot, so it bounds what a crash repeats.
 pub const LONGEST_ROUND_INTERVAL: Duration = Duration::from_secs(1);
@@ -89,12 +93,25 @@ impl Session<'_> {
         if self.snapshot.is_some() || !self.is_copying() || self.worker.stop.is_cancelled() {
             return Ok(());
         }
+        let last_fault = self.worker.status.lock().report.fault.as_ref().map(|fault| fault.reason);
+        if last_fault == Some(Reason::UnrepresentableValue) {
+            self.rehearse_copies().await?;
+        }
         tracing::info!("copying, once the write transactions that are running have ended");
         self.report();
         let taking = ExportedSnapshot::take(&self.database.endpoint, self.stream.is_some());
         self.snapshot = self.worker.stop.run_until_cancelled(taking).await.transpose()?;
         self.tables.iter_mut().for_each(|table| table.in_snapshot = table.owes_copy());
         Ok(())
+    }
+
+    /// Reads the rows and sends none. Otherwise each retry would send all those before a bad value once more.
+    async fn rehearse_copies(&self) -> Result<(), Fault> {
+        let job = |table: &Table| Arc::new(Job::new(table.plan.clone(), Arc::new(Unsent), Arc::default()));
+        let jobs: Vec<_> = self.tables.iter().filter(|table| table.owes_copy()).map(job).collect();
+        let wave = Wave { streams: false, status: Status::default(), ..self.wave_of(jobs.clone()) };
+        self.worker.stop.run_until_cancelled(wave.run(None)).await;
+        jobs.iter().filter_map(|job| job.outcome.get()).try_for_each(|outcome| outcome.clone().map(drop))
     }
 
     /// Sends the copies whose snapshot lies at or before `reached`, below which all has been taken in.
@@ -155,6 +172,25 @@ impl Session<'_> {
     /// Leaves a mark at the source, by which a worker that finds no state knows that there was one.
     pub(super) async fn mark_followed(&self) -> Result<(), Fault> {
         in_time(&self.database, self.database.mark_followed()).await
+    }
+}
+
+struct Unsent;
+
+impl CopySink for Unsent {
+    fn writer(self: Arc<Self>, _position: Lsn) -> Box<dyn CopyWriter> {
+        Box::new(Self)
+    }
+}
+
+#[async_trait]
+impl CopyWriter for Unsent {
+    async fn write(&mut self, _rows: RecordBatch) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>) -> Result<(), Fault> {
+        Ok(())
     }
 }
 

@@ -86,7 +86,8 @@ pub struct Session<'a> {
 impl Session<'_> {
     /// Returns when the work is done, or the worker is asked to stop.
     pub async fn run(mut self) -> Result<Ending, Fault> {
-        let watches = self.sends_messages() && self.stream.is_some();
+        // Its ticks also show the health check that a session which is inside a long copy is alive.
+        let watches = self.sends_messages();
         let shutdown = messages::source_shutdown(self.database.endpoint.clone());
         let outcome = tokio::select! {
             outcome = self.follow() => outcome,

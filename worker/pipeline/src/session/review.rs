@@ -217,7 +217,7 @@ impl Session<'_> {
                 ),
             ));
         }
-        let missed = requested || doubt.is_some();
+        let has_gap = doubt.is_some() || record.has_gap_before(&plan);
         let mut why = reshaped.then(|| "its entry in spec.tables was edited".into());
         why = why
             .or(requested.then(|| "a resync was requested".into()))
@@ -227,7 +227,11 @@ impl Session<'_> {
             why = Some("a partition with rows was attached".into());
         }
         if self.sends_messages() {
-            self.reconsider(index, &plan, why, missed, now);
+            self.reconsider(index, &plan, why, requested || has_gap, now);
+            if has_gap {
+                // This empties what is remembered, which the missed changes may have made untrue.
+                self.destination.begin_copy(&plan.table).await?;
+            }
         } else if why.is_some() || table.recopy().is_some() || (self.stream.is_none() && !self.reviewed) {
             // A copy may have read either side of the change, and a pipeline that only copies has nothing else to do.
             let why = why.or_else(|| table.recopy().map(|_| "it was altered during its copy".into()));

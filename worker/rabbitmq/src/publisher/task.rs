@@ -123,8 +123,10 @@ impl Task {
         loop {
             self.last_nack.take_if(|at| at.elapsed() > WARY_AFTER_NACK);
             let is_wary = self.suspects > 0 || self.last_nack.is_some();
-            while (flights.is_empty() || !is_wary)
-                && let Some(message) = self.unconfirmed.get(flights.len())
+            // A TRUNCATE that changed places with another message would undo it, so it always travels alone.
+            while let Some(message) = self.unconfirmed.get(flights.len())
+                && (flights.is_empty()
+                    || !(is_wary || message.is_truncate || self.unconfirmed[0].is_truncate))
             {
                 flights.push_back(launch(broker, channel, message.clone()));
             }
