@@ -5,7 +5,7 @@ CARGO_FLAGS := --workspace --locked
 INSTALL := e2e/testbed/install.sh
 PYTHON := $(TESTBED_HOME)/venv/bin/python
 LINT_PATH := PATH="$(TESTBED_HOME)/lint/bin:$(TESTBED_HOME)/lint-python/bin:$$PATH"
-PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/install --ignore tests/spark --numprocesses $(or $(JOBS),3) --dist worksteal
+PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/install --ignore tests/peer --ignore tests/spark --numprocesses $(or $(JOBS),3) --dist worksteal
 
 PG_MAJORS ?= 14 15 16 17 18
 SOAK_MINUTES ?= 30
@@ -13,10 +13,10 @@ FUZZ_SECONDS ?= 60
 INSTALL_TARGET_DIR ?= target
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-spark soak fuzz bench bench-aging bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-spark test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator install-yaml prerequisites
 
 help: ## List the targets
-	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
 build: ## Build the programs into target/debug
 	@e2e/prerequisites.sh
@@ -79,6 +79,10 @@ test-spark: prerequisites build ## Spark reads and maintains the tables; needs J
 	@$(INSTALL) postgres readers spark
 	cd e2e && $(PYTHON) -m pytest tests/spark $(ARGS)
 
+test-debezium: prerequisites build ## Messages beside real Debezium's, field by field; needs Java 17
+	@$(INSTALL) postgres readers rabbitmq peer
+	cd e2e && $(PYTHON) -m pytest tests/peer $(ARGS)
+
 soak: prerequisites build ## The model test for SOAK_MINUTES; SEED repeats a run's choices
 	@$(INSTALL) postgres s3 readers
 	cd e2e && SOAK_MINUTES=$(SOAK_MINUTES) $(PYTHON) -m pytest --capture no tests/test_model.py
@@ -95,6 +99,11 @@ bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the o
 	@$(INSTALL) postgres s3 readers
 	cargo build $(CARGO_FLAGS) --release --bin tailrace
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
+
+bench-rabbitmq: prerequisites ## Rate and latency into RabbitMQ, on a release build; ARGS="--help" lists the options
+	@$(INSTALL) postgres readers rabbitmq
+	cargo build $(CARGO_FLAGS) --release --bin tailrace
+	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench.rabbitmq $(ARGS)
 
 bench-aging: prerequisites ## A table after 2,000 commits, on a release build; ARGS="--help" lists the options
 	@$(INSTALL) postgres s3 readers

@@ -11,9 +11,11 @@ from harness import S3, Postgres
 from .rig import Rig
 from .rows import ROWS
 
+MORE = "See also: make bench-rabbitmq, make bench-aging and make bench-operator."
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
+    parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__, epilog=MORE)
     parser.add_argument("rows", nargs="*", help=f"all, or those that start with these: {', '.join(ROWS)}")
     parser.add_argument("--scale", type=float, default=1, help="1 is 10 million rows and 2 million changes")
     parser.add_argument("--repeats", type=int, default=3, help="how many runs each median is of (3)")
