@@ -433,7 +433,7 @@ fn lost_state_is_an_event_whatever_other_warning_stands() {
     let mut world = World::streaming();
     world.seen.source.warnings = vec![fault(Reason::WalRetentionUnlimited)];
     world.record();
-    world.report().warnings = vec![fault(Reason::StateLost)];
+    world.report().warnings = vec![Fault::retry(Reason::StateLost, "the state is gone", "none")];
     assert_eq!(world.events(), ["StateLost"]);
 }
 
