@@ -27,5 +27,5 @@ pub use schema::crd;
 pub use secrets::{SecretName, SecretRef, Secrets};
 pub use spec::*;
 pub use status::{CdcPipelineStatus, Phase, SlotStatus, TableCounts};
-pub use units::{Interval, Size};
+pub use units::{Interval, Size, spell_seconds};
 pub use validate::FieldError;

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::{CdcPipeline, SecretName, SecretRef, TableName, names::split_unquoted};
+use crate::{CdcPipeline, SecretName, SecretRef, StartMode, TableName, names::split_unquoted};
 
 /// `TOKEN` asks for all tables to be copied again, and `TOKEN:a.b,c.d` for some.
 pub const RESYNC_ANNOTATION: &str = "tailrace.dev/resync";
@@ -38,6 +38,16 @@ impl CdcPipeline {
         let readable: String =
             id.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(45).collect();
         format!("tailrace_{readable}_{}", short_hash(&id))
+    }
+
+    /// False for a pipeline that only copies.
+    pub fn streams(&self) -> bool {
+        self.spec.source.start.mode != StartMode::SnapshotOnly
+    }
+
+    /// False for one that needs no slot, or goes on from another tool's.
+    pub fn creates_slot(&self) -> bool {
+        matches!(self.spec.source.start.mode, StartMode::Initial | StartMode::Latest)
     }
 
     /// Whether the destination takes a message for each change, which it can never take back.

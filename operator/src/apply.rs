@@ -6,8 +6,7 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
-use tailrace_crds::{CdcPipeline, Fault, ReclaimPolicy, quote_literal};
-use tailrace_postgres::Endpoint;
+use tailrace_crds::{CdcPipeline, Fault, ReclaimPolicy};
 
 use crate::{
     context::Context,
@@ -16,6 +15,7 @@ use crate::{
     plan::{
         FINALIZER, Plan, Problem, SourceStep, WorkerStep,
         events::Notice,
+        leftovers::{left_behind, stuck},
         workload::{self, REVISION},
     },
     publish::{MANAGER, announce, announce_to_operators},
@@ -127,31 +127,6 @@ async fn reclaim(pipeline: &CdcPipeline, access: &Access, context: &Context) -> 
         visit => visit?,
     };
     visit.teardown().await
-}
-
-fn stuck(pipeline: &CdcPipeline, fault: &Fault) -> Problem {
-    let retain = json!({"spec": {"source": {"slot": {"reclaimPolicy": "Retain"}}}});
-    Problem::stall(
-        fault.reason.as_str(),
-        format!("the slot {} cannot be dropped: {}", pipeline.slot_name(), fault.message),
-        format!(
-            "{}. Or finish the deletion with: kubectl patch cdc {} -n {} --type merge -p '{retain}'. {}",
-            fault.fix,
-            pipeline.name_any(),
-            pipeline.namespace().unwrap_or_default(),
-            left_behind(pipeline),
-        ),
-    )
-}
-
-fn left_behind(pipeline: &CdcPipeline) -> String {
-    let source = &pipeline.spec.source;
-    let mut sql = format!("SELECT pg_drop_replication_slot({});", quote_literal(&pipeline.slot_name()));
-    if source.publication.manage {
-        sql += &format!(" DROP PUBLICATION {};", tailrace_crds::spell_ident(&pipeline.publication_name()));
-    }
-    let address = source.uri.as_deref().and_then(Endpoint::address_in);
-    format!("The slot holds WAL on {} until you run: {sql}", address.as_deref().unwrap_or("the source"))
 }
 
 /// A namespace that is being deleted takes no Events.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, Size, SlotStatus};
+use tailrace_crds::{CdcPipeline, Fault, Secrets, Size, SlotStatus};
 use tailrace_postgres::{Database, Endpoint, Selection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -57,8 +57,7 @@ impl Visit {
             Endpoint::seen_from(pipeline.metadata.namespace.as_deref(), &pipeline.spec.source, secrets)?;
         let observed = pipeline.status.as_ref().and_then(|status| status.observed_generation);
         let turn = turns.take(&endpoint, observed != pipeline.metadata.generation).await;
-        let database =
-            within(QUERY_LIMIT, &endpoint, Database::connect_to(endpoint.clone(), pipeline)).await?;
+        let database = endpoint.within(QUERY_LIMIT, Database::connect_to(endpoint.clone(), pipeline)).await?;
         Ok(Self { database, slot_name: pipeline.slot_name(), selection: None, _turn: turn })
     }
 
@@ -68,7 +67,7 @@ impl Visit {
             state.slot = self.slot().await?;
         }
         if pipeline.validate().is_ok() {
-            let preflight = within(QUERY_LIMIT, &self.database.endpoint, self.database.preflight()).await?;
+            let preflight = self.database.endpoint.within(QUERY_LIMIT, self.database.preflight()).await?;
             (state.checked, state.harms_a_table) = (true, preflight.harms_a_table);
             state.faults.extend(preflight.faults);
             state.warnings = preflight.warnings;
@@ -79,7 +78,7 @@ impl Visit {
     }
 
     pub async fn slot(&self) -> Result<SlotState, Fault> {
-        let slot = within(QUERY_LIMIT, &self.database.endpoint, self.database.slot()).await?;
+        let slot = self.database.endpoint.within(QUERY_LIMIT, self.database.slot()).await?;
         Ok(slot.map_or(SlotState::Missing, |slot| {
             SlotState::Present(SlotStatus {
                 name: self.slot_name.clone(),
@@ -95,43 +94,24 @@ impl Visit {
 
     /// The same by whatever name the server is reached, and not shared with a clone of it, as the system id is.
     pub async fn server_identity(&self) -> Result<String, Fault> {
-        let Database { endpoint, client, .. } = &self.database;
-        let started = async {
-            let row = client.query_typed_one("SELECT pg_postmaster_start_time()::text", &[]).await;
-            row.and_then(|row| row.try_get(0)).map_err(|error| endpoint.fault(&error))
-        };
-        within(QUERY_LIMIT, endpoint, started).await
+        self.database.server_start_time().await
     }
 
     /// For the tables that `inspect` found.
     pub async fn provision(&self) -> Result<(), Fault> {
         let Some(selection) = &self.selection else { return Ok(()) };
-        within(PROVISION_LIMIT, &self.database.endpoint, self.database.provision(selection)).await
+        self.database.endpoint.within(PROVISION_LIMIT, self.database.provision(selection)).await
     }
 
     pub async fn withdraw_harmed_tables(&self) -> Result<(), Fault> {
-        within(CHANGE_LIMIT, &self.database.endpoint, self.database.withdraw_harmed_tables()).await
+        self.database.endpoint.within(CHANGE_LIMIT, self.database.withdraw_harmed_tables()).await
     }
 
     pub async fn drop_slot(&self) -> Result<(), Fault> {
-        within(CHANGE_LIMIT, &self.database.endpoint, self.database.drop_slot()).await
+        self.database.endpoint.within(CHANGE_LIMIT, self.database.drop_slot()).await
     }
 
     pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
-        within(CHANGE_LIMIT, &self.database.endpoint, self.database.teardown()).await
+        self.database.endpoint.within(CHANGE_LIMIT, self.database.teardown()).await
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    endpoint: &Endpoint,
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    tokio::time::timeout(limit, Box::pin(work)).await.unwrap_or_else(|_| {
-        Err(Fault::retry(
-            Reason::SourceUnreachable,
-            format!("{endpoint} did not answer within {} s", limit.as_secs()),
-            "check the network, and pg_stat_activity for a lock or a long transaction",
-        ))
-    })
 }

@@ -11,7 +11,9 @@ use tailrace_crds::{
 };
 use tailrace_operator::{
     observed::{Observed, SlotState, Workload},
-    plan::{FINALIZER, Plan, Problem, SourceStep, WorkerStep, events::notices, plan, status, workload},
+    plan::{
+        FINALIZER, Plan, Problem, SourceStep, WorkerStep, events::notices, leftovers, plan, status, workload,
+    },
     settings::Settings,
 };
 
@@ -285,6 +287,15 @@ fn deletion_stops_the_worker_before_it_reclaims() {
     assert_eq!(world.plan(), Plan { source: SourceStep::Reclaim, remove_finalizer: true, ..Plan::default() });
     world.pipeline.spec.source.slot.reclaim_policy = ReclaimPolicy::Retain;
     assert_eq!(world.plan(), Plan { remove_finalizer: true, ..Plan::default() });
+}
+
+#[test]
+fn a_stuck_deletion_names_the_server_and_the_way_out_and_never_the_uri() {
+    let mut world = World::new();
+    world.pipeline.spec.source.uri = Some("postgresql://cdc@db/sales?%70assword=hunter2".into());
+    let fix = leftovers::stuck(&world.pipeline, &fault(Reason::SourceUnreachable)).fix;
+    assert!(fix.contains("kubectl patch cdc orders -n shop") && fix.contains("on db:5432/sales until"));
+    assert!(!fix.contains("hunter2"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, StartMode, quote_literal, spell_ident};
+use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, quote_literal, spell_ident};
 use tokio_postgres::Client;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -50,16 +50,8 @@ impl Database {
         spell_ident(self.endpoint.user())
     }
 
-    pub(crate) fn streams(&self) -> bool {
-        self.pipeline.spec.source.start.mode != StartMode::SnapshotOnly
-    }
-
-    pub(crate) fn creates_slot(&self) -> bool {
-        matches!(self.pipeline.spec.source.start.mode, StartMode::Initial | StartMode::Latest)
-    }
-
     pub(crate) fn manages_publication(&self) -> bool {
-        self.streams() && self.pipeline.spec.source.publication.manage
+        self.pipeline.streams() && self.pipeline.spec.source.publication.manage
     }
 
     /// Waits until nobody else is changing this pipeline's slot or publication.

@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::fmt::Display;
+use std::time::Duration;
 
 use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
 use tailrace_crds::{Fault, Reason, spell_ident};
@@ -191,7 +192,22 @@ impl Endpoint {
         )
     }
 
-    pub(crate) fn lost(&self, cause: impl Display) -> Fault {
+    /// A connection can hang without closing.
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        tokio::time::timeout(limit, Box::pin(work)).await.unwrap_or_else(|_| {
+            Err(Fault::retry(
+                Reason::SourceUnreachable,
+                format!("{self} gave no answer within {} s", limit.as_secs()),
+                "check the network, and pg_stat_activity for a lock or a long transaction",
+            ))
+        })
+    }
+
+    pub fn lost(&self, cause: impl Display) -> Fault {
         Fault::retry(
             Reason::SourceUnreachable,
             format!("lost the connection to {self}: {cause}"),

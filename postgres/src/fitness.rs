@@ -66,7 +66,7 @@ impl Database {
         needs_identity: bool,
     ) -> Result<Fitness, Fault> {
         let mut fitness = Fitness { faults: self.check_reading(&table.root), set_full: Vec::new() };
-        if !self.streams() {
+        if !self.pipeline.streams() {
             return Ok(fitness);
         }
         fitness.faults.extend(table.relations().filter(|relation| !relation.logged).map(|relation| {

@@ -8,6 +8,7 @@ mod database;
 mod endpoint;
 mod faults;
 mod fitness;
+mod followed;
 mod identity;
 mod matching;
 mod overview;

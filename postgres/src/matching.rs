@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use regex::Regex;
 use tailrace_crds::{Fault, Reason, TableEntry, TableName, closest, table_regex};
 
+use crate::Database;
 use crate::catalog::Listed;
 
 /// The entries of `spec.tables`, compiled.
@@ -32,17 +33,27 @@ impl Matchers {
 
     /// The first entry that matches.
     pub fn entry(&self, table: &Listed) -> Option<usize> {
-        let by_pattern = open_to_patterns(table).then(|| {
-            let text = format!("{}.{}", table.name.schema, table.name.name);
-            let excluded =
-                |exclude: &Option<Regex>| exclude.as_ref().is_some_and(|exclude| exclude.is_match(&text));
-            let found = self
-                .patterns
-                .iter()
-                .find(|(_, pattern, exclude)| pattern.is_match(&text) && !excluded(exclude));
-            found.map(|(index, ..)| *index)
-        });
-        by_pattern.flatten().into_iter().chain(self.names.get(&table.name).copied()).min()
+        if open_to_patterns(table) {
+            self.entry_of(&table.name)
+        } else {
+            self.names.get(&table.name).copied()
+        }
+    }
+
+    fn entry_of(&self, table: &TableName) -> Option<usize> {
+        let text = format!("{}.{}", table.schema, table.name);
+        let excluded =
+            |exclude: &Option<Regex>| exclude.as_ref().is_some_and(|exclude| exclude.is_match(&text));
+        let by_pattern =
+            self.patterns.iter().find(|(_, pattern, exclude)| pattern.is_match(&text) && !excluded(exclude));
+        by_pattern.map(|(index, ..)| *index).into_iter().chain(self.names.get(table).copied()).min()
+    }
+}
+
+impl Database {
+    /// The index of the entry that an ordinary table of this name falls under, whether or not there is one.
+    pub fn entry_of(&self, table: &TableName) -> Option<usize> {
+        self.matchers.entry_of(table)
     }
 }
 

@@ -21,15 +21,15 @@ pub(crate) struct Claim {
     uid: Option<String>,
     /// A worker that keeps its state on its own disk has read the slot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    followed: bool,
+    pub followed: bool,
 }
 
 impl Claim {
-    fn parse(comment: Option<&str>) -> Option<Self> {
+    pub fn parse(comment: Option<&str>) -> Option<Self> {
         serde_json::from_str(comment?).ok()
     }
 
-    fn statement(&self, publication: &str) -> String {
+    pub fn statement(&self, publication: &str) -> String {
         let claim = serde_json::json!(self).to_string();
         format!("COMMENT ON PUBLICATION {publication} IS {};", quote_literal(&claim))
     }
@@ -66,31 +66,6 @@ impl Database {
     pub(crate) fn renewal_statement(&self, publication: &Publication) -> String {
         let followed = Claim::parse(publication.comment.as_deref()).is_some_and(|claim| claim.followed);
         Claim { followed, ..self.claim() }.statement(&publication.name)
-    }
-
-    /// Whether a worker has read the slot before. Without a publication of ours, only the statistics can tell.
-    pub async fn was_followed(&self) -> Result<bool, Fault> {
-        if self.manages_publication() {
-            return Ok(self.stored_claim().await?.is_some_and(|claim| claim.followed));
-        }
-        let sql = "SELECT FROM pg_stat_replication_slots WHERE slot_name = $1 AND total_txns > 0";
-        let found = self.client.query_opt(sql, &[&self.pipeline.slot_name()]).await;
-        Ok(found.map_err(|error| self.endpoint.fault(&error))?.is_some())
-    }
-
-    pub async fn mark_followed(&self) -> Result<(), Fault> {
-        let claim = self.stored_claim().await?.filter(|claim| self.manages_publication() && !claim.followed);
-        let Some(claim) = claim else { return Ok(()) };
-        let sql =
-            Claim { followed: true, ..claim }.statement(&spell_ident(&self.pipeline.publication_name()));
-        self.client.batch_execute(&sql).await.map_err(|error| self.endpoint.fault(&error))
-    }
-
-    async fn stored_claim(&self) -> Result<Option<Claim>, Fault> {
-        let sql =
-            "SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname::text = $1";
-        let row = self.client.query_opt(sql, &[&self.pipeline.publication_name()]).await;
-        Ok(row.map_err(|error| self.endpoint.fault(&error))?.and_then(|row| Claim::parse(row.get(0))))
     }
 
     pub(crate) fn created(&self, publication: &Publication) -> bool {
@@ -137,7 +112,7 @@ impl Database {
         }
         // Nobody else would choose the derived name.
         let derived = self.pipeline.spec.source.slot.name.is_none();
-        Ok(if derived && self.creates_slot() { SlotOwner::Us } else { SlotOwner::Unknown })
+        Ok(if derived && self.pipeline.creates_slot() { SlotOwner::Us } else { SlotOwner::Unknown })
     }
 
     /// What is wrong with the publication as a whole. `tables` are those that a missing one should have.
@@ -149,7 +124,7 @@ impl Database {
         let name = spell_ident(&self.pipeline.publication_name());
         let mismatch = |message, fix: &str| Some(Fault::stall(Reason::PublicationMismatch, message, fix));
         match (self.manages_publication(), publication) {
-            (true, None) if self.creates_slot() => None,
+            (true, None) if self.pipeline.creates_slot() => None,
             // PostgreSQL reads publications as of each change, so a new one would lose the slot's backlog.
             (true, None) => mismatch(
                 format!(

@@ -39,7 +39,7 @@ impl Database {
                 USE_PRIMARY,
             ));
         }
-        if self.streams() {
+        if self.pipeline.streams() {
             found.faults.extend(server.check_wal_level());
             found.faults.extend(server.check_synchronous_standbys());
             found.faults.extend(server.check_replication(&self.role()));
@@ -103,7 +103,7 @@ impl Database {
         let Some(slot) = slot else {
             let remade = self.pipeline.spec.source.slot.on_lost == tailrace_crds::OnLost::Resync;
             let findings = if remade { &mut found.warnings } else { &mut found.faults };
-            return findings.extend((!self.creates_slot()).then(|| self.slot_not_found()));
+            return findings.extend((!self.pipeline.creates_slot()).then(|| self.slot_not_found()));
         };
         let Some(figures) = &slot.figures else { return };
         if figures.lost {

@@ -5,10 +5,10 @@
 
 use std::collections::HashSet;
 
-use tailrace_crds::{Fault, TableName, spell_ident};
+use tailrace_crds::{Fault, Operation, TableName, spell_ident};
 
 use crate::database::Turn;
-use crate::publication::{OPERATIONS, Publication, publish_option, table_list};
+use crate::publication::{Publication, publish_option, table_list};
 use crate::selection::Survey;
 use crate::{Database, Selection, catalog, session::Session};
 
@@ -47,7 +47,7 @@ impl Database {
     /// `selection` only tells whether there is anything to do. What is done follows a fresh look under the lock,
     /// so that a caller with an old selection undoes nobody's work.
     pub async fn sync_publication(&self, selection: &Selection) -> Result<(), Fault> {
-        if !self.streams() || self.is_in_line(selection).await? {
+        if !self.pipeline.streams() || self.is_in_line(selection).await? {
             return Ok(());
         }
         let survey = self.survey(self.session()).await?;
@@ -61,7 +61,7 @@ impl Database {
     /// Syncs the publication, then creates the slot if it is missing. A publication that it made is dropped
     /// again if the slot cannot be made. A replica identity stays, since others may rely on it by then.
     pub async fn provision(&self, selection: &Selection) -> Result<(), Fault> {
-        if !self.streams() {
+        if !self.pipeline.streams() {
             return Ok(());
         }
         let found = self.find_slot(self.session()).await?;
@@ -70,7 +70,7 @@ impl Database {
             self.sync_publication(selection).await?;
             return self.renew_claim().await;
         }
-        if !self.creates_slot() {
+        if !self.pipeline.creates_slot() {
             return Err(self.slot_not_found());
         }
         let turn = self.take_turn().await?;
@@ -182,7 +182,7 @@ impl Database {
         let options = (!has_our_options(publication, generated)).then(|| Step {
             statements: format!(
                 "ALTER PUBLICATION {name} SET ({}, {})",
-                publish_option(OPERATIONS),
+                publish_option(Operation::ALL),
                 self.publication_options()
             ),
             doing: format!("restoring the options of publication {name}"),
@@ -194,7 +194,7 @@ impl Database {
 
 /// A publication from before an upgrade to 18 lacks the option for generated columns, and seldom needs it.
 fn has_our_options(publication: &Publication, generated_columns_matter: bool) -> bool {
-    publication.operations == OPERATIONS
+    publication.operations == Operation::ALL
         && publication.via_root
         && (publication.generated_columns || !generated_columns_matter)
 }

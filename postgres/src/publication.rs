@@ -8,9 +8,6 @@ use tokio_postgres::{Row, types::Type};
 use crate::catalog::{Identity, Relation, Table};
 use crate::{Database, session::Session};
 
-pub(crate) const OPERATIONS: [Operation; 4] =
-    [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate];
-
 pub(crate) struct Publication {
     /// As a statement spells it.
     pub name: String,
@@ -75,7 +72,7 @@ impl Database {
             name: spell_ident(&name),
             comment: row.get(1),
             owned: row.get(2),
-            operations: OPERATIONS
+            operations: Operation::ALL
                 .into_iter()
                 .zip(row.get::<_, Vec<bool>>(3))
                 .filter_map(|(o, on)| on.then_some(o))
@@ -136,7 +133,7 @@ impl Publication {
     }
 
     pub fn check_operations(&self, wanted: &[Operation]) -> Option<Fault> {
-        let needed = OPERATIONS.into_iter().filter(|o| wanted.contains(o) || self.operations.contains(o));
+        let needed = Operation::ALL.into_iter().filter(|o| wanted.contains(o) || self.operations.contains(o));
         let lacking = needed.clone().filter(|operation| !self.operations.contains(operation));
         let lacking: Vec<String> = lacking.map(|operation| format!("{operation:?}")).collect();
         (!lacking.is_empty()).then(|| {

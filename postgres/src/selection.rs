@@ -52,7 +52,7 @@ impl Database {
     }
 
     pub(crate) async fn survey(&self, session: Session<'_>) -> Result<Survey, Fault> {
-        let publication = if self.streams() { self.publication(session).await? } else { None };
+        let publication = if self.pipeline.streams() { self.publication(session).await? } else { None };
         let listed = catalog::list(session).await?;
         let entries: Vec<(&Listed, usize)> =
             listed.iter().filter_map(|table| Some((table, self.matchers.entry(table)?))).collect();
@@ -101,7 +101,7 @@ impl Database {
         tables.retain(|oid, _| chosen.contains(oid));
         (survey.publication, survey.matched) = (publication, tables);
         self.postpone_locked_tables(session, &mut survey).await?;
-        if self.streams() {
+        if self.pipeline.streams() {
             let faults = self.check_publication(survey.publication.as_ref(), &survey.publishable());
             survey.selection.faults.extend(faults);
         }

@@ -2,7 +2,7 @@
 
 use tailrace_crds::{Fault, Reason};
 
-use crate::session::Session;
+use crate::{Database, session::Session};
 
 pub(crate) const SET_WAL_LEVEL: &str = "ALTER SYSTEM SET wal_level = logical; -- then restart PostgreSQL";
 
@@ -51,6 +51,20 @@ const SERVER_SQL: &str = r#"
            current_setting('max_slot_wal_keep_size') = '-1', rolsuper,
            current_setting('synchronous_standby_names') ~* '(^|[\s,(])"?(\*|tailrace)"?($|[\s,)])'
     FROM pg_roles WHERE rolname = current_user"#;
+
+impl Database {
+    /// The system identifier, the timeline and the database's name, for a role that may not ask a walsender.
+    pub async fn identify(&self) -> Result<(String, u32, String), Fault> {
+        let sql = "SELECT system_identifier::text, timeline_id, current_database()::text
+                   FROM pg_control_system(), pg_control_checkpoint()";
+        let row = self.session().query_one(sql, &[]).await?;
+        Ok((row.get(0), row.get::<_, i32>(1) as u32, row.get(2)))
+    }
+
+    pub async fn server_start_time(&self) -> Result<String, Fault> {
+        Ok(self.session().query_one("SELECT pg_postmaster_start_time()::text", &[]).await?.get(0))
+    }
+}
 
 impl Server {
     pub async fn read(session: Session<'_>) -> Result<Self, Fault> {

@@ -8,7 +8,6 @@ use tokio_postgres::{Client, Row};
 
 use crate::Endpoint;
 
-/// A connection can hang without closing.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
@@ -49,9 +48,8 @@ impl<'a> Session<'a> {
         self,
         answer: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Fault> {
-        match tokio::time::timeout(self.limit, answer).await {
-            Ok(result) => result.map_err(|error| self.endpoint.fault(&error)),
-            Err(_) => Err(self.endpoint.lost(format!("no answer within {} s", self.limit.as_secs()))),
-        }
+        self.endpoint
+            .within(self.limit, async { answer.await.map_err(|error| self.endpoint.fault(&error)) })
+            .await
     }
 }

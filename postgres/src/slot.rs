@@ -102,7 +102,7 @@ impl Database {
         Ok(match (self.slot_owner(session).await?, found) {
             (SlotOwner::Another(fault), _) => Some(fault),
             (_, Some(FoundSlot { unusable: Some(why), .. })) => Some(self.slot_taken(why)),
-            (SlotOwner::Unknown, Some(_)) if self.manages_publication() && self.creates_slot() => {
+            (SlotOwner::Unknown, Some(_)) if self.manages_publication() && self.pipeline.creates_slot() => {
                 let mut fault = self.slot_taken("exists, and this pipeline did not create it");
                 fault.fix += ", or go on from its position with spec.source.start.mode Slot";
                 Some(fault)

@@ -78,7 +78,7 @@ impl Default for TableEntry {
             target: None,
             key: Vec::new(),
             mode: Mode::default(),
-            operations: vec![Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate],
+            operations: Operation::ALL.into(),
             transform: None,
             exclude_columns: Vec::new(),
             text_columns: Vec::new(),
@@ -137,4 +137,8 @@ pub enum Operation {
     Update,
     Delete,
     Truncate,
+}
+
+impl Operation {
+    pub const ALL: [Self; 4] = [Self::Insert, Self::Update, Self::Delete, Self::Truncate];
 }

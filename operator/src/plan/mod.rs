@@ -2,6 +2,7 @@
 
 mod conditions;
 pub mod events;
+pub mod leftovers;
 mod pod_health;
 mod problem;
 mod refusals;
@@ -11,7 +12,7 @@ pub mod workload;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
-use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, StartMode, WorkerPhase};
+use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, WorkerPhase};
 
 pub use self::problem::Problem;
 use crate::{
@@ -188,7 +189,7 @@ pub(crate) fn is_deleted(pipeline: &CdcPipeline) -> bool {
 }
 
 pub(crate) fn is_snapshot(pipeline: &CdcPipeline) -> bool {
-    pipeline.spec.source.start.mode == StartMode::SnapshotOnly
+    !pipeline.streams()
 }
 
 /// Only a new spec or resync token runs a finished copy again: a new image or password does not.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use tailrace_crds::{
     CdcPipeline, CdcPipelineStatus, Class, OnLost, Phase, Reason, SlotStatus, TableCounts, TableReport,
-    TableState, WorkerPhase,
+    TableState, WorkerPhase, spell_seconds,
 };
 
 use super::{
@@ -212,16 +212,6 @@ fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStat
         let down = down.map_or(0, |ready| seconds_since(&ready.last_transition_time, seen));
         Some(last.max(down.max(0) as u64))
     })
-}
-
-/// The two largest units, as kubectl shows ages.
-pub fn spell_seconds(seconds: u64) -> String {
-    match seconds {
-        0..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
-        3600..86400 => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
-        _ => format!("{}d{}h", seconds / 86400, seconds % 86400 / 3600),
-    }
 }
 
 /// When there are too many, those that simply stream are left out first.

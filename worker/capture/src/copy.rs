@@ -1,9 +1,8 @@
 //! Reads tables under an exported snapshot, in ranges of pages that several connections share.
 
-use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::backend::Message;
 use tailrace_change::{Fault, Lsn, Reason};
-use tailrace_crds::quote_ident;
+use tailrace_crds::{quote_ident, quote_literal};
 use tailrace_postgres::Endpoint;
 
 use crate::builder::RowsBuilder;
@@ -47,7 +46,7 @@ impl ExportedSnapshot {
         let sql = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {name}; SELECT pg_export_snapshot()");
         let rows = holder.query(&sql).await?;
         replication.close().await;
-        Ok(Self { name: escape_literal(&holder.value::<String>(&rows, 0)?), holder, position })
+        Ok(Self { name: quote_literal(&holder.value::<String>(&rows, 0)?), holder, position })
     }
 
     /// For a copy that no stream follows. It needs no slot, and its position is only approximate.
@@ -56,7 +55,7 @@ impl ExportedSnapshot {
         let rows =
             holder.query(&format!("{BEGIN}; SELECT pg_export_snapshot(), pg_current_wal_lsn()")).await?;
         let (name, position) = (holder.value::<String>(&rows, 0)?, holder.value(&rows, 1)?);
-        Ok(Self { name: escape_literal(&name), holder, position })
+        Ok(Self { name: quote_literal(&name), holder, position })
     }
 
     /// Splits a table for `parallelism` connections, and estimates its rows.
@@ -160,7 +159,7 @@ impl CopyConnection {
     /// COPY goes by name, so make sure, while its lock is still held, which table that was.
     async fn finish(&mut self, chunk: &Chunk) -> Result<(), Fault> {
         self.wire.results().await?;
-        let sql = format!("SELECT {}::regclass::oid; COMMIT", escape_literal(&chunk.table));
+        let sql = format!("SELECT {}::regclass::oid; COMMIT", quote_literal(&chunk.table));
         let rows = self.wire.query(&sql).await?;
         if self.wire.value::<u32>(&rows, 0)? == chunk.oid {
             return Ok(());

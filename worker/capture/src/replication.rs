@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use postgres_protocol::escape::escape_literal;
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend::CopyData;
 use tailrace_change::{Fault, Lsn, SourceIdentity, internal};
-use tailrace_crds::quote_ident;
+use tailrace_crds::{quote_ident, quote_literal};
 use tailrace_postgres::Endpoint;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -59,7 +58,7 @@ impl ReplicationConnection {
 
     /// Copies a slot, which may be in use, to a temporary one that ends with this session.
     pub async fn copy_slot(&mut self, slot: &str, copy: &str) -> Result<(), Fault> {
-        let [slot, copy] = [slot, copy].map(escape_literal);
+        let [slot, copy] = [slot, copy].map(quote_literal);
         self.wire
             .query(&format!("SELECT pg_copy_logical_replication_slot({slot}, {copy}, true)"))
             .await
@@ -92,7 +91,7 @@ impl ReplicationConnection {
         let slot = format!("tailrace_copy_{}", uuid::Uuid::new_v4().simple());
         let command = format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
         let rows = self.wire.query(&command).await?;
-        Ok((escape_literal(&self.wire.value::<String>(&rows, 2)?), self.wire.value(&rows, 1)?))
+        Ok((quote_literal(&self.wire.value::<String>(&rows, 2)?), self.wire.value(&rows, 1)?))
     }
 
     pub async fn close(self) {

@@ -149,8 +149,8 @@ fn split_era(text: &[u8]) -> (&[u8], bool) {
 
 pub fn date(text: &[u8]) -> Result<Moment<i32>, Misfit> {
     match text {
-        b"infinity" => Ok(Moment::Clamped(LAST_DAY)),
-        b"-infinity" => Ok(Moment::Clamped(FIRST_DAY)),
+        b"infinity" => Ok(Moment::Clamped(DATE_BOUNDS[1])),
+        b"-infinity" => Ok(Moment::Clamped(DATE_BOUNDS[0])),
         _ => {
             let (text, before_christ) = split_era(text);
             days(text, before_christ)?.try_into().map(Moment::Exact).map_err(|_| Misfit::OutOfRange)

@@ -8,7 +8,7 @@ use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::{md5_hash, sasl};
 use postgres_protocol::message::backend::{ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
-use tailrace_change::{Fault, Reason};
+use tailrace_change::Fault;
 use tailrace_postgres::{AFTER_LOGIN, Duplex, Endpoint, SESSION_SETTINGS};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -242,10 +242,6 @@ impl Wire {
     }
 
     pub fn broken(&self, cause: impl std::fmt::Display) -> Fault {
-        Fault::retry(
-            Reason::SourceUnreachable,
-            format!("lost the connection to {}: {cause}", self.endpoint),
-            "check that PostgreSQL is up and that the network reaches it",
-        )
+        self.endpoint.lost(cause)
     }
 }

@@ -7,6 +7,7 @@
 mod changes;
 mod checkpoint;
 mod destination;
+mod failpoints;
 mod key;
 mod messages;
 mod schema;
@@ -14,6 +15,7 @@ mod schema;
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, RowStream, Written};
+pub use failpoints::{failpoint, failpoint_is_set};
 pub use key::{describe_key, hash_rows};
 pub use messages::MessageDef;
 pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};

@@ -12,8 +12,16 @@ use tailrace_rabbitmq::{Patience, RabbitMq};
 
 pub const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
 
+/// What the command line says of any destination.
+#[derive(Clone)]
+pub struct Settings {
+    pub state_dir: PathBuf,
+    pub memory_limit: u64,
+    pub patience: Patience,
+}
+
 /// Shares out the worker's memory. The rest is for batches, the stream's read-ahead and the allocator's slack.
-pub fn resources(manifest: &Manifest, scratch: PathBuf, memory_limit: u64) -> Resources {
+fn resources(manifest: &Manifest, scratch: PathBuf, memory_limit: u64) -> Resources {
     Resources {
         scratch,
         index_bytes: memory_limit as usize / 4,
@@ -33,20 +41,17 @@ pub fn state_dir(manifest: &Manifest, given: Option<PathBuf>) -> PathBuf {
         .unwrap_or_else(std::env::temp_dir)
 }
 
-pub async fn open(
-    manifest: &Manifest,
-    resources: Resources,
-    patience: Patience,
-) -> Result<Box<dyn Destination>, Fault> {
+pub async fn open(manifest: &Manifest, settings: Settings) -> Result<Box<dyn Destination>, Fault> {
     let Manifest { pipeline, secrets } = manifest;
+    let Settings { state_dir, memory_limit, patience } = settings;
     if pipeline.sends_messages() {
-        return Ok(Box::new(RabbitMq::new(pipeline, secrets, &resources.scratch, patience)?));
+        return Ok(Box::new(RabbitMq::new(pipeline, secrets, &state_dir, patience)?));
     }
     let format: Arc<dyn Format> = match &pipeline.spec.destination.ducklake {
         Some(destination) => Arc::new(DuckLake::new(pipeline, destination, secrets)?),
         None => Arc::new(Iceberg::new(pipeline, secrets).await?),
     };
-    Ok(Box::new(Lake::new(format, pipeline.id(), resources)))
+    Ok(Box::new(Lake::new(format, pipeline.id(), resources(manifest, state_dir, memory_limit))))
 }
 
 /// For a command that writes no rows.
@@ -54,7 +59,8 @@ pub async fn open_to_read(
     manifest: &Manifest,
     given: Option<PathBuf>,
 ) -> Result<Box<dyn Destination>, Fault> {
-    open(manifest, resources(manifest, state_dir(manifest, given), DEFAULT_MEMORY_LIMIT), Patience::default())
+    let state_dir = state_dir(manifest, given);
+    open(manifest, Settings { state_dir, memory_limit: DEFAULT_MEMORY_LIMIT, patience: Patience::default() })
         .await
 }
 

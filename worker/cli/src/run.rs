@@ -70,19 +70,19 @@ pub async fn run(options: Options) -> Result<(), Exit> {
     }
 
     let memory_limit = options.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |size| size.get()).max(64 << 20);
-    let resources = destination::resources(&manifest, scratch.clone(), memory_limit);
     let reported = status.clone();
     let patience = Patience {
         with_stalls: options.wait_on_stall,
         with_outages: options.wait_on_stall || !options.once,
         report: Some(Arc::new(move |fault| reported.hold_up(fault))),
     };
+    let settings = destination::Settings { state_dir: scratch.clone(), memory_limit, patience };
     let worker = Worker {
         pipeline: manifest.pipeline.clone(),
         secrets: manifest.secrets.clone(),
         open_destination: Box::new(move || {
-            let (manifest, resources, patience) = (manifest.clone(), resources.clone(), patience.clone());
-            Box::pin(async move { destination::open(&manifest, resources, patience).await })
+            let (manifest, settings) = (manifest.clone(), settings.clone());
+            Box::pin(async move { destination::open(&manifest, settings).await })
         }),
         scratch,
         batch_bytes: (memory_limit / 32).min(LARGEST_BATCH_BYTES) as usize,

@@ -107,7 +107,7 @@ impl Iceberg {
         let shared = self.table(&target)?;
         let mut table = shared.lock().await;
         table.commit(&self.context, &Change { clear, added, removed, deletes, progress }).await?;
-        fail::fail_point!("table-committed");
+        tailrace_change::failpoint("table-committed");
         let crowded = self.context.upkeep.as_ref().is_some_and(|policy| table.has_too_many_snapshots(policy));
         Ok(crowded.then(|| shared.clone()))
     }

@@ -1,15 +1,15 @@
 //! Everything that stands in a pipeline's way, found without changing anything.
 
 use tailrace_capture::{ReplicationConnection, describe};
-use tailrace_change::{Destination, Existing, Fault, Reason, TableDef};
-use tailrace_crds::{CdcPipeline, IfTargetExists, Lsn, OnLost, StartMode};
+use tailrace_change::{Destination, Fault, TableDef};
+use tailrace_crds::CdcPipeline;
 use tailrace_postgres::{Database, Preflight, Selection};
 
-use crate::continuity::History;
+use crate::continuity::{History, check_start_position, may_start_afresh};
 use crate::exclusions::StrayExclusions;
 use crate::journal::Journal;
 use crate::plan::Plan;
-use crate::record::Record;
+use crate::target::check_target;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -46,7 +46,7 @@ pub async fn check(
     let source_is_sound = preflight.faults.is_empty();
     let destination = destination.as_deref_mut().filter(|_| journal.is_some());
     examine(pipeline, &database, preflight, destination, journal.as_ref(), &mut findings).await;
-    if let Some(journal) = journal.filter(|_| source_is_sound && streams(pipeline)) {
+    if let Some(journal) = journal.filter(|_| source_is_sound && pipeline.streams()) {
         let outcome = check_slot(pipeline, &database, &journal).await;
         findings.note(outcome);
     }
@@ -54,31 +54,7 @@ pub async fn check(
 }
 
 pub fn streams(pipeline: &CdcPipeline) -> bool {
-    pipeline.spec.source.start.mode != StartMode::SnapshotOnly
-}
-
-pub fn may_start_afresh(pipeline: &CdcPipeline, journal: &Journal, fault: &Fault) -> bool {
-    journal.wants_fresh_start()
-        || (fault.reason == Reason::SlotLost && pipeline.spec.source.slot.on_lost == OnLost::Resync)
-}
-
-/// With mode `Lsn`, the slot must still have the position to start from.
-pub fn check_start_position(pipeline: &CdcPipeline, confirmed: Lsn, end: Lsn) -> Result<(), Fault> {
-    let fault = |reason, message| {
-        Err(Fault::stall(
-            reason,
-            message,
-            format!("set spec.source.start.lsn between {confirmed} and {end}, or use mode Initial"),
-        ))
-    };
-    match pipeline.spec.source.start.lsn {
-        Some(lsn) if lsn < confirmed => fault(
-            Reason::SlotLost,
-            format!("the slot {} is at {confirmed}, already past {lsn}", pipeline.slot_name()),
-        ),
-        Some(lsn) if lsn > end => fault(Reason::InvalidSpec, format!("the source has not yet reached {lsn}")),
-        _ => Ok(()),
-    }
+    pipeline.streams()
 }
 
 async fn check_slot(pipeline: &CdcPipeline, database: &Database, journal: &Journal) -> Result<(), Fault> {
@@ -139,7 +115,7 @@ async fn plans(
 ) -> Vec<Plan> {
     let oids: Vec<u32> = selection.tables.iter().map(|table| table.oid).collect();
     // Before a managed publication exists, it is taken to send every column that it can.
-    let publication = streams(pipeline).then(|| pipeline.publication_name());
+    let publication = pipeline.streams().then(|| pipeline.publication_name());
     let shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await;
     let mut shapes = findings.note(shapes).unwrap_or_default();
     let strays = StrayExclusions::find(pipeline, selection, &shapes);
@@ -157,55 +133,12 @@ async fn plans(
         };
         plan.stray_exclusions = strays.of(table.entry);
         if let Some(why) =
-            lacks_full_identity(pipeline, &plan).filter(|_| !pipeline.spec.source.manage_replica_identity)
+            plan.lacks_full_identity(pipeline).filter(|_| !pipeline.spec.source.manage_replica_identity)
         {
             findings.note(database.require_full_identity(&table.name, why).await);
         }
-        findings.warnings.extend(generated_columns_warning(&plan));
+        findings.warnings.extend(plan.generated_columns_warning());
         plans.push(plan);
     }
     plans
-}
-
-pub fn lacks_full_identity<'a>(pipeline: &CdcPipeline, plan: &'a Plan) -> Option<&'a str> {
-    plan.needs_full_identity.as_deref().filter(|_| streams(pipeline) && !plan.shape.full_identity)
-}
-
-pub fn generated_columns_warning(plan: &Plan) -> Option<Fault> {
-    let left_out =
-        plan.shape.unpublished_generated.iter().filter(|name| !plan.entry.exclude_columns.contains(name));
-    let left_out: Vec<&str> = left_out.map(String::as_str).collect();
-    (!left_out.is_empty()).then(|| {
-        Fault::stall(
-            Reason::ColumnNotFound,
-            format!(
-                "PostgreSQL does not stream the generated columns {} of {}, so they are left out",
-                left_out.join(", "),
-                plan.shape.name
-            ),
-            "compute them in a transform, or list them in excludeColumns; PostgreSQL 18 streams stored ones",
-        )
-    })
-}
-
-/// Whether the plan may write to its target.
-pub fn check_target(pipeline: &CdcPipeline, plan: &Plan, existing: &Existing) -> Result<(), Fault> {
-    let target = &plan.table.target;
-    match existing {
-        Existing::OtherPipeline(owner) => Err(Fault::stall(
-            Reason::TargetExists,
-            format!("the target {target} belongs to the pipeline {owner}"),
-            format!("give {} another target, or remove {target} from the lake", plan.shape.name),
-        )),
-        Existing::Foreign if pipeline.spec.if_target_exists == IfTargetExists::Fail => Err(Fault::stall(
-            Reason::TargetExists,
-            format!("the target {target} exists, and this pipeline did not make it"),
-            "choose another target, or set spec.ifTargetExists to Replace or Adopt",
-        )),
-        Existing::Ours { checkpoint, .. } => match Record::read(checkpoint)? {
-            record if record.is_reshaped_by(plan) => plan.check_listed_columns(),
-            record => record.check_exclusions(plan),
-        },
-        Existing::Foreign | Existing::Nothing => plan.check_listed_columns(),
-    }
 }

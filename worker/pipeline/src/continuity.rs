@@ -2,10 +2,10 @@
 
 use tailrace_capture::{ReplicationConnection, wal_position};
 use tailrace_change::{Fault, Lsn, Reason, SourceIdentity};
-use tailrace_crds::{CdcPipeline, RESYNC_ANNOTATION};
+use tailrace_crds::{CdcPipeline, OnLost, RESYNC_ANNOTATION};
 use tailrace_postgres::{Database, Slot};
 
-use crate::journal::Progress;
+use crate::journal::{Journal, Progress};
 
 /// The source as it is now, and how far its past is the one that the pipeline followed.
 #[derive(Clone, Debug)]
@@ -33,16 +33,9 @@ impl History {
 
     /// For a pipeline that only copies, whose role need not be allowed a replication connection.
     pub async fn without_stream(database: &Database) -> Result<Self, Fault> {
-        let sql = "SELECT system_identifier::text, timeline_id, current_database()::text
-                   FROM pg_control_system(), pg_control_checkpoint()";
-        let row =
-            database.client.query_one(sql, &[]).await.map_err(|error| database.endpoint.fault(&error))?;
-        let source = SourceIdentity {
-            system_id: row.get(0),
-            timeline: row.get::<_, i32>(1) as u32,
-            database: row.get(2),
-        };
-        Ok(Self { ends: vec![(source.timeline, Lsn(0))], source })
+        let (system_id, timeline, database) = database.identify().await?;
+        let source = SourceIdentity { system_id, timeline, database };
+        Ok(Self { ends: vec![(timeline, Lsn(0))], source })
     }
 
     /// The same history, once the log has grown to `end`.
@@ -109,6 +102,30 @@ impl History {
             format!("the replication slot {} {cause}", pipeline.slot_name()),
             format!("set spec.source.slot.onLost: Resync, or {}", how_to_start_afresh(pipeline)),
         ))
+    }
+}
+
+pub fn may_start_afresh(pipeline: &CdcPipeline, journal: &Journal, fault: &Fault) -> bool {
+    journal.wants_fresh_start()
+        || (fault.reason == Reason::SlotLost && pipeline.spec.source.slot.on_lost == OnLost::Resync)
+}
+
+/// With mode `Lsn`, the slot must still have the position to start from.
+pub fn check_start_position(pipeline: &CdcPipeline, confirmed: Lsn, end: Lsn) -> Result<(), Fault> {
+    let fault = |reason, message| {
+        Err(Fault::stall(
+            reason,
+            message,
+            format!("set spec.source.start.lsn between {confirmed} and {end}, or use mode Initial"),
+        ))
+    };
+    match pipeline.spec.source.start.lsn {
+        Some(lsn) if lsn < confirmed => fault(
+            Reason::SlotLost,
+            format!("the slot {} is at {confirmed}, already past {lsn}", pipeline.slot_name()),
+        ),
+        Some(lsn) if lsn > end => fault(Reason::InvalidSpec, format!("the source has not yet reached {lsn}")),
+        _ => Ok(()),
     }
 }
 

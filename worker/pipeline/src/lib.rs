@@ -12,6 +12,7 @@ mod shaping;
 mod spool;
 mod status;
 mod table;
+mod target;
 mod verify;
 mod wave;
 mod worker;
@@ -21,10 +22,3 @@ pub use journal::request_resync;
 pub use status::{Status, Totals};
 pub use verify::{Comparison, Difference, Mismatch, NotCompared, Verified, verify};
 pub use worker::{OpenDestination, Worker};
-
-/// A place where tests of a dev build can crash or pause the worker.
-fn failpoint(name: &str) {
-    if cfg!(debug_assertions) {
-        fail::fail_point!(name);
-    }
-}

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tailrace_capture::{RowsBuilder, Shape, SourceColumn, ValueType};
 use tailrace_change::{Column, Fault, Reason, TableDef, TableName};
-use tailrace_crds::{Mode, Operation, TableEntry, closest, spell_ident};
+use tailrace_crds::{CdcPipeline, Mode, Operation, TableEntry, closest, spell_ident};
 use tailrace_transform::{Output, Transform};
 
 #[derive(Debug)]
@@ -126,9 +126,7 @@ impl Plan {
     }
 
     pub fn applies_everything(&self) -> bool {
-        [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate]
-            .iter()
-            .all(|op| self.applies(*op))
+        Operation::ALL.iter().all(|op| self.applies(*op))
     }
 
     pub fn applies_old_images(&self) -> bool {
@@ -152,6 +150,27 @@ impl Plan {
     /// The source columns of the key.
     pub fn key_columns(&self) -> impl Iterator<Item = &SourceColumn> {
         self.table.key.iter().map(|&output| &self.inputs[self.outputs[output].reads[0]].column)
+    }
+
+    pub fn lacks_full_identity(&self, pipeline: &CdcPipeline) -> Option<&str> {
+        self.needs_full_identity.as_deref().filter(|_| pipeline.streams() && !self.shape.full_identity)
+    }
+
+    pub fn generated_columns_warning(&self) -> Option<Fault> {
+        let left_out =
+            self.shape.unpublished_generated.iter().filter(|name| !self.entry.exclude_columns.contains(name));
+        let left_out: Vec<&str> = left_out.map(String::as_str).collect();
+        (!left_out.is_empty()).then(|| {
+        Fault::stall(
+            Reason::ColumnNotFound,
+            format!(
+                "PostgreSQL does not stream the generated columns {} of {}, so they are left out",
+                left_out.join(", "),
+                self.shape.name
+            ),
+            "compute them in a transform, or list them in excludeColumns; PostgreSQL 18 streams stored ones",
+        )
+    })
     }
 
     /// A misspelt `excludeColumns` would let a secret through. A pattern's tables need not all have the column.

@@ -64,13 +64,12 @@ impl Outline {
         let [excluded, text] = [&entry.exclude_columns, &entry.text_columns].map(BTreeSet::from_iter);
         let transform = entry.transform.as_deref().map(str::trim);
         let shaping = serde_json::json!([transform, excluded, text, entry.key, entry.mode]).to_string();
-        let all = [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate];
         let origins: Vec<String> = plan.table.columns.iter().map(|column| column.origin.clone()).collect();
         let remembered = plan.table.messages.iter().flat_map(|messages| &messages.remember);
         Self {
             remembered: remembered.map(|&column| origins[column].clone()).collect(),
             shaping: hex::encode(Sha256::digest(shaping)),
-            operations: all.into_iter().filter(|operation| plan.applies(*operation)).collect(),
+            operations: Operation::ALL.into_iter().filter(|operation| plan.applies(*operation)).collect(),
             key: plan.table.key.iter().map(|&column| origins[column].clone()).collect(),
             origins,
             filter: plan.filter_origin.clone(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tailrace_capture::{Chunk, CopyConnection, ExportedSnapshot};
-use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, Reason, internal};
+use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, Reason, failpoint, failpoint_is_set, internal};
 use tailrace_crds::OnUnrepresentable;
 use tailrace_postgres::Endpoint;
 use tokio::sync::Notify;
@@ -41,8 +41,7 @@ impl Job {
     }
 
     async fn in_time<T>(&self, answer: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let is_tested = cfg!(debug_assertions) && fail::eval("short-silence", drop).is_some();
-        let limit = if is_tested { Duration::from_secs(1) } else { SILENCE };
+        let limit = if failpoint_is_set("short-silence") { Duration::from_secs(1) } else { SILENCE };
         tokio::time::timeout(limit, answer).await.unwrap_or_else(|_| {
             Err(Fault::retry(
                 Reason::SourceUnreachable,
@@ -167,7 +166,7 @@ impl Wave {
             job.counters.copied_rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
             self.status.lock().totals.copied_rows += rows.num_rows() as u64;
         }
-        crate::failpoint("copy-chunk-written");
+        failpoint("copy-chunk-written");
         *lane = Lane { connection: Some(connection), open: Some((job.clone(), writer, chunks + 1)) };
         Ok(())
     }

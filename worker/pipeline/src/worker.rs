@@ -9,7 +9,6 @@ use tailrace_change::{Destination, Fault, Reason};
 use tailrace_crds::{CdcPipeline, Class, Secrets};
 use tokio_util::sync::CancellationToken;
 
-use crate::check::streams;
 use crate::session::{Ending, Session};
 use crate::status::Status;
 
@@ -40,7 +39,7 @@ pub struct Worker {
 
 impl Worker {
     pub async fn run(&self) -> Result<(), Fault> {
-        let has_an_end = self.once || !streams(&self.pipeline);
+        let has_an_end = self.once || !self.pipeline.streams();
         if self.keep_trying().await? == Ending::Stopped && has_an_end {
             let message = "the worker was stopped before it had finished";
             return Err(Fault::retry(Reason::Interrupted, message, "run it again"));

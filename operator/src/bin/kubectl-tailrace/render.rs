@@ -3,8 +3,7 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Size, TableReport, TableState};
-use tailrace_operator::plan::status::spell_seconds;
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Size, TableReport, TableState, spell_seconds};
 
 const NONE: &str = "-";
 

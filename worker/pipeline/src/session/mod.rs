@@ -7,9 +7,12 @@
 mod copying;
 mod intake;
 mod messages;
+mod report;
+mod retiring;
 mod review;
 mod round;
 mod start;
+mod survey;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -148,7 +151,7 @@ impl Session<'_> {
 
     fn check_catalog_connection(&self) -> Result<(), Fault> {
         if self.database.client.is_closed() {
-            return Err(unreachable(&self.database, "closed the connection"));
+            return Err(self.database.endpoint.lost("the server closed it"));
         }
         Ok(())
     }
@@ -161,10 +164,6 @@ async fn next_frames(stream: &mut Option<ReplicationStream>) -> Result<Frames, F
     }
 }
 
-fn unreachable(database: &Database, how: &str) -> Fault {
-    unreachable_at(&database.endpoint, how)
-}
-
 fn unreachable_at(endpoint: &Endpoint, how: &str) -> Fault {
     Fault::retry(
         Reason::SourceUnreachable,
@@ -174,6 +173,5 @@ fn unreachable_at(endpoint: &Endpoint, how: &str) -> Fault {
 }
 
 async fn in_time<T>(database: &Database, query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let late = |_| unreachable(database, &format!("gave no answer for {} s", CATALOG_TIMEOUT.as_secs()));
-    tokio::time::timeout(CATALOG_TIMEOUT, query).await.map_err(late)?
+    database.endpoint.within(CATALOG_TIMEOUT, query).await
 }

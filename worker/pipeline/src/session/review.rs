@@ -3,29 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tailrace_capture::{Shape, any_has_rows, describe, new_leaves, wal_position};
+use tailrace_capture::{Shape, any_has_rows, new_leaves};
 use tailrace_change::{Existing, Fault, Lsn, Merge, Reason, TableName};
-use tailrace_crds::{IfTargetExists, OnSchemaChange, TableEntry, table_regex};
-use tailrace_postgres::Selection;
+use tailrace_crds::{IfTargetExists, OnSchemaChange};
 
+use super::survey::Survey;
 use super::{Session, in_time};
-use crate::check::{check_target, lacks_full_identity};
-use crate::exclusions::StrayExclusions;
-use crate::journal::ListedTable;
 use crate::plan::Plan;
 use crate::record::Record;
-use crate::table::{State, Table};
-
-const GONE_TABLES_REPORTED: usize = 100;
-
-struct Survey {
-    selection: Selection,
-    /// For the selected tables that are new, have changed or are to be copied again.
-    plans: Vec<Plan>,
-    strays: StrayExclusions,
-    /// Everything that the survey saw was committed before this.
-    now: Lsn,
-}
+use crate::table::Table;
+use crate::target::check_target;
 
 impl Session<'_> {
     pub(super) async fn review(&mut self) -> Result<(), Fault> {
@@ -72,65 +59,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn survey(&self) -> Result<Survey, Fault> {
-        let (pipeline, database) = (&self.worker.pipeline, &self.database);
-        let selection = database.select_tables().await?;
-        let was_followed = |name: &TableName| {
-            self.journal.listed().iter().any(|listed| listed.source == *name)
-                || self.tables.iter().any(|table| table.plan.shape.name == *name)
-        };
-        let never_seen =
-            selection.missing.iter().filter(|(name, _)| !was_followed(name)).map(|(_, fault)| fault);
-        if let Some(fault) = selection.faults.iter().chain(never_seen).next() {
-            database.withdraw_harmed_tables().await?;
-            return Err(fault.clone());
-        }
-        if self.stream.is_some() {
-            database.sync_publication(&selection).await?;
-        }
-        let (mut plans, strays) = self.changed_plans(&selection).await?;
-        let lacking: Vec<_> =
-            plans.iter().filter_map(|plan| Some((plan, lacks_full_identity(pipeline, plan)?))).collect();
-        if !lacking.is_empty() {
-            for (plan, why) in lacking {
-                database.require_full_identity(&plan.shape.name, why).await?;
-            }
-            (plans, _) = self.changed_plans(&selection).await?;
-        }
-        let now = wal_position(&database.endpoint, &database.client).await?;
-        Ok(Survey { selection, plans, strays, now })
-    }
-
-    async fn changed_plans(&self, selection: &Selection) -> Result<(Vec<Plan>, StrayExclusions), Fault> {
-        let (pipeline, database) = (&self.worker.pipeline, &self.database);
-        let oids: Vec<u32> = selection.tables.iter().map(|table| table.oid).collect();
-        let publication = self.stream.is_some().then(|| pipeline.publication_name());
-        let mut shapes =
-            describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;
-        let known: HashMap<&TableName, &Table> =
-            self.tables.iter().map(|table| (&table.plan.table.target, table)).collect();
-        let strays = StrayExclusions::find(pipeline, selection, &shapes);
-        let mut plans = Vec::new();
-        for selected in &selection.tables {
-            // DDL came between the two readings, so neither says what became of the table.
-            let Some(shape) = shapes.remove(&selected.oid).filter(|shape| shape.name == selected.name) else {
-                let message =
-                    format!("{} was dropped or renamed while the catalog was being read", selected.name);
-                return Err(Fault::retry(Reason::SchemaChanged, message, "none: the catalog is read again"));
-            };
-            let is_settled = |table: &&Table| {
-                table.plan.shape == shape && !table.record.retired && !self.resync_is_due(table)
-            };
-            if !known.get(&selected.target).is_some_and(is_settled) {
-                let entry = &pipeline.spec.tables[selected.entry];
-                let plan = Plan::within(pipeline, entry, shape, selected.target.clone())?;
-                plans.push(Plan { stray_exclusions: strays.of(selected.entry), ..plan });
-            }
-        }
-        Ok((plans, strays))
-    }
-
-    fn resync_is_due(&self, table: &Table) -> bool {
+    pub(super) fn resync_is_due(&self, table: &Table) -> bool {
         !self.journal.resyncs_of(&table.plan.shape.name).is_subset(&table.record.resyncs)
     }
 
@@ -181,7 +110,7 @@ impl Session<'_> {
     }
 
     /// Whether the slot has every change after the checkpoint, or the journal says that there was none.
-    fn can_resume(&self, target: &TableName, checkpoint: &tailrace_change::Checkpoint) -> bool {
+    pub(super) fn can_resume(&self, target: &TableName, checkpoint: &tailrace_change::Checkpoint) -> bool {
         let vouched_for = self.journal_holds && self.journal.vouches_for(target, checkpoint.position);
         // After the first review, the stream has gone past changes that no table was there to take.
         self.stream.is_some()
@@ -256,64 +185,7 @@ impl Session<'_> {
             && in_time(database, any_has_rows(&database.endpoint, &database.client, &leaves)).await?)
     }
 
-    async fn retire(&mut self, index: usize, now: Lsn) -> Result<(), Fault> {
-        let table = &mut self.tables[index];
-        if matches!(table.state, State::Retired { .. }) {
-            return Ok(());
-        }
-        tracing::warn!(table = %table.plan.shape.name, "it is no longer followed; {} keeps its rows", table.plan.table.target);
-        let draining = matches!(table.state, State::Streaming);
-        (table.state, table.record.retired) = (State::Retired { gone_by: now, draining }, true);
-        table.route = crate::table::Route::Unbound;
-        table.dirty = draining;
-        if !draining {
-            table.committed = None;
-            self.destination.open(&table.plan.table.target).await?;
-        }
-        Ok(())
-    }
-
-    /// A table that an earlier session followed, and that is not selected now. Its last changes may be to come.
-    async fn recall(&mut self, listed: ListedTable, now: Lsn) -> Result<(), Fault> {
-        let entries = &self.worker.pipeline.spec.tables;
-        let entry = entries.iter().find(|entry| selects(entry, &listed.source));
-        let Some(entry) = entry.filter(|entry| entry.target_of(&listed.source) == listed.target) else {
-            return Ok(());
-        };
-        if listed.gone_by.is_none_or(|gone_by| gone_by > self.cut)
-            && let Existing::Ours { checkpoint, tampered: false } =
-                self.destination.open(&listed.target).await?
-            && self.can_resume(&listed.target, &checkpoint)
-            && let record = Record::read(&checkpoint)?
-            && let Ok(plan) =
-                Plan::within(&self.worker.pipeline, entry, record.shape.clone(), listed.target.clone())
-            && !record.is_reshaped_by(&plan)
-        {
-            self.destination.define(&record.table(&plan)).await?;
-            let mut table = Table::new(plan, record, self.worker.status.counters(listed.source.to_string()));
-            (table.skip_below, table.committed) = (checkpoint.position, Some(checkpoint.position));
-            self.tables.push(table);
-            return self.retire(self.tables.len() - 1, listed.gone_by.unwrap_or(now)).await;
-        }
-        self.destination.close(&listed.target);
-        self.gone.push(ListedTable { committed: None, gone_by: listed.gone_by.or(Some(now)), ..listed });
-        Ok(())
-    }
-
-    /// Lets go of the retired tables that the stream has passed. All of them must be committed.
-    pub(super) fn forget_gone_tables(&mut self) {
-        let cut = self.cut;
-        let is_gone =
-            |table: &mut Table| matches!(table.state, State::Retired { gone_by, .. } if gone_by <= cut);
-        for table in self.tables.extract_if(.., is_gone) {
-            self.destination.close(&table.plan.table.target);
-            self.gone.push(ListedTable { committed: None, ..table.listed() });
-        }
-        self.gone.drain(..self.gone.len().saturating_sub(GONE_TABLES_REPORTED));
-        self.index_tables();
-    }
-
-    fn index_tables(&mut self) {
+    pub(super) fn index_tables(&mut self) {
         self.by_oid.clear();
         for (index, table) in self.tables.iter().enumerate() {
             let predecessors = table.record.predecessors.iter().map(|(oid, _)| *oid);
@@ -322,14 +194,4 @@ impl Session<'_> {
             }
         }
     }
-}
-
-fn selects(entry: &TableEntry, table: &TableName) -> bool {
-    let whole_name = format!("{}.{}", table.schema, table.name);
-    let matches = |pattern: &Option<String>| {
-        pattern
-            .as_deref()
-            .is_some_and(|pattern| table_regex(pattern).is_ok_and(|regex| regex.is_match(&whole_name)))
-    };
-    entry.table_name().as_ref() == Some(table) || (matches(&entry.pattern) && !matches(&entry.exclude))
 }

@@ -9,10 +9,10 @@ use tailrace_postgres::{Database, Selection};
 use tokio::time::Instant;
 
 use super::messages::lost_state;
-use super::{Session, in_time, unreachable};
+use super::{Session, in_time};
 use crate::Worker;
-use crate::check::{Findings, check_start_position, examine, may_start_afresh, streams};
-use crate::continuity::History;
+use crate::check::{Findings, examine};
+use crate::continuity::{History, check_start_position, may_start_afresh};
 use crate::journal::Journal;
 
 impl<'a> Session<'a> {
@@ -40,7 +40,7 @@ impl<'a> Session<'a> {
         preflight_warnings.extend(lost.inspect(|fault| tracing::warn!(fix = fault.fix, "{fault}")));
 
         let mut journal_holds = true;
-        let (history, stream, confirmed) = if streams(pipeline) {
+        let (history, stream, confirmed) = if pipeline.streams() {
             let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
             let history =
                 in_time(&database, History::read(&mut replication, &database, journal.progress.as_ref()))
@@ -64,7 +64,7 @@ impl<'a> Session<'a> {
                 tracing::warn!("{fault}; copying all tables again");
                 journal_holds = false;
             }
-            let slot = slot.ok_or_else(|| unreachable(&database, "lost the slot while it was in use"))?;
+            let slot = slot.ok_or_else(|| database.endpoint.lost("the slot went while it was in use"))?;
             (history, Some(stream), slot.confirmed)
         } else {
             (in_time(&database, History::without_stream(&database)).await?, None, Lsn(0))

@@ -20,7 +20,6 @@ use tailrace_postgres::{Database, Selected};
 use self::backlog::{Backlog, SlotCopy};
 use self::compare::Comparer;
 pub use self::tally::{Difference, Mismatch};
-use crate::check::streams;
 use crate::continuity::History;
 use crate::journal::Journal;
 use crate::plan::Plan;
@@ -107,8 +106,11 @@ pub async fn verify(
     let is_wanted = |table: &&Selected| only.is_empty() || only.iter().any(|name| is_named(table, name));
     let selected: Vec<&Selected> = selection.tables.iter().filter(is_wanted).collect();
 
-    let stream =
-        if streams(pipeline) { Some(Continuity::read(pipeline, database, destination).await?) } else { None };
+    let stream = if pipeline.streams() {
+        Some(Continuity::read(pipeline, database, destination).await?)
+    } else {
+        None
+    };
     let oids: Vec<u32> = selected.iter().map(|table| table.oid).collect();
     let publication = stream.as_ref().map(|_| pipeline.publication_name());
     let mut shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;

@@ -1,0 +1,33 @@
+//! What to say of a slot that outlasts its pipeline.
+
+use kube::ResourceExt;
+use serde_json::json;
+use tailrace_crds::{CdcPipeline, Fault, quote_literal, spell_ident};
+use tailrace_postgres::Endpoint;
+
+use super::Problem;
+
+pub fn stuck(pipeline: &CdcPipeline, fault: &Fault) -> Problem {
+    let retain = json!({"spec": {"source": {"slot": {"reclaimPolicy": "Retain"}}}});
+    Problem::stall(
+        fault.reason.as_str(),
+        format!("the slot {} cannot be dropped: {}", pipeline.slot_name(), fault.message),
+        format!(
+            "{}. Or finish the deletion with: kubectl patch cdc {} -n {} --type merge -p '{retain}'. {}",
+            fault.fix,
+            pipeline.name_any(),
+            pipeline.namespace().unwrap_or_default(),
+            left_behind(pipeline),
+        ),
+    )
+}
+
+pub fn left_behind(pipeline: &CdcPipeline) -> String {
+    let source = &pipeline.spec.source;
+    let mut sql = format!("SELECT pg_drop_replication_slot({});", quote_literal(&pipeline.slot_name()));
+    if source.publication.manage {
+        sql += &format!(" DROP PUBLICATION {};", spell_ident(&pipeline.publication_name()));
+    }
+    let address = source.uri.as_deref().and_then(Endpoint::address_in);
+    format!("The slot holds WAL on {} until you run: {sql}", address.as_deref().unwrap_or("the source"))
+}

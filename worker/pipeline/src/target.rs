@@ -1,0 +1,29 @@
+//! What a table that is already in the destination allows.
+
+use tailrace_change::{Existing, Fault, Reason};
+use tailrace_crds::{CdcPipeline, IfTargetExists};
+
+use crate::plan::Plan;
+use crate::record::Record;
+
+/// Whether the plan may write to its target.
+pub fn check_target(pipeline: &CdcPipeline, plan: &Plan, existing: &Existing) -> Result<(), Fault> {
+    let target = &plan.table.target;
+    match existing {
+        Existing::OtherPipeline(owner) => Err(Fault::stall(
+            Reason::TargetExists,
+            format!("the target {target} belongs to the pipeline {owner}"),
+            format!("give {} another target, or remove {target} from the lake", plan.shape.name),
+        )),
+        Existing::Foreign if pipeline.spec.if_target_exists == IfTargetExists::Fail => Err(Fault::stall(
+            Reason::TargetExists,
+            format!("the target {target} exists, and this pipeline did not make it"),
+            "choose another target, or set spec.ifTargetExists to Replace or Adopt",
+        )),
+        Existing::Ours { checkpoint, .. } => match Record::read(checkpoint)? {
+            record if record.is_reshaped_by(plan) => plan.check_listed_columns(),
+            record => record.check_exclusions(plan),
+        },
+        Existing::Foreign | Existing::Nothing => plan.check_listed_columns(),
+    }
+}
