@@ -4,7 +4,7 @@
 //! the slot is made.
 
 use serde::{Deserialize, Serialize};
-use tailrace_crds::{Fault, Reason, TableEntry, TableName, quote_literal, spell_ident};
+use tailrace_crds::{Fault, Reason, quote_literal, spell_ident};
 
 use crate::publication::Publication;
 use crate::{Database, session::Session};
@@ -34,7 +34,7 @@ impl Claim {
         format!("COMMENT ON PUBLICATION {publication} IS {};", quote_literal(&claim))
     }
 
-    fn is_same_owner(&self, other: &Self) -> bool {
+    pub fn is_same_owner(&self, other: &Self) -> bool {
         let same_object = self.uid.is_some() && self.uid == other.uid;
         (&self.pipeline, &self.slot) == (&other.pipeline, &other.slot)
             && (self.destination == other.destination || same_object)
@@ -48,7 +48,7 @@ pub(crate) enum SlotOwner {
 }
 
 impl Database {
-    fn claim(&self) -> Claim {
+    pub(crate) fn claim(&self) -> Claim {
         Claim {
             pipeline: self.pipeline.id(),
             slot: self.pipeline.slot_name(),
@@ -79,7 +79,7 @@ impl Database {
                 != Some(self.claim())
     }
 
-    fn claimed(&self, claim: &Claim, publication: &str) -> Fault {
+    pub(crate) fn claimed(&self, claim: &Claim, publication: &str) -> Fault {
         let ours = self.claim();
         let (reason, object) = match claim.slot == ours.slot {
             true => (Reason::SlotInUse, format!("slot {}", claim.slot)),
@@ -113,51 +113,5 @@ impl Database {
         // Nobody else would choose the derived name.
         let derived = self.pipeline.spec.source.slot.name.is_none();
         Ok(if derived && self.pipeline.creates_slot() { SlotOwner::Us } else { SlotOwner::Unknown })
-    }
-
-    /// What is wrong with the publication as a whole. `tables` are those that a missing one should have.
-    pub(crate) fn check_publication(
-        &self,
-        publication: Option<&Publication>,
-        tables: &[&TableName],
-    ) -> Option<Fault> {
-        let name = spell_ident(&self.pipeline.publication_name());
-        let mismatch = |message, fix: &str| Some(Fault::stall(Reason::PublicationMismatch, message, fix));
-        match (self.manages_publication(), publication) {
-            (true, None) if self.pipeline.creates_slot() => None,
-            // PostgreSQL reads publications as of each change, so a new one would lose the slot's backlog.
-            (true, None) => mismatch(
-                format!(
-                    "an existing slot can be read only through a publication that is older than its position, and {name} does not exist"
-                ),
-                "set spec.source.publication to {name: PUBLICATION, manage: false}, naming the slot's own publication",
-            ),
-            (true, Some(publication)) => match Claim::parse(publication.comment.as_deref()) {
-                Some(claim) if !claim.is_same_owner(&self.claim()) => Some(self.claimed(&claim, &name)),
-                Some(_) if !publication.owned => Some(Fault::stall(
-                    Reason::MissingPrivilege,
-                    format!("{} does not own publication {name}", self.role()),
-                    format!("ALTER PUBLICATION {name} OWNER TO {};", self.role()),
-                )),
-                Some(_) => None,
-                None => mismatch(
-                    format!("publication {name} exists, and Tailrace did not create it"),
-                    "set spec.source.publication.manage to false to use it as it is, or choose another name",
-                ),
-            },
-            (false, None) => mismatch(
-                format!("there is no publication {name} in {}", self.endpoint),
-                &self.create_publication(tables.iter().copied()),
-            ),
-            (false, Some(publication)) => {
-                // What is remembered would go stale if any kind of change were left out.
-                let read = |entry: &TableEntry| match entry.remember.is_empty() {
-                    true => entry.operations.clone(),
-                    false => TableEntry::default().operations,
-                };
-                let wanted: Vec<_> = self.pipeline.spec.tables.iter().flat_map(read).collect();
-                publication.check_operations(&wanted)
-            }
-        }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use tailrace_crds::{Fault, Operation, Reason, TableName, spell_ident};
+use tailrace_crds::{Fault, Operation, Reason, TableEntry, TableName, spell_ident};
 use tokio_postgres::{Row, types::Type};
 
 use crate::catalog::{Identity, Relation, Table};
+use crate::ownership::Claim;
 use crate::{Database, session::Session};
 
 pub(crate) struct Publication {
@@ -83,6 +84,52 @@ impl Database {
             schemas: row.get(7),
             members: rows.iter().filter_map(member).collect(),
         }))
+    }
+
+    /// What is wrong with the publication as a whole. `tables` are those that a missing one should have.
+    pub(crate) fn check_publication(
+        &self,
+        publication: Option<&Publication>,
+        tables: &[&TableName],
+    ) -> Option<Fault> {
+        let name = spell_ident(&self.pipeline.publication_name());
+        let mismatch = |message, fix: &str| Some(Fault::stall(Reason::PublicationMismatch, message, fix));
+        match (self.manages_publication(), publication) {
+            (true, None) if self.pipeline.creates_slot() => None,
+            // PostgreSQL reads publications as of each change, so a new one would lose the slot's backlog.
+            (true, None) => mismatch(
+                format!(
+                    "an existing slot can be read only through a publication that is older than its position, and {name} does not exist"
+                ),
+                "set spec.source.publication to {name: PUBLICATION, manage: false}, naming the slot's own publication",
+            ),
+            (true, Some(publication)) => match Claim::parse(publication.comment.as_deref()) {
+                Some(claim) if !claim.is_same_owner(&self.claim()) => Some(self.claimed(&claim, &name)),
+                Some(_) if !publication.owned => Some(Fault::stall(
+                    Reason::MissingPrivilege,
+                    format!("{} does not own publication {name}", self.role()),
+                    format!("ALTER PUBLICATION {name} OWNER TO {};", self.role()),
+                )),
+                Some(_) => None,
+                None => mismatch(
+                    format!("publication {name} exists, and Tailrace did not create it"),
+                    "set spec.source.publication.manage to false to use it as it is, or choose another name",
+                ),
+            },
+            (false, None) => mismatch(
+                format!("there is no publication {name} in {}", self.endpoint),
+                &self.create_publication(tables.iter().copied()),
+            ),
+            (false, Some(publication)) => {
+                // What is remembered would go stale if any kind of change were left out.
+                let read = |entry: &TableEntry| match entry.remember.is_empty() {
+                    true => entry.operations.clone(),
+                    false => Operation::ALL.to_vec(),
+                };
+                let wanted: Vec<_> = self.pipeline.spec.tables.iter().flat_map(read).collect();
+                publication.check_operations(&wanted)
+            }
+        }
     }
 
     /// The statement that makes a publication such as we need.

@@ -10,6 +10,7 @@ mod destination;
 mod failpoints;
 mod key;
 mod messages;
+mod patience;
 mod schema;
 
 pub use changes::{Changes, Event, Op};
@@ -18,6 +19,7 @@ pub use destination::{CopySink, CopyWriter, Destination, Existing, Merge, Note, 
 pub use failpoints::{failpoint, failpoint_is_set};
 pub use key::{describe_key, hash_rows};
 pub use messages::MessageDef;
+pub use patience::Patience;
 pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};
 pub use tailrace_crds::{Fault, Lsn, Reason, TableName};
 

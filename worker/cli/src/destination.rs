@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tailrace_change::{Destination, Fault, Reason};
+use tailrace_change::{Destination, Fault, Patience, Reason};
 use tailrace_crds::Manifest;
 use tailrace_ducklake::DuckLake;
 use tailrace_iceberg::Iceberg;
 use tailrace_lake::{Format, Lake, Resources};
-use tailrace_rabbitmq::{Patience, RabbitMq};
+use tailrace_postgres::Endpoint;
+use tailrace_rabbitmq::RabbitMq;
 
 pub const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
 
@@ -45,7 +46,8 @@ pub async fn open(manifest: &Manifest, settings: Settings) -> Result<Box<dyn Des
     let Manifest { pipeline, secrets } = manifest;
     let Settings { state_dir, memory_limit, patience } = settings;
     if pipeline.sends_messages() {
-        return Ok(Box::new(RabbitMq::new(pipeline, secrets, &state_dir, patience)?));
+        let database = Endpoint::new(&pipeline.spec.source, secrets)?.database().to_owned();
+        return Ok(Box::new(RabbitMq::new(pipeline, secrets, database, &state_dir, patience)?));
     }
     let format: Arc<dyn Format> = match &pipeline.spec.destination.ducklake {
         Some(destination) => Arc::new(DuckLake::new(pipeline, destination, secrets)?),

@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tailrace_change::Patience;
 use tailrace_crds::Size;
 use tailrace_pipeline::{Status, Worker};
-use tailrace_rabbitmq::Patience;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;

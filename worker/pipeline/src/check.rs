@@ -53,10 +53,6 @@ pub async fn check(
     findings
 }
 
-pub fn streams(pipeline: &CdcPipeline) -> bool {
-    pipeline.streams()
-}
-
 async fn check_slot(pipeline: &CdcPipeline, database: &Database, journal: &Journal) -> Result<(), Fault> {
     let slot = database.slot().await?;
     let Some(progress) = &journal.progress else {

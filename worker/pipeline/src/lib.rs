@@ -13,6 +13,7 @@ mod spool;
 mod status;
 mod table;
 mod target;
+mod verdict;
 mod verify;
 mod wave;
 mod worker;

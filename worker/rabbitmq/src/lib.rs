@@ -25,17 +25,15 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use tailrace_change::{
-    Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, RowStream, TableDef,
-    TableName, Written, internal,
+    Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, Patience, RowStream,
+    TableDef, TableName, Written, internal,
 };
 use tailrace_crds::{CdcPipeline, Secrets};
-use tailrace_postgres::Endpoint;
 
 use crate::broker::Broker;
 use crate::copy::TableCopy;
 use crate::encoder::Encoder;
 use crate::envelope::Origin;
-pub use crate::publisher::Patience;
 use crate::publisher::Publisher;
 pub use crate::state::has_state;
 use crate::state::{NoteFile, TableFile};
@@ -50,15 +48,15 @@ pub struct RabbitMq {
 }
 
 impl RabbitMq {
-    /// Neither connects nor makes a file until it has to.
+    /// Neither connects nor makes a file until it has to. `database` is the source's name, for the envelopes.
     pub fn new(
         pipeline: &CdcPipeline,
         secrets: &Secrets,
+        database: String,
         state_dir: &Path,
         patience: Patience,
     ) -> Result<Self, Fault> {
         let broker = Arc::new(Broker::new(pipeline, secrets)?);
-        let database = Endpoint::new(&pipeline.spec.source, secrets)?.database().to_owned();
         let folder = state::folder(pipeline, state_dir);
         Ok(Self {
             publisher: Arc::new(Publisher::start(broker.clone(), patience)),

@@ -7,7 +7,7 @@ mod task;
 
 use std::sync::{Arc, OnceLock};
 
-use tailrace_change::{Fault, internal};
+use tailrace_change::{Fault, Patience, internal};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,19 +17,6 @@ use crate::message::Message;
 
 const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 1 << 20;
-
-type Report = Arc<dyn Fn(Option<&Fault>) + Send + Sync>;
-
-/// Which faults are waited out with the unconfirmed messages in hand. Back-pressure always is.
-#[derive(Clone, Default)]
-pub struct Patience {
-    /// Those that need a person.
-    pub with_stalls: bool,
-    /// A broker that cannot be reached.
-    pub with_outages: bool,
-    /// Told of the fault for as long as it lasts, and then of `None`.
-    pub report: Option<Report>,
-}
 
 enum Order {
     Send(Vec<Message>),

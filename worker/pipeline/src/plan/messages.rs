@@ -5,7 +5,6 @@ use tailrace_change::{Fault, MessageDef, Reason, TableName};
 use tailrace_crds::{CdcPipeline, Mode, Operation, RoutingKey, TableEntry, closest};
 
 use super::Plan;
-use crate::check::streams;
 
 impl Plan {
     /// The plan that suits the pipeline's destination.
@@ -21,7 +20,7 @@ impl Plan {
         let operations =
             if entry.outbox.is_some() { vec![Operation::Insert] } else { entry.operations.clone() };
         let remembers = !entry.remember.is_empty() && !shape.full_identity;
-        let read = if remembers { TableEntry::default().operations } else { operations.clone() };
+        let read = if remembers { Operation::ALL.to_vec() } else { operations.clone() };
         let changelog = TableEntry { mode: Mode::Changelog, operations: read, ..entry.clone() };
         let mut plan = Self::unkeyed(&changelog, shape, target)?.keyed()?;
 
@@ -55,7 +54,7 @@ impl Plan {
         let in_identity = plan.outputs.iter().map(|output| output.reads.iter().all(is_in_key)).collect();
         let messages = MessageDef { routing_key, operations, in_identity, remember, payload };
 
-        if let Some((column, change)) = plan.unroutable_by(&messages).filter(|_| streams(pipeline)) {
+        if let Some((column, change)) = plan.unroutable_by(&messages).filter(|_| pipeline.streams()) {
             let (table, column) = (&plan.shape.name, &plan.table.columns[column].name);
             let why = format!("routingKey needs {column}, which PostgreSQL leaves out of {change}");
             if !plan.shape.full_identity && !pipeline.spec.source.manage_replica_identity {

@@ -13,7 +13,6 @@ use tailrace_capture::ExportedSnapshot;
 use tailrace_change::{
     Changes, CopySink, CopyWriter, Event, Fault, Lsn, Merge, Op, Reason, TableDef, arrow_schema, internal,
 };
-use tailrace_crds::StartMode;
 use tailrace_postgres::{Database, Endpoint};
 
 use super::{Session, in_time};
@@ -210,8 +209,9 @@ fn truncation(table: &TableDef, position: Lsn) -> Result<Changes, Fault> {
 /// For a worker that has found no record of progress: the warning to give, if there should have been one.
 pub async fn lost_state(worker: &Worker, database: &Database) -> Result<Option<Fault>, Fault> {
     let pipeline = &worker.pipeline;
-    let own_slot = matches!(pipeline.spec.source.start.mode, StartMode::Initial | StartMode::Latest);
-    let is_lost = pipeline.sends_messages() && own_slot && in_time(database, database.was_followed()).await?;
+    let is_lost = pipeline.sends_messages()
+        && pipeline.creates_slot()
+        && in_time(database, database.was_followed()).await?;
     Ok(is_lost.then(|| {
         Fault::retry(
             Reason::StateLost,
@@ -230,5 +230,5 @@ pub async fn source_shutdown(endpoint: Endpoint) -> Fault {
     while !sentinel.is_closed() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
-    super::unreachable_at(&endpoint, "closed the connection")
+    endpoint.lost("the server closed it")
 }

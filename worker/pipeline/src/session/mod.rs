@@ -20,8 +20,8 @@ use std::time::Duration;
 
 use tailrace_capture::pgoutput::Relation;
 use tailrace_capture::{ExportedSnapshot, Frames, ReplicationStream, Transaction};
-use tailrace_change::{Destination, Fault, Lsn, Reason, TableName};
-use tailrace_postgres::{Database, Endpoint};
+use tailrace_change::{Destination, Fault, Lsn, TableName};
+use tailrace_postgres::Database;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -162,14 +162,6 @@ async fn next_frames(stream: &mut Option<ReplicationStream>) -> Result<Frames, F
         Some(stream) => stream.next().await,
         None => std::future::pending().await,
     }
-}
-
-fn unreachable_at(endpoint: &Endpoint, how: &str) -> Fault {
-    Fault::retry(
-        Reason::SourceUnreachable,
-        format!("{endpoint} {how}"),
-        "check that PostgreSQL is up and that the network reaches it",
-    )
 }
 
 async fn in_time<T>(database: &Database, query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {

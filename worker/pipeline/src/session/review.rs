@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tailrace_capture::{Shape, any_has_rows, new_leaves};
-use tailrace_change::{Existing, Fault, Lsn, Merge, Reason, TableName};
-use tailrace_crds::{IfTargetExists, OnSchemaChange};
+use tailrace_change::{Existing, Fault, Lsn, Merge, TableName};
+use tailrace_crds::IfTargetExists;
 
 use super::survey::Survey;
 use super::{Session, in_time};
@@ -13,6 +13,7 @@ use crate::plan::Plan;
 use crate::record::Record;
 use crate::table::Table;
 use crate::target::check_target;
+use crate::verdict::Verdict;
 
 impl Session<'_> {
     pub(super) async fn review(&mut self) -> Result<(), Fault> {
@@ -128,30 +129,9 @@ impl Session<'_> {
     ) -> Result<(), Fault> {
         let table = &self.tables[index];
         let record = &table.record;
-        let reshaped = record.is_reshaped_by(&plan);
         let requested = self.resync_is_due(table);
-        if !reshaped {
-            record.check_exclusions(&plan)?;
-        }
-        if self.worker.pipeline.spec.on_schema_change == OnSchemaChange::Stall
-            && !requested
-            && let Some(change) = record.schema_change(&plan.shape)
-        {
-            let name = &plan.shape.name;
-            return Err(Fault::stall(
-                Reason::SchemaChanged,
-                format!("the schema of {name} changed: {change}"),
-                format!(
-                    "set spec.onSchemaChange: Follow, or accept it with `tailrace resync -f FILE {name}`"
-                ),
-            ));
-        }
-        let has_gap = doubt.is_some() || record.has_gap_before(&plan);
-        let mut why = reshaped.then(|| "its entry in spec.tables was edited".into());
-        why = why
-            .or(requested.then(|| "a resync was requested".into()))
-            .or_else(|| record.why_copy(&plan))
-            .or(doubt);
+        let Verdict { mut why, reshaped, has_gap } =
+            record.verdict(&plan, self.worker.pipeline.spec.on_schema_change, requested, doubt)?;
         if why.is_none() && self.gained_rows(&record.shape, &plan.shape).await? {
             why = Some("a partition with rows was attached".into());
         }

@@ -1,0 +1,122 @@
+//! What a review makes of a table that it knows: follow the change, copy it again, or stall. No I/O.
+
+use tailrace_change::{Fault, Reason};
+use tailrace_crds::OnSchemaChange;
+
+use crate::plan::Plan;
+use crate::record::Record;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Verdict {
+    /// Why it must be copied again, if it must.
+    pub why: Option<String>,
+    /// Its entry was edited so that the old rows must go.
+    pub reshaped: bool,
+    /// Changes may have been missed.
+    pub has_gap: bool,
+}
+
+impl Record {
+    /// `requested` is true if a resync is due. `doubt` says why the stored rows cannot be trusted.
+    pub fn verdict(
+        &self,
+        plan: &Plan,
+        policy: OnSchemaChange,
+        requested: bool,
+        doubt: Option<String>,
+    ) -> Result<Verdict, Fault> {
+        let reshaped = self.is_reshaped_by(plan);
+        if !reshaped {
+            self.check_exclusions(plan)?;
+        }
+        if policy == OnSchemaChange::Stall
+            && !requested
+            && let Some(change) = self.schema_change(&plan.shape)
+        {
+            let name = &plan.shape.name;
+            return Err(Fault::stall(
+                Reason::SchemaChanged,
+                format!("the schema of {name} changed: {change}"),
+                format!(
+                    "set spec.onSchemaChange: Follow, or accept it with `tailrace resync -f FILE {name}`"
+                ),
+            ));
+        }
+        let has_gap = doubt.is_some() || self.has_gap_before(plan);
+        let edited: Option<String> = reshaped.then(|| "its entry in spec.tables was edited".into());
+        let why = edited
+            .or(requested.then(|| "a resync was requested".into()))
+            .or_else(|| self.why_copy(plan))
+            .or(doubt);
+        Ok(Verdict { why, reshaped, has_gap })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_capture::{Shape, SourceColumn, ValueType};
+    use tailrace_crds::OnSchemaChange::{Follow, Stall};
+    use tailrace_crds::{TableEntry, TableName};
+
+    use super::*;
+
+    fn plan(oid: u32, columns: &[&str], excluded: &[&str]) -> Plan {
+        let column = |(name, attnum): (&&str, i16)| SourceColumn {
+            attnum,
+            name: name.to_string(),
+            type_oid: 25,
+            typmod: -1,
+            value: ValueType::TEXT,
+            not_null: attnum == 1,
+            toastable: false,
+            backfilled: false,
+            altered_by: 0,
+            spelling: Default::default(),
+        };
+        let name = TableName::new("public", "t");
+        let shape = Shape {
+            oid,
+            name: name.clone(),
+            columns: columns.iter().zip(1..).map(column).collect(),
+            unpublished_generated: Vec::new(),
+            attribute_count: columns.len() as i16,
+            full_identity: false,
+            key: vec![1],
+            key_oid: None,
+            row_filter: None,
+            membership: String::new(),
+            partitioned: false,
+            leaves: Vec::new(),
+        };
+        let exclude_columns = excluded.iter().map(|name| name.to_string()).collect();
+        Plan::new(&TableEntry { exclude_columns, ..TableEntry::default() }, shape, name).unwrap()
+    }
+
+    #[test]
+    fn a_new_column_is_followed_or_stalls_until_a_resync_accepts_it() {
+        let (record, wider) = (Record::new(&plan(1, &["id"], &[])), plan(1, &["id", "note"], &[]));
+        assert_eq!(record.verdict(&wider, Follow, false, None), Ok(Verdict::default()));
+        assert_eq!(record.verdict(&wider, Stall, false, None).unwrap_err().reason, Reason::SchemaChanged);
+        assert_eq!(record.verdict(&wider, Stall, true, None).unwrap().why.unwrap(), "a resync was requested");
+    }
+
+    #[test]
+    fn doubt_or_another_table_is_a_gap_and_needs_a_copy() {
+        let record = Record::new(&plan(1, &["id"], &[]));
+        for (oid, doubt) in [(1, Some("tampered".to_owned())), (2, None)] {
+            let verdict = record.verdict(&plan(oid, &["id"], &[]), Follow, false, doubt).unwrap();
+            assert!(verdict.has_gap && verdict.why.is_some() && !verdict.reshaped);
+        }
+    }
+
+    #[test]
+    fn a_renamed_excluded_column_stalls_until_the_entry_is_edited() {
+        let record = Record::new(&plan(1, &["id", "card"], &["card"]));
+        for oid in [1, 2] {
+            assert!(record.verdict(&plan(oid, &["id", "pan"], &["card"]), Follow, true, None).is_err());
+            assert!(
+                record.verdict(&plan(oid, &["id", "pan"], &["pan"]), Follow, false, None).unwrap().reshaped
+            );
+        }
+    }
+}
