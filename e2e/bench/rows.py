@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import yaml
 
-from harness import ROOT, DuckLake, IcebergLake, Pipeline, Source
+from harness import ROOT, DuckLake, IcebergLake, Pipeline, Source, assert_mirrors
 
 from .measure import Cost
 from .rig import Kind, Rig
@@ -141,6 +141,28 @@ def freshness(rig: Rig) -> Iterator[Line]:
     yield Line(work, cost, "the median", Cost(statistics.median(delays)))
 
 
+def small_files(rig: Rig) -> Iterator[Line]:
+    """The same at any scale. At about 1,000 a second, rounds fall on both sides of the inlining limit."""
+    count = 10_000
+    with Source(rig.server) as source:
+        source.execute("create table t (id int primary key, note text)")
+        lake = DuckLake(rig.folder / "trickle")
+        worker = Pipeline(source, lake, rig.folder).configure(commitInterval="1s").start_synced()
+        try:
+            started = time.perf_counter()
+            source.execute(f"""do $$ begin for id in 1..{count} loop
+                insert into t values (id, md5(id::text)); commit;
+                if id % 100 = 0 then perform pg_sleep(0.1); end if; end loop; end $$""")
+            written = Cost(time.perf_counter() - started)
+            worker.wait_synced()
+            cost, files = Cost(time.perf_counter() - started, worker.peak_memory()), lake.live_files()
+            assert_mirrors(source, lake)
+        finally:
+            worker.kill()
+    work = f"{count:,} one-row transactions to DuckLake, commitInterval 1s; live data files left: {files}"
+    yield Line(work, cost, "writing them", written)
+
+
 ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "copy-narrow": partial(copy, NARROW),
     "copy-wide": partial(copy, WIDE),
@@ -152,4 +174,5 @@ ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "large-transaction": large_transaction,
     "ducklake-throughput": ducklake,
     "ducklake-freshness": freshness,
+    "ducklake-small-files": small_files,
 }

@@ -71,6 +71,22 @@ def test_another_data_path_and_a_later_table_of_another_case_are_refused(source,
     assert lake.data_path in pipeline.configure(destination={"ducklake": moved}).run_to_stall("DestinationUnwritable")
 
 
+@on_sqlite
+def test_a_view_of_a_tables_name_is_refused(table, lake, pipeline):
+    with lake.create() as db:
+        db.execute("CREATE SCHEMA lake.public; CREATE VIEW lake.public.T AS SELECT 1")
+    assert "public.t is a view" in pipeline.configure(ifTargetExists="Replace").run_to_stall("TargetExists")
+
+
+def test_a_new_catalog_has_the_tables_of_one_that_duckdb_makes(postgres, source, table, tmp_path):
+    columns = """select table_name, column_name, data_type, is_nullable from information_schema.columns
+        where table_schema = 'public' and table_name !~ 'tailrace|_[0-9]+$' order by table_name, ordinal_position"""
+    with Source(postgres) as ours, Source(postgres) as theirs:
+        DuckLake(tmp_path / "theirs", catalog=theirs).create().close()
+        Pipeline(source, DuckLake(tmp_path / "ours", catalog=ours), tmp_path).run_once()
+        assert ours.query(columns) == theirs.query(columns) != []
+
+
 def test_a_catalog_inside_the_source_database_is_not_captured(source, table, tmp_path):
     lake = DuckLake(tmp_path / "lake", catalog=source)
     lake.metadata_schema = "duck"

@@ -142,6 +142,7 @@ impl Format for DuckLake {
         let Some((table, stored)) = load::load(&self.catalog, &self.storage, target).await? else {
             return Ok(None);
         };
+        self.run.lock().await.guard.watch(&table);
         self.tables().insert(target.clone(), (table, None));
         Ok(Some(stored))
     }

@@ -14,6 +14,7 @@ use crate::catalog::{Catalog, Found, Transaction};
 use crate::columns::{self, Columns};
 use crate::failure::{damaged, tables_collide};
 use crate::partition::{Keys, Terms};
+use crate::statistics::{Survey, TableStatistics};
 use crate::table::{FileRecord, Home, Part, Place, Seal, Table, altered_at, folded, inlined_tables};
 use crate::{CONCURRENCY, inlined, options};
 
@@ -31,7 +32,10 @@ pub async fn load(
     }
     let transaction = catalog.database.read().await?;
     let place = Place::find(&transaction, catalog, name).await?;
-    let Some(id) = place.table_id else { return transaction.commit().await.map(|()| None) };
+    let Some(id) = place.table_id else {
+        place.require_no_view(&transaction, name).await?;
+        return transaction.commit().await.map(|()| None);
+    };
     let mut table =
         Table::new(name, &place, storage, options::read(&transaction, place.schema_id, Some(id)).await?);
     let (owner, seal) =
@@ -56,6 +60,10 @@ pub async fn load(
     let Columns { fields, mut unreadable } = columns::read(&transaction, id, table.seen_at).await?;
     (table.fields, table.has_odd_columns) = (fields, unreadable.is_some());
     let listed = table.list_files(&transaction, id, &mut unreadable).await?;
+    let totals = TableStatistics::read(&transaction, id, &[]).await?.totals();
+    if seal.as_ref().is_none_or(|seal| seal.totals != totals) {
+        table.survey = Some(Survey::of_files(&transaction, id, &table.fields, listed.len()).await?);
+    }
     let mut inlined = Vec::new();
     for (name, snapshot) in inlined_tables(&transaction, id).await? {
         let columns = columns::read(&transaction, id, snapshot).await?;
@@ -154,7 +162,7 @@ impl Table {
 
     /// Rows that cannot be read are still a part, so that replacing the table ends them.
     async fn hold_inlined(
-        &self,
+        &mut self,
         catalog: &Catalog,
         name: String,
         columns: Columns,
@@ -164,6 +172,9 @@ impl Table {
         let decoded = inlined::decode(&catalog.database.dialect, &columns.fields, rows);
         let file = match decoded.filter(|_| columns.unreadable.is_none()) {
             Some(arrays) => {
+                if let Some(survey) = &mut self.survey {
+                    survey.add_inlined(&columns.fields, &arrays);
+                }
                 let layout = Layout {
                     fields: columns.fields,
                     partitioner: Arc::new(Terms::default()),
@@ -190,12 +201,14 @@ impl Table {
 
 async fn read_deletes(
     storage: &Storage,
-    (file, record, delete_file): Listed,
+    (file, mut record, delete_file): Listed,
 ) -> Result<(DataFile, Part), Fault> {
     let mut deleted: RoaringBitmap = record.inlined_deletes.keys().collect();
     if let Some(path) = delete_file {
         let by_path = positions::decode(storage.read(&path).await?).map_err(|cause| damaged(&path, cause))?;
-        by_path.into_values().for_each(|positions| deleted |= positions);
+        let filed = by_path.into_values().fold(RoaringBitmap::new(), |all, positions| all | positions);
+        record.has_doubled_deletes = !deleted.is_disjoint(&filed);
+        deleted |= filed;
     }
     let part = Part { home: Home::File(record), rows: file.rows, deleted };
     Ok((file, part))
@@ -209,7 +222,8 @@ async fn has_inserts_after(
 ) -> Result<bool, Fault> {
     let lists = |kind: &str| format!("',' || changes_made || ',' LIKE '%,{kind}:{table_id},%'");
     let query = format!(
-        "SELECT 1 FROM ducklake_snapshot_changes WHERE snapshot_id > {snapshot} AND ({} OR {}) AND NOT {} LIMIT 1",
+        "SELECT 1 FROM ducklake_snapshot_changes WHERE snapshot_id > {snapshot} AND ({} OR {}) AND NOT {}
+            AND coalesce(author, '') NOT LIKE 'tailrace %' LIMIT 1",
         lists("inserted_into_table"),
         lists("inlined_insert"),
         lists("inline_flush")

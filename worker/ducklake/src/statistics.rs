@@ -1,12 +1,15 @@
 //! Column statistics of files and tables. DuckDB skips files by the first and plans by the second, so a bound
 //! that is too narrow hides rows.
 
+mod survey;
+
 use std::collections::BTreeMap;
 
 use parquet::file::statistics::Statistics;
 use tailrace_change::{Fault, Scalar};
 use tailrace_lake::{Field, NewFile};
 
+pub use self::survey::Survey;
 use crate::catalog::Transaction;
 use crate::catalog::sql::{Script, list, nullable};
 use crate::value::Value;
@@ -35,6 +38,12 @@ impl Range {
             }
             (ours, theirs) => ours.or(theirs),
         };
+    }
+
+    fn cover(&mut self, other: &Self) {
+        self.has_null |= other.has_null;
+        self.has_nan |= other.has_nan;
+        self.widen(other.bounds.clone());
     }
 
     /// The literals of the lower bound, the upper one and `contains_nan`.
@@ -165,12 +174,17 @@ impl TableStatistics {
         Ok(table)
     }
 
+    /// Another writer that changes the statistics changes these.
+    pub fn totals(&self) -> [u64; 2] {
+        [self.rows, self.bytes]
+    }
+
     pub fn widen(&mut self, file: &FileStatistics) {
         for (id, (_, range)) in &mut self.columns {
-            let found = file.0.iter().find(|leaf| leaf.id == *id).map(|leaf| &leaf.range);
-            range.has_null |= found.is_none_or(|found| found.has_null);
-            range.has_nan |= found.is_some_and(|found| found.has_nan);
-            range.widen(found.and_then(|found| found.bounds.clone()));
+            match file.0.iter().find(|leaf| leaf.id == *id) {
+                Some(leaf) => range.cover(&leaf.range),
+                None => range.has_null = true,
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use tailrace_change::{Fault, TableName, read_versioned};
+use tailrace_change::{Fault, Reason, TableName, read_versioned};
 use tailrace_lake::{Field, Layout, Storage, Wanted, assign_ids, folder};
 
 use crate::catalog::sql::{identifier, quote};
@@ -14,6 +14,7 @@ use crate::failure::{conflict, fenced};
 use crate::inlined;
 use crate::options::{self, Options};
 use crate::partition::{Keys, Terms};
+use crate::statistics::Survey;
 
 pub const SEAL_VERSION: u32 = 1;
 
@@ -26,6 +27,9 @@ pub struct Seal {
     pub snapshot: i64,
     /// None while the table is known to be tampered with.
     pub rows: Option<u64>,
+    /// Those of the table's statistics.
+    #[serde(default)]
+    pub totals: [u64; 2],
     pub state: String,
 }
 
@@ -52,6 +56,8 @@ pub struct FileRecord {
     pub delete_file: Option<(i64, i64)>,
     /// The snapshot that deleted each position.
     pub inlined_deletes: BTreeMap<u32, i64>,
+    /// Whether some of those are in the delete file too, so that `count(*)` takes them off twice.
+    pub has_doubled_deletes: bool,
 }
 
 /// What the lake knows as a data file.
@@ -93,6 +99,28 @@ impl Place {
         let (table_id, folder) = named("table", &name.name, in_schema, &schema_folder).await?;
         Ok(Self { schema_id, schema_folder, table_id, folder })
     }
+
+    /// Tables and views share their names.
+    pub async fn require_no_view(
+        &self,
+        transaction: &Transaction<'_>,
+        name: &TableName,
+    ) -> Result<(), Fault> {
+        let query = format!(
+            "SELECT view_name FROM ducklake_view WHERE end_snapshot IS NULL AND schema_id = {}",
+            self.schema_id.unwrap_or(-1)
+        );
+        let views = transaction.query(&query).await?;
+        if views.iter().any(|row| row.text(0).is_some_and(|view| view.eq_ignore_ascii_case(&name.name))) {
+            let message = format!("{name} is a view in the lake");
+            return Err(Fault::stall(
+                Reason::TargetExists,
+                message,
+                "drop the view, or choose another target",
+            ));
+        }
+        Ok(())
+    }
 }
 
 pub struct Table {
@@ -115,6 +143,8 @@ pub struct Table {
     pub parts: HashMap<String, Part>,
     pub seal: Option<Seal>,
     pub tampered: bool,
+    /// What the next commit widens the statistics by, since another writer has changed them.
+    pub survey: Option<Survey>,
     /// The latest snapshot at which all this is known to hold.
     pub seen_at: i64,
     pub prepared: Prepared,
@@ -146,6 +176,7 @@ impl Table {
             parts: HashMap::new(),
             seal: None,
             tampered: false,
+            survey: None,
             seen_at: -1,
             prepared: Prepared::default(),
         }
@@ -173,8 +204,9 @@ impl Table {
         }
         self.prepared.terms.insert(terms.keys.handle(), terms.clone());
         let can_inline = inlined::can_inline(&catalog.database.dialect, &fields);
+        let needs_repair = self.survey.is_some() || self.files().any(|(_, file)| file.has_doubled_deletes);
         Ok(Layout {
-            uncommitted: self.seal.is_none() || self.differs_from(&fields, &terms.keys),
+            uncommitted: self.seal.is_none() || needs_repair || self.differs_from(&fields, &terms.keys),
             fields,
             partitioner: Arc::new(terms),
             storage: self.storage.clone(),

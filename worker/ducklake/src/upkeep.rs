@@ -174,9 +174,12 @@ impl Pass {
             for table in ["column_stats", "variant_stats", "partition_value"] {
                 script.push(format!("DELETE FROM ducklake_file_{table} WHERE data_file_id IN ({ids})"));
             }
+            // DuckDB's expiry leaves these behind.
             let deletes = inlined::deletes_table(table_id);
             if transaction.has_table(&deletes).await? {
-                script.push(format!("DELETE FROM {deletes} WHERE file_id IN ({ids})"));
+                script.push(format!(
+                    "DELETE FROM {deletes} WHERE NOT EXISTS (SELECT 1 FROM ducklake_data_file WHERE data_file_id = file_id)"
+                ));
             }
         }
         for (name, _) in inlined_tables(&transaction, table_id).await? {

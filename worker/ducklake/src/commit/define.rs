@@ -76,6 +76,7 @@ impl Table {
         if place.table_id.is_some() {
             return Err(conflict(&self.name, "made"));
         }
+        place.require_no_view(transaction, &self.name).await?;
         let (at, schema, name) = (snapshot.id, &self.name.schema, &self.name.name);
         let schema_id = place.schema_id.unwrap_or_else(|| {
             let (id, path) = (snapshot.catalog_id(), path_below(&catalog.data_path, &place.schema_folder));

@@ -4,6 +4,7 @@
 //! read after it stays true.
 
 mod define;
+mod guard;
 mod record;
 mod stage;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeSet;
 use chrono::Utc;
 use tailrace_change::Fault;
 
+use self::guard::FlushGuard;
 pub use self::stage::{Change, Staged};
 use crate::catalog::sql::{Script, instant, nullable, quote};
 use crate::catalog::{Catalog, Transaction};
@@ -72,6 +74,11 @@ impl Snapshot {
         self.changes.extend(kinds.iter().map(|kind| format!("{kind}:{table_id}")));
     }
 
+    /// As a literal.
+    fn changes_made(&self) -> String {
+        quote(&Vec::from_iter(self.changes.iter().map(String::as_str)).join(","))
+    }
+
     async fn send(&mut self, transaction: &Transaction<'_>) -> Result<(), Fault> {
         transaction.execute(&std::mem::take(&mut self.script).0).await
     }
@@ -82,6 +89,7 @@ impl Snapshot {
 pub struct OwnRun {
     after: i64,
     last: Option<i64>,
+    pub guard: FlushGuard,
 }
 
 /// After a fault the tables are not to be used again.
@@ -106,6 +114,7 @@ pub async fn commit(
         let table_id = table.define(&transaction, catalog, &mut snapshot, staged).await?;
         table.record(&transaction, catalog, &mut snapshot, table_id, staged).await?;
         table.seen_at = id;
+        run.guard.watch(table);
     }
     // Readers keep a table's statistics until `next_file_id` changes.
     snapshot.script.push(format!(
@@ -114,7 +123,8 @@ pub async fn commit(
         snapshot.next_catalog_id,
         snapshot.next_file_id + 1
     ));
-    let changes = quote(&Vec::from_iter(snapshot.changes.iter().map(String::as_str)).join(","));
+    run.guard.renew(&mut snapshot);
+    let changes = snapshot.changes_made();
     let row = format!("{id}, {changes}, {}, NULL, {}", catalog.author(), nullable(position));
     snapshot.script.insert("ducklake_snapshot_changes", [row]);
     snapshot.send(&transaction).await?;

@@ -35,6 +35,9 @@ impl Table {
     ) -> Result<(), Fault> {
         let (at, compacts) = (snapshot.id, change.state.is_none());
         let mut statistics = TableStatistics::read(transaction, id, &self.fields).await?;
+        if let Some(survey) = self.survey.take() {
+            survey.widen(&mut statistics);
+        }
         let mut recorder = Recorder { table: self, id, snapshot, compacts, ended_rows: BTreeMap::new() };
         recorder.remove(&change.removed);
         for new in &change.added {
@@ -60,6 +63,7 @@ impl Table {
             target: (self.name.schema.clone(), self.name.name.clone()),
             snapshot: at,
             rows: (!self.tampered).then(|| self.live_rows()),
+            totals: statistics.totals(),
             state: change.state.clone().or(self.seal.take().map(|seal| seal.state)).unwrap_or_default(),
         };
         snapshot.script.push(format!(
@@ -221,6 +225,7 @@ impl Recorder<'_> {
                 file.id
             ));
             file.inlined_deletes.clear();
+            file.has_doubled_deletes = false;
         }
         file.delete_file = Some((self.add_delete_file(file.id, all, at, None), at));
     }

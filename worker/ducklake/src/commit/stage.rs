@@ -78,10 +78,13 @@ impl Table {
         let waiting: Vec<_> = waiting.collect();
         let backlog: u64 = waiting.iter().map(|(_, file)| file.inlined_deletes.len() as u64).sum();
         if backlog + count.min(change.layout.inline_rows) > change.layout.inline_rows * INLINE_BACKLOG {
-            paths.extend(waiting.into_iter().map(|(path, _)| path.clone()));
+            paths.extend(waiting.iter().map(|(path, _)| (*path).clone()));
         } else if count <= change.layout.inline_rows {
             paths.clear();
         }
+        paths.extend(
+            waiting.iter().filter(|(_, file)| file.has_doubled_deletes).map(|(path, _)| (*path).clone()),
+        );
         paths
     }
 

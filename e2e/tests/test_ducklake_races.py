@@ -1,0 +1,86 @@
+"""DuckDB's own maintenance, with the worker's commits placed inside it."""
+
+import contextlib
+
+import duckdb
+import pytest
+
+from harness import assert_mirrors
+
+pytestmark = pytest.mark.parametrize("lake", ["ducklake-postgres"], indirect=True)
+
+MAINTENANCE = {
+    "flush": "CALL ducklake_flush_inlined_data('lake')",
+    "merge": "CALL ducklake_merge_adjacent_files('lake')",
+    "rewrite": "CALL ducklake_rewrite_data_files('lake', delete_threshold => 0.01)",
+}
+# Rows 1 to 40 are in a file with inlined deletes, 101 to 120 in two files with none, and 201 to 203 inlined.
+LAYERS = [
+    "truncate t; insert into t (id) select generate_series(1, 40)",
+    "insert into t (id) select generate_series(101, 110)",
+    "insert into t (id) select generate_series(111, 120)",
+    "insert into t (id) select generate_series(201, 203); delete from t where id < 3",
+]
+CHANGES = [
+    "insert into other values (1)",
+    "insert into t (id) values (300)",
+    "delete from t where id = 201",
+    "delete from t where id in (3, 101)",
+    "delete from t where id between 30 and 107",
+    "alter table t add late int; insert into t (id, late) values (300, 1)",
+]
+
+
+@pytest.fixture
+def worker(source, pipeline):
+    source.execute("create table t (id int primary key); create table other (id int primary key)")
+    limit = {"ducklake": {"inlineRowLimit": 5}}
+    return pipeline.configure(destination=limit, commitInterval="50ms").start_synced()
+
+
+def follow(worker, *statements):
+    for statement in statements:
+        worker.source.execute(statement)
+        worker.wait_synced()
+
+
+@pytest.mark.parametrize("maintenance", MAINTENANCE)
+def test_maintenance_that_a_commit_overtakes_fails_or_loses_nothing(maintenance, source, lake, worker):
+    blocked = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
+    with lake.attach() as db:
+        db.execute("SET ducklake_retry_wait_ms = 1")
+        for change in CHANGES:
+            follow(worker, *LAYERS)
+            assert db.execute(f"BEGIN; {MAINTENANCE[maintenance]}").fetchall()
+            source.execute(change)
+            position = source.mark()
+            worker.wait(lambda at=position: worker.has_synced(at) or lake.catalog.value(blocked), "its commit")
+            with contextlib.suppress(duckdb.TransactionException):
+                db.execute("COMMIT")
+            worker.wait_synced()
+            assert_mirrors(source, lake, ["t"])
+            follow(worker, "delete from t where id in (4, 112, 202)")
+            assert_mirrors(source, lake, ["t"])
+    assert worker.copied_rows() == 0
+
+
+def test_deletes_that_a_flush_leaves_in_two_places_are_repaired(source, lake, worker):
+    follow(worker, *LAYERS)
+    with lake.attach() as db:
+        db.execute(f"BEGIN; {MAINTENANCE['flush']}")
+        lake.sql("CREATE TABLE lake.theirs (id int)")
+        db.execute("COMMIT")
+    assert lake.sql("SELECT count(*) FROM lake.public.t") == [(source.value("select count(*) - 2 from t"),)]
+    follow(worker, "insert into t values (300)")
+    assert_mirrors(source, lake, ["t"])
+    assert worker.copied_rows() == 0
+
+
+def test_statistics_that_a_rewrite_narrows_are_repaired(source, lake, worker):
+    follow(worker, "alter table t add word text; insert into t select g, 'a' from generate_series(1, 40) g")
+    follow(worker, "insert into t values (50, 'é'); delete from t where id = 1")
+    lake.sql(MAINTENANCE["rewrite"])
+    query = "SELECT id FROM lake.public.t WHERE word > 'b'"
+    assert lake.sql(query) == []
+    follow(worker, "insert into t values (51, 'a')")
+    assert lake.sql(query) == [(50,)]
