@@ -65,6 +65,7 @@ test-ducklake: prerequisites build ## The suites that fit any lake, whole, on Du
 	@$(INSTALL) postgres s3 readers
 	for catalog in sqlite postgres; do ($(PYTEST) --lake ducklake-$$catalog -k 'not ducklake and not iceberg_field' \
 		$(addprefix tests/test_,$(addsuffix .py,cases model values schema_changes)) $(ARGS)) || exit; done
+	$(PYTEST) -m thorough $(ARGS)
 
 test-install: prerequisites build ## The release archive and `cargo install`, which builds in INSTALL_TARGET_DIR
 	@$(INSTALL) postgres readers lint

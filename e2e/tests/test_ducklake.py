@@ -70,6 +70,9 @@ def test_inlined_values_are_read_alike_by_duckdb_and_by_a_new_worker(source, lak
     assert_mirrors(source, lake)
     assert lake.parquet_files() == []
     pipeline.call("verify")
+    with lake.attach() as db:
+        instants = "SELECT epoch_us(c11), epoch_us(a11[1]) FROM lake.public.t ORDER BY id"
+        assert db.execute(f"SET GLOBAL TimeZone = 'Asia/Kolkata'; {instants}").fetchall() == lake.sql(instants)
 
     limit_inlining(pipeline, 0)
     source.execute("delete from t where id = 3")
@@ -105,6 +108,8 @@ def test_statistics_let_duckdb_skip_files_and_never_a_row(source, lake, pipeline
         worker.wait_synced()
         assert lake.sql("SELECT max(id) FROM lake.public.t") == [(id,)]
     assert_filters_lose_no_row(lake, [f"c{at}" for at in range(len(VALUES))], operators=["="])
+    extremes = "SELECT min(COLUMNS('^c'))::VARCHAR, max(COLUMNS('^c'))::VARCHAR FROM {}"
+    assert lake.sql(extremes.format("lake.public.t")) == lake.sql(extremes.format("memory.plain"))
     [(_, plan)] = lake.sql("EXPLAIN ANALYZE FROM lake.public.t WHERE c8 > '2000-01-01'")
     assert "Total Files Read: 1 " in plan
 

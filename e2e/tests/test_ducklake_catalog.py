@@ -184,6 +184,7 @@ def test_rows_that_duckdb_changes_are_copied_again_and_expiry_loses_no_position(
 
 
 @on_postgres
+@pytest.mark.thorough
 def test_duckdbs_own_maintenance_in_mid_stream_loses_nothing(source, table, lake, pipeline):
     worker = pipeline.configure(destination={"ducklake": {"inlineRowLimit": 5}}, commitInterval="100ms").start_synced()
     done, choices, finished = threading.Event(), random.Random(1), Counter()
@@ -214,7 +215,9 @@ def test_duckdbs_own_maintenance_in_mid_stream_loses_nothing(source, table, lake
     assert_mirrors(source, lake)
 
 
-@pytest.mark.parametrize("lake", ["ducklake-sqlite", "ducklake-postgres"], indirect=True)
+@pytest.mark.parametrize(
+    "lake", ["ducklake-sqlite", pytest.param("ducklake-postgres", marks=pytest.mark.thorough)], indirect=True
+)
 def test_a_trickle_leaves_few_files_snapshots_and_inlined_rows(source, table, lake, pipeline):
     maintenance = {"snapshotRetention": "1ms", "maxSnapshots": 5}
     pipeline.configure(destination={"ducklake": {"inlineRowLimit": 1}}, maintenance=maintenance, commitInterval="20ms")

@@ -7,7 +7,10 @@ import pytest
 
 from harness import assert_mirrors
 
-pytestmark = pytest.mark.parametrize("lake", ["ducklake-postgres"], indirect=True)
+on_postgres = pytest.mark.parametrize("lake", ["ducklake-postgres"], indirect=True)
+on_both = pytest.mark.parametrize(
+    "lake", ["ducklake-sqlite", pytest.param("ducklake-postgres", marks=pytest.mark.thorough)], indirect=True
+)
 
 MAINTENANCE = {
     "flush": "CALL ducklake_flush_inlined_data('lake')",
@@ -44,7 +47,10 @@ def follow(worker, *statements):
         worker.wait_synced()
 
 
-@pytest.mark.parametrize("maintenance", MAINTENANCE)
+@on_postgres
+@pytest.mark.parametrize(
+    "maintenance", ["flush", *(pytest.param(it, marks=pytest.mark.thorough) for it in ("merge", "rewrite"))]
+)
 def test_maintenance_that_a_commit_overtakes_fails_or_loses_nothing(maintenance, source, lake, worker):
     blocked = "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
     with lake.attach() as db:
@@ -64,6 +70,7 @@ def test_maintenance_that_a_commit_overtakes_fails_or_loses_nothing(maintenance,
     assert worker.copied_rows() == 0
 
 
+@on_postgres
 def test_deletes_that_a_flush_leaves_in_two_places_are_repaired(source, lake, worker):
     follow(worker, *LAYERS)
     with lake.attach() as db:
@@ -76,8 +83,40 @@ def test_deletes_that_a_flush_leaves_in_two_places_are_repaired(source, lake, wo
     assert worker.copied_rows() == 0
 
 
-def test_statistics_that_a_rewrite_narrows_are_repaired(source, lake, worker):
-    follow(worker, "alter table t add word text; insert into t select g, 'a' from generate_series(1, 40) g")
+@on_both
+def test_a_checkpoint_between_any_two_rounds_loses_nothing(source, lake, pipeline):
+    source.execute("create table t (id int primary key)")
+    entry = {"name": "public.t", "partitionBy": ["bucket(2, id)"]}
+    worker = pipeline.configure(destination={"ducklake": {"inlineRowLimit": 5}}, tables=[entry]).start_synced()
+    lake.sql("CALL lake.set_option('expire_older_than', '0 s')")
+    for steps in (LAYERS, CHANGES[2:4], CHANGES[4:]):
+        follow(worker, *steps)
+        lake.sql("CHECKPOINT lake; CALL ducklake_cleanup_old_files('lake', cleanup_all => true)")
+        assert len(lake.history("t")) <= 3
+        assert_mirrors(source, lake)
+        assert lake.sql("SELECT id FROM lake.public.t WHERE id IN (202, 203) ORDER BY id") == [(202,), (203,)]
+    assert worker.copied_rows() == 0
+
+
+@on_both
+def test_a_readers_transaction_keeps_its_rows_while_its_snapshot_expires(source, lake, pipeline):
+    source.execute("create table t (id int primary key)")
+    pipeline.configure(destination={"ducklake": {"inlineRowLimit": 5}}, maintenance={"maxSnapshots": 1})
+    worker = pipeline.start_synced()
+    follow(worker, LAYERS[0], LAYERS[3])
+    query, before = "FROM lake.public.t ORDER BY id", source.query("select * from t order by id")
+    with lake.attach() as db:
+        assert db.execute(f"BEGIN; {query}").fetchall() == before
+        follow(worker, "delete from t where id > 20")
+        worker.stop()
+        assert lake.metadata("SELECT count(*) FROM @inlined_data_2_1") == [(0,)]
+        assert db.execute(query).fetchall() == before
+
+
+@on_postgres
+def test_statistics_that_a_rewrite_narrows_are_repaired(source, lake, pipeline):
+    source.execute("create table t (id int primary key, word text); insert into t values (1, 'a'), (2, 'a')")
+    worker = pipeline.configure(destination={"ducklake": {"inlineRowLimit": 1}}).start_synced()
     follow(worker, "insert into t values (50, 'é'); delete from t where id = 1")
     lake.sql(MAINTENANCE["rewrite"])
     query = "SELECT id FROM lake.public.t WHERE word > 'b'"
