@@ -240,11 +240,8 @@ def test_a_trickle_leaves_few_files_snapshots_and_inlined_rows(source, table, la
 def test_only_old_orphans_are_removed(source, table, lake, pipeline):
     pipeline.configure(destination={"ducklake": {"inlineRowLimit": 0}}).run_once()
     [live] = map(Path, lake.parquet_files())
-    old, young, foreign = (
-        live.with_name("old.parquet"),
-        live.with_name("young.parquet"),
-        live.parent.with_name("x.parquet"),
-    )
+    old, young = (live.with_stem(f"{live.stem}-{age}") for age in ("old", "young"))
+    foreign = live.with_stem("tailrace-of-another-lake")
     for path in (old, young, foreign):
         path.touch()
     for path in (old, live, foreign):

@@ -179,7 +179,7 @@ impl Table {
                     fields: columns.fields,
                     partitioner: Arc::new(Terms::default()),
                     storage: self.storage.clone(),
-                    data_location: format!("{}inlined", self.folder),
+                    data_prefix: format!("{}inlined-", self.folder),
                     compression: Compression::SNAPPY,
                     target_file_bytes: u64::MAX,
                     inline_rows: 0,

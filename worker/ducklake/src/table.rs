@@ -210,7 +210,7 @@ impl Table {
             fields,
             partitioner: Arc::new(terms),
             storage: self.storage.clone(),
-            data_location: own_folder(&self.folder, catalog.ready().await?),
+            data_prefix: own_prefix(&self.folder, catalog.ready().await?),
             compression: writing.compression,
             target_file_bytes: writing.target_file_bytes,
             inline_rows: if can_inline { writing.inline_rows } else { 0 },
@@ -304,9 +304,10 @@ pub fn folded(name: &TableName) -> [String; 2] {
     [&name.schema, &name.name].map(|part| part.to_ascii_lowercase())
 }
 
-/// Only this lake's workers write here, so a file that its catalog does not know is an orphan.
-pub fn own_folder(table_folder: &str, lake_id: &str) -> String {
-    format!("{table_folder}tailrace-{lake_id}")
+/// Only this lake's workers name files so, which makes one that its catalog does not know an orphan. It is no
+/// folder, since DuckDB would take that for a partition's and refuse to merge its files with others.
+pub fn own_prefix(table_folder: &str, lake_id: &str) -> String {
+    format!("{table_folder}tailrace-{lake_id}-")
 }
 
 pub async fn altered_at(transaction: &Transaction<'_>, table_id: i64) -> Result<i64, Fault> {

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use crate::catalog::sql::{Script, identifier, instant, list, nullable, path_below, quote};
 use crate::catalog::{Catalog, Found, SEALS, Transaction};
 use crate::inlined;
-use crate::table::{inlined_tables, own_folder};
+use crate::table::{inlined_tables, own_prefix};
 
 /// A younger file may be part of another worker's copy that is still under way.
 const ORPHAN_AGE: TimeDelta = TimeDelta::days(3);
@@ -208,8 +208,12 @@ impl Pass {
     }
 
     async fn delete_orphans(&self, table_folder: &str) -> Result<(), Fault> {
-        let mut old = self.storage.list(&own_folder(table_folder, self.catalog.ready().await?)).await?;
-        old.retain(|(_, file)| file.last_modified < self.started.min(Utc::now() - ORPHAN_AGE));
+        let (prefix, cutoff) = (
+            own_prefix(table_folder, self.catalog.ready().await?),
+            self.started.min(Utc::now() - ORPHAN_AGE),
+        );
+        let mut old = self.storage.list(table_folder.trim_end_matches('/')).await?;
+        old.retain(|(path, file)| path.starts_with(&prefix) && file.last_modified < cutoff);
         if old.is_empty() {
             return Ok(());
         }

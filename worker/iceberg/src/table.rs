@@ -133,7 +133,7 @@ impl Table {
             partitioner: terms.partitioner(&fields),
             fields,
             storage: self.version.storage.clone(),
-            data_location: self.version.data_folder(),
+            data_prefix: format!("{}/", self.version.data_folder()),
             compression: writing.compression,
             target_file_bytes: writing.target_file_bytes,
             inline_rows: 0,

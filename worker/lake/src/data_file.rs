@@ -32,7 +32,7 @@ pub(crate) struct DataFileWriter {
 
 impl DataFileWriter {
     pub fn new(layout: Arc<Layout>, in_memory: bool) -> Result<Self, Fault> {
-        let path = format!("{}/{}.parquet", layout.data_location, uuid::Uuid::now_v7());
+        let path = format!("{}{}.parquet", layout.data_prefix, uuid::Uuid::now_v7());
         if in_memory {
             layout.storage.hold(&path);
         }

@@ -59,8 +59,8 @@ pub struct Layout {
     pub fields: Vec<Field>,
     pub partitioner: Arc<dyn Partitioner>,
     pub storage: Storage,
-    /// The URI of the folder for new data files, without a closing slash.
-    pub data_location: String,
+    /// What the URI of each new data file starts with.
+    pub data_prefix: String,
     pub compression: parquet::basic::Compression,
     pub target_file_bytes: u64,
     /// Files with no more rows than this between them may be held in memory. The format then inlines or publishes them.

@@ -52,6 +52,11 @@ impl Table {
                     format!("{partition_id}, {id}, {index}, {column}, '{transform}'")
                 });
                 snapshot.script.insert("ducklake_partition_column", rows);
+                // DuckDB fails to merge a file in a partition's folder with one outside it, as ours are.
+                snapshot.script.push(format!(
+                    "DELETE FROM ducklake_metadata WHERE key = 'hive_file_pattern' AND scope = 'table' AND scope_id = {id};
+                     INSERT INTO ducklake_metadata VALUES ('hive_file_pattern', 'false', 'table', {id})"
+                ));
             }
             self.keys = keys;
         }

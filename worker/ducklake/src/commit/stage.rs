@@ -91,7 +91,7 @@ impl Table {
     async fn file_deletes(&self, change: &Change, path: String) -> Result<(String, Filed), Fault> {
         let write = async |deleted: &RoaringBitmap, content: parquet::errors::Result<Vec<u8>>| {
             let content = content.map_err(internal)?;
-            let path = format!("{}/{}-delete.parquet", change.layout.data_location, uuid::Uuid::now_v7());
+            let path = format!("{}{}-delete.parquet", change.layout.data_prefix, uuid::Uuid::now_v7());
             let file = DeleteFile { path, count: deleted.len(), bytes: content.len() };
             self.storage.write(&file.path, content.into()).await.map(|()| file)
         };
