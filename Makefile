@@ -96,8 +96,8 @@ fuzz: ## Each fuzz target for FUZZ_SECONDS
 			-max_total_time=$(FUZZ_SECONDS) -dict=fuzz/tokens.dict || exit; \
 	done
 
-bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the options
-	@$(INSTALL) postgres s3 readers
+bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the options; Debezium's row needs Java 17
+	@$(INSTALL) postgres s3 readers peer
 	cargo build $(CARGO_FLAGS) --release --bin tailrace
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
 

@@ -107,6 +107,8 @@ impl Check {
         self.rule(fits, "spec.source.publication.name", "must be at most 63 bytes");
         let paired = (source.start.mode == StartMode::Lsn) == source.start.lsn.is_some();
         self.rule(paired, "spec.source.start", "set lsn with mode Lsn, and with no other mode");
+        let moves = source.copy.max_bytes_per_second.as_ref().is_none_or(|rate| rate.get() >= 64 << 10);
+        self.rule(moves, "spec.source.copy.maxBytesPerSecond", "must be at least 64Ki");
     }
 
     fn tables(&mut self, entries: &[TableEntry]) {

@@ -22,6 +22,13 @@ class Cost(NamedTuple):
         return Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_bytes for cost in costs))
 
 
+class Line(NamedTuple):
+    work: str
+    cost: Cost
+    beside: str
+    yardstick: Cost
+
+
 def measure(command: list[str], env: dict[str, str]) -> Cost:
     done = subprocess.run([sys.executable, "-IS", __file__, *command], env=env, capture_output=True, text=True)
     if done.returncode:

@@ -1,6 +1,7 @@
 """The servers of one run, and the pipelines and yardsticks that are timed on them."""
 
 import contextlib
+import json
 import shutil
 import time
 import uuid
@@ -12,7 +13,7 @@ import duckdb
 from pyarrow import fs
 
 from harness import S3, DuckLake, IcebergLake, Pipeline, Postgres, Source, wait_for
-from harness.servers import clean_environment
+from harness.servers import TESTBED_HOME, clean_environment
 
 from .measure import Cost, measure
 from .tables import Table
@@ -104,6 +105,17 @@ class Job:
         stream = [f"--dbname={source.name}", f"--slot={name}", "--start", f"--endpos={source.mark()}", "--no-loop"]
         options = ["--option=proto_version=1", f"--option=publication_names={name}"]
         return self.rig.client(source, "pg_recvlogical", *stream, *options, "--file=/dev/null", "--fsync-interval=0")
+
+    def debezium(self, changes: int) -> Cost:
+        source, name, server = self.pipeline.source, self.pipeline.name, self.rig.server
+        self._rewind_slot()
+        database = {"hostname": server.host, "port": str(server.port), "user": "postgres", "dbname": source.name}
+        database |= {"password": server.password, "sslmode": self.rig.sslmode}
+        properties = {f"database.{key}": value for key, value in database.items()}
+        properties |= {"slot.name": name, "publication.name": name}
+        script = Path(__file__).with_name("discarding_engine.py")
+        command = [str(TESTBED_HOME / "peer/bin/python"), "-P", str(script), json.dumps(properties), str(changes)]
+        return measure(command, clean_environment())
 
     def server_alone(self) -> Cost:
         name = self.pipeline.name

@@ -26,7 +26,7 @@ class Table:
         source.execute(f"""do $$
             declare top bigint := (select max(id) from {self.name}); g bigint := top;
             begin
-                perform setseed(0.5);
+                perform setseed(1.0 / top);
                 for step in 1..{count} loop
                     loop
                         declare chosen bigint := 1 + floor(random() * top);
@@ -41,7 +41,7 @@ class Table:
                     if step % {per_transaction} = 0 then commit; end if;
                 end loop;
             end $$""")
-        source.script("vacuum; checkpoint")
+        source.script("checkpoint")
 
 
 _MOMENT = "timestamp '2024-01-01' + (g * 7919 % 31536000) * interval '1.000001 second'"

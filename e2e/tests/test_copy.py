@@ -1,5 +1,7 @@
 """The initial copy, and how it meets the stream."""
 
+import time
+
 import pytest
 
 from harness import Bank, assert_mirrors, wait_for
@@ -36,6 +38,20 @@ def test_the_copy_reads_on_as_many_connections_as_it_is_given(own_postgres, sour
     copies = [line for line in (own_postgres.home / "server.log").read_text().splitlines() if "TO STDOUT" in line]
     assert len(copies) > 3 and len({line.split()[0] for line in copies}) in (2, 3)
     assert_mirrors(source, lake)
+
+
+def test_a_copy_keeps_to_its_rate_in_chunks_that_hold_no_lock_for_long(own_postgres, source, lake, pipeline):
+    source.execute(SPARSE_TABLE)
+    own_postgres.configure(log_statement="all")
+    started = time.monotonic()
+    pipeline.configure(source={"copy": {"maxBytesPerSecond": "1Mi"}}).run_once()
+    # The rows are 2 MB of text, and a slow machine can only add to the time.
+    assert time.monotonic() - started > 1.9
+    chunks = source.value("select pg_relation_size('sparse')") / (10 * 2**20 / 4)
+    assert (own_postgres.home / "server.log").read_text().count("TO STDOUT") >= chunks > 10
+    assert_mirrors(source, lake)
+    refusal = pipeline.configure(source={"copy": {"maxBytesPerSecond": 0}}).run_once(expect=2).stderr
+    assert "spec.source.copy.maxBytesPerSecond: must be at least 64Ki" in refusal
 
 
 def test_a_worker_killed_during_the_copy_does_not_copy_finished_tables_again(source, lake, pipeline, store):

@@ -147,7 +147,10 @@ def test_every_snapshot_stays_readable_as_rows_and_deletes_move_from_the_catalog
     worker = limit_inlining(pipeline, 2).start_synced()
     steps = [f"update t set v = 1 where id in ({id}, {id + 1})" for id in range(1, 26, 2)]
     steps += ["delete from t where id > 80", "alter table t rename v to w; update t set w = 2 where id = 50"]
-    steps += ["alter table t alter id type bigint; insert into t values (2 ^ 40, 1)", "truncate t; insert into t values (1, 1)"]
+    steps += [
+        "alter table t alter id type bigint; insert into t values (2 ^ 40, 1)",
+        "truncate t; insert into t values (1, 1)",
+    ]
     states = {}
     for step in steps:
         source.execute(step)

@@ -160,10 +160,13 @@ pub struct CopySpec {
     /// How many connections read at once.
     #[schemars(range(min = 1, max = 64))]
     pub parallelism: u32,
+    /// The most that they read together in a second, such as `50Mi`; at least `64Ki`. The stream is not limited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_bytes_per_second: Option<Size>,
 }
 
 impl Default for CopySpec {
     fn default() -> Self {
-        Self { parallelism: 4 }
+        Self { parallelism: 4, max_bytes_per_second: None }
     }
 }

@@ -12,8 +12,7 @@ use crate::text::copy_line;
 use crate::wire::{Wire, split_body};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
-/// A chunk is 8 MiB to 256 MiB of heap. Its lock is held no longer than it takes to read.
-const CHUNK_PAGES: (u64, u64) = (1024, 32_768);
+const SMALLEST_CHUNK_BYTES: u64 = 8 << 20;
 
 /// A view of the database that has exactly the transactions before `position`. It lasts until dropped.
 pub struct ExportedSnapshot {
@@ -58,7 +57,8 @@ impl ExportedSnapshot {
         Ok(Self { name: quote_literal(&name), holder, position })
     }
 
-    /// Splits a table for `parallelism` connections, and estimates its rows.
+    /// Splits a table for `parallelism` connections into chunks of at most `most_bytes` of heap, and estimates
+    /// its rows.
     ///
     /// `columns` pairs each name to read with the builder column that takes it.
     pub async fn chunks(
@@ -66,11 +66,13 @@ impl ExportedSnapshot {
         shape: &Shape,
         columns: &[(&str, usize)],
         parallelism: usize,
+        most_bytes: u64,
     ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
         let leaves = shape.leaves.iter().map(|leaf| leaf.oid.to_string()).collect::<Vec<_>>().join(",");
         let sizes = format!(
             "SELECT coalesce(sum(pages), 0), coalesce(max(pages), 0),
-                    coalesce(sum(reltuples::float8 / nullif(relpages, 0) * pages), -1)::bigint
+                    coalesce(sum(reltuples::float8 / nullif(relpages, 0) * pages), -1)::bigint,
+                    current_setting('block_size')
              FROM pg_class, LATERAL (SELECT pg_relation_size(oid) / current_setting('block_size')::int) s(pages)
              WHERE oid = ANY('{{{leaves}}}')"
         );
@@ -78,8 +80,9 @@ impl ExportedSnapshot {
         let (total, longest): (u64, u64) = (self.holder.value(&rows, 0)?, self.holder.value(&rows, 1)?);
         let estimate = self.holder.value::<i64>(&rows, 2)?.try_into().ok();
 
-        let chunk_pages = (total / (parallelism.max(1) as u64 * 4)).clamp(CHUNK_PAGES.0, CHUNK_PAGES.1);
-        let count = total.div_ceil(chunk_pages).max(1);
+        let table_bytes = total * self.holder.value::<u64>(&rows, 3)?;
+        let even_share = table_bytes / (parallelism.max(1) as u64 * 4);
+        let count = table_bytes.div_ceil(even_share.max(SMALLEST_CHUNK_BYTES).min(most_bytes)).max(1);
         // Read through the parent, which may be all that the role can read, a range spans every partition.
         let step = longest.div_ceil(count).max(1);
         let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
@@ -111,7 +114,7 @@ impl ExportedSnapshot {
         async move {
             let mut wire = Wire::connect(&endpoint, false).await?;
             wire.query("SET max_parallel_workers_per_gather = 0").await?;
-            Ok(CopyConnection { wire, snapshot, unescaped: Vec::new() })
+            Ok(CopyConnection { wire, snapshot, unescaped: Vec::new(), received: 0 })
         }
     }
 }
@@ -120,9 +123,15 @@ pub struct CopyConnection {
     wire: Wire,
     snapshot: String,
     unescaped: Vec<u8>,
+    received: usize,
 }
 
 impl CopyConnection {
+    /// The bytes of rows that have been read since the last call.
+    pub fn take_received(&mut self) -> usize {
+        std::mem::take(&mut self.received)
+    }
+
     pub async fn start(&mut self, chunk: &Chunk) -> Result<(), Fault> {
         self.wire.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", self.snapshot)).await?;
         self.wire.start_copy(&chunk.sql).await
@@ -133,6 +142,7 @@ impl CopyConnection {
         let unread: Vec<usize> = (0..rows.width()).filter(|column| !chunk.columns.contains(column)).collect();
         while rows.bytes() < bytes {
             let data = self.wire.take_copy_data();
+            self.received += data.len();
             let mut rest = &data[..];
             while let Some((line, after)) = split_body(rest) {
                 rest = after;

@@ -5,6 +5,7 @@ mod continuity;
 mod exclusions;
 mod journal;
 mod key_bounds;
+mod pace;
 mod plan;
 mod record;
 mod session;

@@ -13,11 +13,11 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::pace::Pace;
 use crate::plan::Plan;
 use crate::shaping::Shaper;
 use crate::status::{Status, TableCounters};
 
-const BATCH_BYTES: usize = 2 << 20;
 /// A server that sends no batch for this long is taken for gone.
 const SILENCE: Duration = Duration::from_secs(180);
 
@@ -55,7 +55,7 @@ impl Job {
 pub struct Wave {
     pub endpoint: Endpoint,
     pub jobs: Vec<Arc<Job>>,
-    pub parallelism: usize,
+    pub pace: Pace,
     pub policy: OnUnrepresentable,
     /// Whether a stream follows, which the snapshot has to meet.
     pub streams: bool,
@@ -98,14 +98,14 @@ impl Wave {
         let mut queue = VecDeque::new();
         for job in &self.jobs {
             let columns = job.plan.read_columns();
-            let (chunks, estimate) =
-                job.in_time(snapshot.chunks(&job.plan.shape, &columns, self.parallelism)).await?;
+            let split = snapshot.chunks(&job.plan.shape, &columns, self.pace.lanes, self.pace.chunk_bytes());
+            let (chunks, estimate) = job.in_time(split).await?;
             job.counters.copied_rows.store(0, Ordering::Relaxed);
             job.counters.estimated_rows.store(estimate.unwrap_or(0), Ordering::Relaxed);
             job.unfinished.store(chunks.len(), Ordering::Relaxed);
             queue.extend(chunks.into_iter().map(|chunk| (job.clone(), chunk)));
         }
-        let lanes = self.parallelism.min(queue.len());
+        let lanes = self.pace.lanes.min(queue.len());
         let (snapshot, queue) = (Arc::new(snapshot), Arc::new(Mutex::new(queue)));
         let mut tasks = JoinSet::new();
         for _ in 0..lanes {
@@ -160,11 +160,12 @@ impl Wave {
         let mut builder = job.plan.rows_builder();
         let mut more = true;
         while more {
-            more = job.in_time(connection.read(chunk, &mut builder, BATCH_BYTES)).await?;
+            more = job.in_time(connection.read(chunk, &mut builder, self.pace.batch_bytes())).await?;
             let (rows, blemishes) = builder.finish()?;
             writer.write(shaper.copied(&rows, &blemishes)?).await?;
             job.counters.copied_rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
             self.status.lock().totals.copied_rows += rows.num_rows() as u64;
+            self.pace.pay_for(connection.take_received()).await;
         }
         failpoint("copy-chunk-written");
         *lane = Lane { connection: Some(connection), open: Some((job.clone(), writer, chunks + 1)) };

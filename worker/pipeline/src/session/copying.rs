@@ -8,6 +8,7 @@ use tailrace_change::{Fault, Lsn, Merge};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Session, in_time};
+use crate::pace::Pace;
 use crate::spool::{Spool, Spooled};
 use crate::table::{Recopy, Route, Running, State};
 use crate::wave::{Job, Wave};
@@ -123,7 +124,7 @@ impl Session<'_> {
         Wave {
             endpoint: self.database.endpoint.clone(),
             jobs,
-            parallelism: spec.source.copy.parallelism as usize,
+            pace: Pace::new(&spec.source.copy),
             policy: spec.on_unrepresentable,
             streams: self.stream.is_some(),
             status: self.worker.status.clone(),

@@ -7,16 +7,15 @@ use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
 use futures::TryStreamExt;
 use tailrace_capture::{ExportedSnapshot, describe};
 use tailrace_change::{Destination, Fault, arrow_schema, describe_key, internal};
-use tailrace_crds::{CdcPipeline, Mode};
+use tailrace_crds::{CdcPipeline, CopySpec, Mode};
 use tailrace_postgres::Database;
 
 use super::backlog::Backlog;
 use super::tally::{Chunks, Ledger, Side, fingerprints};
 use super::{Comparison, NotCompared, Subject, awaits_worker};
+use crate::pace::Pace;
 use crate::plan::Plan;
 use crate::shaping::Shaper;
-
-const BATCH_BYTES: usize = 2 << 20;
 
 pub struct Comparer<'a> {
     pub pipeline: &'a CdcPipeline,
@@ -96,16 +95,19 @@ impl Comparer<'_> {
         let plan = pass.plan;
         let shaper =
             Shaper { plan, policy: self.pipeline.spec.on_unrepresentable, counters: &Default::default() };
-        let (chunks, _) = self.snapshot.chunks(&plan.shape, &plan.read_columns(), 1).await?;
+        let pace = Pace::new(&CopySpec { parallelism: 1, ..self.pipeline.spec.source.copy.clone() });
+        let (chunks, _) =
+            self.snapshot.chunks(&plan.shape, &plan.read_columns(), pace.lanes, pace.chunk_bytes()).await?;
         let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
         let mut builder = plan.rows_builder();
         for chunk in &chunks {
             connection.start(chunk).await?;
             let mut more = true;
             while more {
-                more = connection.read(chunk, &mut builder, BATCH_BYTES).await?;
+                more = connection.read(chunk, &mut builder, pace.batch_bytes()).await?;
                 let (rows, blemishes) = builder.finish()?;
                 pass.add(Side::Source, &shaper.copied(&rows, &blemishes)?)?;
+                pace.pay_for(connection.take_received()).await;
             }
         }
         Ok(())
