@@ -710,6 +710,15 @@ spec:
                       parallelism: 4
                     description: How tables are copied.
                     properties:
+                      max_bytes_per_second:
+                        description: >-
+                          The most that they read together in a second, such as `50Mi`; at least `64Ki`.
+                          The stream is not limited.
+                        example: 10Gi
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                        x-kubernetes-int-or-string: true
                       parallelism:
                         default: 4
                         description: How many connections read at once.
