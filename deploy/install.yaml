@@ -47,6 +47,10 @@ spec:
     - jsonPath: .status.slot.retained
       name: Retained WAL
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -2470,6 +2474,7 @@ spec:
                 - Starting
                 - Copying
                 - Streaming
+                - Retrying
                 - Completed
                 - Suspended
                 - Stalled
@@ -2485,6 +2490,10 @@ spec:
                     default: false
                     description: Whether a connection is reading from the slot.
                     type: boolean
+                  address:
+                    default: ""
+                    description: The server and database where it was last seen.
+                    type: string
                   confirmedLsn:
                     description: The position up to which changes have been acknowledged.
                     example: 16/B374D848
@@ -2583,11 +2592,13 @@ spec:
                       minimum: 0
                       type: integer
                     state:
-                      description: What the worker is doing with the table.
+                      description: What the worker is doing with the table. `Stopped`
+                        is a copied table whose changes are not seen to flow.
                       enum:
                       - Pending
                       - Copying
                       - Streaming
+                      - Stopped
                       - Copied
                       - Skipped
                       - Dropped

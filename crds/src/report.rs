@@ -39,7 +39,7 @@ pub struct TableReport {
     pub name: String,
     /// The table's name in the destination.
     pub target: String,
-    /// What the worker is doing with the table.
+    /// What the worker is doing with the table. `Stopped` is a copied table whose changes are not seen to flow.
     pub state: TableState,
     /// Rows that the current or last copy has read.
     #[serde(default)]
@@ -70,6 +70,7 @@ pub enum TableState {
     Pending,
     Copying,
     Streaming,
+    Stopped,
     Copied,
     Skipped,
     Dropped,

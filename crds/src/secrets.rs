@@ -39,6 +39,10 @@ impl Secrets {
         self.0.entry(name.into()).or_default().insert(key.into(), value);
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub fn get(&self, reference: &SecretRef) -> Result<&str, Fault> {
         self.key(&reference.name, &reference.key)
     }

@@ -50,6 +50,7 @@ pub enum Phase {
     Starting,
     Copying,
     Streaming,
+    Retrying,
     Completed,
     Suspended,
     Stalled,
@@ -61,6 +62,8 @@ pub enum Phase {
 pub struct SlotStatus {
     /// The slot's name.
     pub name: String,
+    /// The server and database where it was last seen.
+    pub address: String,
     /// Whether a connection is reading from the slot.
     pub active: bool,
     /// PostgreSQL's `wal_status`: `reserved`, `extended`, `unreserved` or `lost`.

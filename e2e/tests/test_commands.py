@@ -35,6 +35,13 @@ def test_rows_prints_the_lake_and_needs_no_source(source, pipeline):
     assert refusal.returncode in (1, 2) and "public.nothing" in refusal.stderr
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_rows_refuses_a_date_that_it_cannot_print(flags, source, pipeline):
+    source.execute("create table t (id int primary key, d date); insert into t values (1, '5874897-12-31')")
+    pipeline.run_once()
+    assert "cannot be printed" in pipeline.call("rows", "t", *flags, expect=1).stderr
+
+
 def test_teardown_drops_the_slot_and_publication_and_leaves_the_lake(source, lake, pipeline, bank):
     pipeline.run_once()
     [slot] = source.slots()

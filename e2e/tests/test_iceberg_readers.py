@@ -59,12 +59,13 @@ def test_a_data_file_has_one_delete_file_with_all_its_positions(source, lake, pi
 
 def test_statistics_are_full_and_never_too_narrow(source, lake, pipeline):
     source.execute("""create table t (id int primary key, small numeric(5, 2), large numeric(30, 2), f float8,
-            u uuid, long text, b bytea, day date, ok bool, nothing text);
+            u uuid, long text, b bytea, day date, ok bool, nothing text, r real);
         insert into t values
             (1, -1.5, -1e20, 'NaN', 'ffffffff-0000-0000-0000-000000000000', repeat('é', 99), '\\x00',
                 '1900-01-01', true),
             (2, 2.5, 1e20, -3, '0fffffff-0000-0000-0000-000000000000', repeat('a', 99), '\\xff', '2100-01-01', false),
-            (3, null, 0, 7, null, 'b', decode(repeat('fe', 99), 'hex'), null, null)""")
+            (3, null, 0, 7, null, 'b', decode(repeat('fe', 99), 'hex'), null, null);
+        update t set r = nullif(id, 2) / 10.0""")
     pipeline.run_once()
     (file,), rows = lake.live_files("t"), lake.table("t").scan().to_arrow().to_pylist()
     for field in lake.table("t").schema().fields:
@@ -74,7 +75,10 @@ def test_statistics_are_full_and_never_too_narrow(source, lake, pipeline):
         if field.name in ("day", "nothing"):
             assert (field.field_id in file.lower_bounds) == bool(values)
             continue
-        values = [getattr(value, "bytes", value) for value in values if value == value]
+        if field.name == "f":
+            assert from_bytes(field.field_type, file.lower_bounds[4]) == -3 and 4 not in file.upper_bounds
+            continue
+        values = [getattr(value, "bytes", value) for value in values]
         low, high = (
             from_bytes(field.field_type, side[field.field_id]) for side in (file.lower_bounds, file.upper_bounds)
         )
@@ -82,7 +86,7 @@ def test_statistics_are_full_and_never_too_narrow(source, lake, pipeline):
             assert low <= min(values) and max(values) <= high < "ë" and len(low) <= 64 >= len(high)
         else:
             assert (low, high) == (min(values), max(values))
-    assert dict(file.nan_value_counts) == {4: 1}
+    assert dict(file.nan_value_counts) == {4: 1, 11: 0}
     assert lake.sql(f"select id from {lake.scan('t')} where long = repeat('é', 99)") == [(1,)]
     assert lake.table("t").scan(EqualTo("long", "é" * 99)).to_arrow()["id"].to_pylist() == [1]
 

@@ -89,6 +89,7 @@ class Model:
         disturbance()
 
     def arm_failpoint(self):
+        self.reap()
         self.point = self.choices.choice(FAILPOINTS)
         self.restart(f"{self.point}={self.choices.randrange(3)}*off->panic")
 

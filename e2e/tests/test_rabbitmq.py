@@ -219,6 +219,50 @@ def test_an_outbox_sends_each_committed_payload_once(source, pipeline, queue):
     ]
 
 
+def test_an_outbox_loses_no_event_to_a_new_name_of_its_table_or_payload(source, pipeline, queue):
+    def emit(table, text):
+        source.execute(f"insert into {table} values (1, '{text}'); delete from {table}")
+
+    def follow(selector, payload):
+        return pipeline.configure(tables=[selector | {"outbox": {"payload": payload}}])
+
+    source.execute("create table t (id int primary key, p text, old int)")
+    follow({"name": "t"}, "p").run_once()
+    source.execute("alter table t drop old")
+    emit("t", "column renamed")
+    source.execute("alter table t rename p to body")
+    follow({"name": "t"}, "body").run_once()
+    emit("t", "column replaced")
+    source.execute("alter table t drop body, add body text")
+    pipeline.run_once()
+    emit("t", "entry edited")
+    source.execute("alter table t rename to u")
+    follow({"name": "u"}, "body").run_once()
+    emit("u", "while down")
+    source.execute("alter table u rename to v")
+    worker = follow({"pattern": ".*"}, "body").start_synced()
+    emit("v", "before")
+    source.execute("alter table v rename to w; insert into w values (1, 'after'); delete from w")
+    worker.wait_synced()
+    expected = [b"column renamed", b"column replaced", b"entry edited", b"while down", b"before", b"after"]
+    assert [message.body for message in queue.take()] == expected
+
+    worker.stop()
+    emit("w", "no column")
+    source.execute("alter table w add other text")
+    assert "had no column other" in follow({"name": "w"}, "other").run_to_stall("UnrepresentableValue")
+    follow({"name": "w"}, "body").run_once()
+    assert [message.body for message in queue.take()] == [b"no column"]
+
+
+def test_an_insert_between_two_changes_of_schema_keeps_its_values(source, pipeline, queue):
+    source.execute("create table t (id int primary key, v text)")
+    pipeline.configure(source={"start": {"mode": "Latest"}}).run_once()
+    source.script("alter table t add z int; insert into t values (1, 'kept', 2); alter table t rename v to w")
+    pipeline.run_once()
+    assert [json.loads(message.body)["after"] for message in queue.take()] == [{"id": 1, "w": "kept", "z": 2}]
+
+
 def test_ddl_that_needs_a_second_copy_drops_no_change(source, pipeline, queue):
     source.execute("""create table t (id int primary key, v text); insert into t values (1, 'a');
         create table swapped (id int primary key); create table gone (id int primary key)""")

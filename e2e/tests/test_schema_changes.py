@@ -117,6 +117,50 @@ def test_a_change_to_a_type_that_alters_stored_text_is_followed(source, lake, pi
         assert_mirrors(source, lake)
 
 
+def test_a_label_or_member_that_is_used_and_changed_within_one_round_is_followed(source, lake, pipeline):
+    changes = {
+        "plain": "alter type {e} add value 'n'; insert into {t} (id, e) values (2, 'n'); {rename}",
+        "list": "alter type {e} add value 'n'; insert into {t} (id, es) values (2, '{{n}}'); {rename}",
+        "range": "alter type {e} add value 'n'; insert into {t} (id, r) values (2, '[x,n]'); {rename}",
+        "old_range": "alter type {e} rename value 'x' to 'm'",
+        "new_column": "create type late as enum ('n'); alter table {t} add l late; update {t} set l = 'n'; "
+        "alter type late rename value 'n' to 'm'",
+        "composite": "create type pair as (a int); alter table {t} add p pair; update {t} set p = row(1); "
+        "alter type pair add attribute b int",
+        "only_added": "alter type {e} add value 'n'; insert into {t} (id, e, es) values (2, 'n', '{{n}}')",
+    }
+    for t in changes:
+        columns = f"r {t}_r default '[x,x]'" if "range" in t else f"e {t}_e, es {t}_e[]"
+        source.script(f"""create type {t}_e as enum ('x'); create type {t}_r as range (subtype = {t}_e);
+            create table {t} (id int primary key, {columns}); insert into {t} values (1)""")
+    pipeline.run_once()
+    for t, change in changes.items():
+        source.script(change.format(t=t, e=f"{t}_e", rename=f"alter type {t}_e rename value 'n' to 'm'"))
+    worker = pipeline.start_synced()
+    assert_mirrors(source, lake)
+    assert worker.table("public.only_added")["copiedRows"] == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        """begin; create table p partition of t for values from (10) to (20);
+            insert into t values (10); truncate p; commit""",
+        """create table p (like t including all); alter table t attach partition p for values from (10) to (20);
+            insert into t values (10); alter table t detach partition p; delete from p; vacuum p;
+            alter table t attach partition p for values from (10) to (20)""",
+    ],
+    ids=["truncated", "vacuumed"],
+)
+def test_a_partition_that_is_empty_again_when_first_seen_leaves_no_rows(change, source, lake, pipeline):
+    source.execute("""create table t (id int primary key) partition by range (id);
+        create table t0 partition of t for values from (0) to (10); insert into t values (1)""")
+    pipeline.run_once()
+    source.script(change)
+    pipeline.run_once()
+    assert_mirrors(source, lake)
+
+
 def test_renamed_tables_are_followed_under_their_new_names(source, lake, pipeline):
     create(source, ["t", "u"])
     worker = pipeline.start_synced()
@@ -164,6 +208,7 @@ def test_on_schema_change_stall_leaves_the_lake_alone_until_told_to_follow(chang
     source.execute(f"alter table t {change}; insert into t values (2, 2)")
     assert "public.t" in worker.wait_stall("SchemaChanged")
     pipeline.run_to_stall("SchemaChanged")
+    assert "SchemaChanged" in pipeline.call("check", expect=1).stdout
     assert_table_equals(lake, "t", before)
 
     pipeline.configure(onSchemaChange="Follow").run_once()

@@ -219,7 +219,7 @@ def test_a_table_with_imported_files_can_be_replaced_and_not_adopted(source, lak
 
 def test_an_adopted_table_keeps_its_rows_under_the_sources(source, lake, pipeline):
     source.execute(ITEMS)
-    theirs = {"v": ["stale", "old", "older"], "id": pa.array([1, 8, 9], pa.int32())}
+    theirs = {"v": ["stale", "twice", "old", "older"], "id": pa.array([1, 1, 8, 9], pa.int32())}
     write_foreign_table(lake, pa.table(theirs))
     pipeline.configure(ifTargetExists="Adopt").run_once()
     assert sorted(held(lake)) == [(1, "a"), (2, "b"), (8, "old"), (9, "older")]

@@ -214,6 +214,24 @@ def test_an_excluded_column_cannot_slip_in_under_another_name(source, lake, pipe
     assert_selects(source, lake, "select id, n from dual")
 
 
+@pytest.mark.parametrize("running", [True, False])
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("alter table notes rename body to text; alter table notes rename to moved", "SchemaChanged"),
+        ('create table moved (id int primary key, "Body" text)', "ColumnNotFound"),
+    ],
+)
+def test_an_excluded_column_cannot_slip_in_with_a_new_table_name(change, reason, running, source, lake, pipeline):
+    source.execute(NOTES)
+    worker = pipeline.configure(tables=[{"pattern": ".*", "excludeColumns": ["body"]}]).start_synced()
+    if not running:
+        worker.stop()
+    source.execute(change)
+    assert "body" in (worker.wait_stall(reason) if running else pipeline.run_to_stall(reason))
+    assert [table.name for table in lake.tables()] == ["notes"]
+
+
 def test_an_exclusion_that_no_table_of_a_pattern_has_is_noticed(source, lake, pipeline):
     source.execute(f"{NOTES}; create table plain (id int primary key, bodo text)")
     pipeline.configure(tables=[{"pattern": ".*", "excludeColumns": ["bdoy"]}])

@@ -185,3 +185,12 @@ def test_a_byte_that_is_not_utf8_is_reported_with_its_row(source, lake, pipeline
     source.execute(r"insert into t values (4711, convert_from('\xe9', 'SQL_ASCII'))")
     assert "4711" in worker.wait_stall("UnrepresentableValue")
     assert lake.rows("t") == [{"id": 1, "v": "größe"}]
+
+
+@pytest.mark.parametrize("lake", ["iceberg-file", "ducklake-sqlite"], indirect=True)
+def test_a_filter_finds_nan_among_the_numbers_of_a_file(source, lake, pipeline):
+    source.execute("""create table t (id int primary key, d float8, r real);
+        insert into t select g, g, g from generate_series(1, 2000) g; update t set d = 'NaN', r = 'NaN' where id = 5""")
+    pipeline.run_once()
+    for condition in ("d = 'NaN'", "d > 5000", "r = 'NaN'", "r > 5000"):
+        assert lake.sql(f"select id from {lake.scan('public.t')} where {condition}") == [(5,)], condition

@@ -15,7 +15,7 @@ use crate::{
     plan::{
         FINALIZER, Plan, Problem, SourceStep, WorkerStep,
         events::Notice,
-        leftovers::{left_behind, stuck},
+        leftovers::{left_behind, slot_address, stuck},
         workload::{self, REVISION},
     },
     publish::{MANAGER, announce, announce_to_operators},
@@ -126,7 +126,7 @@ async fn reclaim(pipeline: &CdcPipeline, access: &Access, context: &Context) -> 
         }
         visit => visit?,
     };
-    visit.teardown().await
+    visit.teardown(slot_address(pipeline)).await
 }
 
 /// A namespace that is being deleted takes no Events.

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tailrace_crds::{CdcPipeline, Fault, Secrets, Size, SlotStatus};
+use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, Size, SlotStatus};
 use tailrace_postgres::{Database, Endpoint, Selection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -82,6 +82,7 @@ impl Visit {
         Ok(slot.map_or(SlotState::Missing, |slot| {
             SlotState::Present(SlotStatus {
                 name: self.slot_name.clone(),
+                address: self.database.endpoint.to_string(),
                 active: slot.active_pid.is_some(),
                 wal_status: if slot.lost { LOST.into() } else { slot.wal_status },
                 confirmed_lsn: Some(slot.confirmed),
@@ -111,7 +112,19 @@ impl Visit {
         self.database.endpoint.within(CHANGE_LIMIT, self.database.drop_slot()).await
     }
 
-    pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
+    /// `address` is where the slot was last seen. If the spec has left that place, the slot is still there.
+    pub async fn teardown(&self, address: Option<&str>) -> Result<Vec<String>, Fault> {
+        let here = self.database.endpoint.to_string();
+        if let Some(address) = address.filter(|address| *address != here)
+            && !matches!(self.slot().await, Ok(SlotState::Present(_)))
+        {
+            let message = format!("it was last seen on {address}, and spec.source now names {here}");
+            return Err(Fault::stall(
+                Reason::SourceChanged,
+                message,
+                format!("point spec.source at {address}"),
+            ));
+        }
         self.database.endpoint.within(CHANGE_LIMIT, self.database.teardown()).await
     }
 }

@@ -180,6 +180,24 @@ fn a_failing_preflight_neither_stops_nor_replaces_a_worker() {
 }
 
 #[test]
+fn tables_and_phase_say_whether_changes_flow_and_a_new_pod_does_not_reset_the_lag() {
+    let mut world = World::streaming();
+    world.report().tables = vec![TableReport { state: TableState::Streaming, ..Default::default() }];
+    world.seen.source.faults = vec![fault(Reason::AuthenticationFailed)];
+    assert_eq!(world.status().tables[0].state, TableState::Streaming);
+    assert!(world.status().conditions[0].message.ends_with("the last spec and Secrets that passed."));
+
+    world.seen.source.faults.clear();
+    world.report().fault = Some(Fault::retry(Reason::DestinationUnreachable, "no answer", "look"));
+    world.record();
+    world.seen.now = at(90);
+    world.report().lag_seconds = Some(6);
+    let status = world.status();
+    assert_eq!((status.phase, status.tables[0].state), (Some(Phase::Retrying), TableState::Stopped));
+    assert_eq!((status.table_counts.unwrap().streaming, status.lag_seconds), (0, Some(90)));
+}
+
+#[test]
 fn a_missing_table_blocks_only_the_first_start() {
     let (mut new, mut old, mut restored) = (World::new(), World::streaming(), World::new());
     restored.seen.source.slot = slot(1);

@@ -125,7 +125,9 @@ impl Database {
 
     fn slot_taken(&self, why: &str) -> Fault {
         let message = format!("slot {} {why}", self.pipeline.slot_name());
-        Fault::stall(Reason::SlotInUse, message, "choose another spec.source.slot.name")
+        let fix =
+            "correct spec.source if it names the wrong database, or choose another spec.source.slot.name";
+        Fault::stall(Reason::SlotInUse, message, fix)
     }
 
     async fn may_drop_slot(&self, turn: &Turn<'_>) -> Result<bool, Fault> {

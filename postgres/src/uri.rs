@@ -159,6 +159,10 @@ fn check_known(key: &str, value: &str) -> Result<(), BadUri> {
     if value.contains('\0') {
         return Err(bad("holds a NUL character", "remove it"));
     }
+    // Such a value would be printed as a user's or a database's name.
+    if key != "password" && value.to_lowercase().contains("password=") {
+        return Err(bad("has a password inside another parameter", "separate a URI's parameters with &"));
+    }
     if USED.contains(&key) || FILES.iter().any(|(file, _)| *file == key) {
         return Ok(());
     }

@@ -54,6 +54,7 @@ fn a_bad_string_is_told_what_is_wrong() {
         ("postgresql://u@db/s?sslmode=yes", "use one of disable, allow, prefer"),
         ("postgresql://u@db/s?sslmode=verify-ca", "caSecretRef"),
         ("postgresql://u%00@db/s", "NUL"),
+        ("postgresql://db/s?user=u;password=x", "separate a URI's parameters with &"),
         ("host=a,b,c port=1,2 user=u", "different lengths"),
         ("host=db user='u", "neither a URI nor key=value"),
     ] {

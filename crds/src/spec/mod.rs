@@ -39,6 +39,12 @@ use crate::{CdcPipelineStatus, Interval};
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Lag", type_ = "string", json_path = ".status.lag"),
     printcolumn(name = "Retained WAL", type_ = "string", json_path = ".status.slot.retained"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        priority = 1,
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

@@ -28,6 +28,8 @@ def test_the_plugin_shows_a_fix_and_suspends_resumes_and_resyncs(source, lake, p
 
     plugin("suspend", "p")
     pipeline.wait_condition("Ready", "False", "Suspended")
+    assert "0/1" in plugin("status")
+    assert 'did you mean public."Odd, Name"?' in plugin("resync", "p", '"Odd, Nam"', succeeds=False)
     token = plugin("resync", "p", '"Odd, Name"').split("will be ")[1].split()[0]
     plugin("resume", "p")
     pipeline.wait(lambda: pipeline.status().get("lastHandledResync") == token, "the token's echo")

@@ -102,6 +102,17 @@ def test_a_deletion_that_cannot_reach_the_source_names_the_slot_and_the_way_out(
     assert_mirrors(source, lake)
 
 
+def test_a_deletion_after_the_source_was_edited_does_not_forget_the_slot(source, table, pipeline):
+    pipeline.apply().wait_condition("Ready")
+    pipeline.patch(source={"uri": source.uri().replace(source.name, "postgres")})
+    pipeline.wait_condition("Stalled")
+    pipeline.kubectl("delete", "cdc/p", "--wait=false")
+    assert f"/{source.name} until you run" in pipeline.wait_condition("Stalled", reason="SourceChanged")
+    pipeline.patch(source={"uri": source.uri()})
+    pipeline.wait_gone()
+    assert source.slots() == []
+
+
 def test_deleting_a_namespace_drops_the_slots_it_can_and_announces_the_rest(source, table, pipeline, s3, tmp_path):
     role = source.create_role("superuser")
     cut_off = Deployed(source, IcebergLake(f"{source.name}-second", s3), tmp_path, name="cut-off")

@@ -46,13 +46,18 @@ pub async fn observe(pipeline: &CdcPipeline, context: &Context) -> kube::Result<
         seen.report = worker::report(&seen, &context.http).await;
         (seen.secrets, seen.source.faults) = secrets::mounted(pipeline, &access.secrets, &context.digest_key);
         if let Err(fault) = read_source(pipeline, context, &mut seen, &mut access).await
-            && !seen.source.faults.contains(&fault)
+            && !seen.source.faults.iter().any(|known| says_the_same(known, &fault))
         {
             seen.source.faults.push(fault);
         }
     }
     seen.now = Timestamp::now();
     Ok((seen, access))
+}
+
+/// Every missing Secret is already listed, in words that suit a cluster.
+fn says_the_same(known: &Fault, fault: &Fault) -> bool {
+    known == fault || [known, fault].iter().all(|each| each.reason == Reason::SecretMissing)
 }
 
 async fn read_namespace(

@@ -1,8 +1,9 @@
 //! A pipeline's Secrets, each fetched by name from its own namespace.
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use sha2::{Digest, Sha256};
-use tailrace_crds::{CdcPipeline, Destination, Fault, Secrets};
+use tailrace_crds::{CdcPipeline, Destination, Fault, Reason, Secrets};
 
 use crate::{context::Context, observed::MountedSecrets};
 
@@ -32,11 +33,32 @@ pub fn mounted(pipeline: &CdcPipeline, secrets: &Secrets, digest_key: &[u8]) -> 
                 digest.update(Sha256::digest(value));
                 keys.push((name, key));
             }
-            Err(fault) if !optional => faults.push(fault),
+            Err(fault) if !optional => {
+                let fault = absence(pipeline, secrets, &name).unwrap_or(fault);
+                faults.extend((!faults.contains(&fault)).then_some(fault));
+            }
             Err(_) => {}
         }
     }
     (MountedSecrets { keys, digest: hex::encode(&digest.finalize()[..16]) }, faults)
+}
+
+/// One fault, with one command, for a Secret that has none of its keys.
+fn absence(pipeline: &CdcPipeline, secrets: &Secrets, name: &str) -> Option<Fault> {
+    let mut keys = pipeline.secret_keys();
+    keys.retain(|(secret, _, optional)| secret == name && !optional);
+    let keys: Vec<&str> = keys.iter().map(|(_, key, _)| key.as_str()).collect();
+    let literals: String = keys.iter().map(|key| format!(" --from-literal={key}=VALUE")).collect();
+    (!secrets.has(name)).then(|| {
+        Fault::stall(
+            Reason::SecretMissing,
+            format!("there is no Secret {name} with {}", keys.join(" and ")),
+            format!(
+                "kubectl create secret generic {name} -n {}{literals}",
+                pipeline.namespace().unwrap_or_default()
+            ),
+        )
+    })
 }
 
 /// The source's keys alone.

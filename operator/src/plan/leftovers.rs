@@ -28,6 +28,11 @@ pub fn left_behind(pipeline: &CdcPipeline) -> String {
     if source.publication.manage {
         sql += &format!(" DROP PUBLICATION {};", spell_ident(&pipeline.publication_name()));
     }
-    let address = source.uri.as_deref().and_then(Endpoint::address_in);
-    format!("The slot holds WAL on {} until you run: {sql}", address.as_deref().unwrap_or("the source"))
+    let named = source.uri.as_deref().and_then(Endpoint::address_in);
+    let address = slot_address(pipeline).or(named.as_deref()).unwrap_or("the source");
+    format!("The slot holds WAL on {address} until you run: {sql}")
+}
+
+pub fn slot_address(pipeline: &CdcPipeline) -> Option<&str> {
+    Some(pipeline.status.as_ref()?.slot.as_ref()?.address.as_str()).filter(|address| !address.is_empty())
 }

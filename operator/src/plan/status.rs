@@ -13,7 +13,7 @@ use super::{
     conditions::{Verdict, previous, shorten},
     is_completed, is_deleted, is_snapshot, own_slot,
     pod_health::pod_problem,
-    seconds_since, source_faults, worker_is_gone,
+    seconds_since, source_faults, worker_is_gone, worker_makes_rounds,
 };
 use crate::observed::{Observed, SlotState};
 
@@ -35,6 +35,11 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
             (status.tables, status.table_counts) = (listed(&report.tables), Some(counted(&report.tables)));
         }
         status.last_handled_resync = report.handled_resync.clone().or(status.last_handled_resync);
+    }
+    if !completed && !worker_makes_rounds(seen) {
+        let streaming = status.tables.iter_mut().filter(|table| table.state == TableState::Streaming);
+        streaming.for_each(|table| table.state = TableState::Stopped);
+        status.table_counts.iter_mut().for_each(|counts| counts.streaming = 0);
     }
     status.changes = seen.current_report().map(|report| report.changes);
     status.lag_seconds = lag_seconds(pipeline, seen, &status);
@@ -88,8 +93,11 @@ fn summary(
         if !worker_is_gone(seen) {
             return busy(Phase::Suspended, "Suspending", "stopping the worker");
         }
-        let message =
-            if slot.is_some() { "the worker is stopped, and the slot holds WAL" } else { "not started" };
+        let message = match slot {
+            Some(slot) if slot.wal_status == LOST => "the worker is stopped, and the slot is lost",
+            Some(_) => "the worker is stopped, and the slot holds WAL",
+            None => "not started",
+        };
         return (Phase::Suspended, Verdict::new(false, "Suspended", message), None);
     }
 
@@ -100,8 +108,18 @@ fn summary(
         Some(WorkerPhase::Starting) | None => Phase::Starting,
     };
     let problems = problems(pipeline, seen, slot);
-    match (Verdict::of(false, &problems), phase) {
+    let mut verdict = Verdict::of(false, &problems);
+    if let Some(verdict) = &mut verdict
+        && worker_makes_rounds(seen)
+        && !blockers(pipeline, seen).is_empty()
+    {
+        verdict.message += "\n\nMeanwhile the worker goes on with the last spec and Secrets that passed.";
+    }
+    match (verdict, phase) {
         (Some(verdict), _) if problems[0].class == Class::Stall => (Phase::Stalled, verdict, Some("Stalled")),
+        (Some(verdict), Phase::Streaming | Phase::Copying) if !worker_makes_rounds(seen) => {
+            (Phase::Retrying, verdict, Some("Reconciling"))
+        }
         (Some(verdict), _) => (phase, verdict, Some("Reconciling")),
         (None, Phase::Streaming) => (phase, Verdict::new(true, "Streaming", "changes are flowing"), None),
         (None, Phase::Copying) => busy(phase, "Copying", "copying tables"),
@@ -154,6 +172,7 @@ fn slot(pipeline: &CdcPipeline, seen: &Observed, recorded: Option<SlotStatus>) -
         SlotState::Unknown => recorded,
         SlotState::Missing => recorded.map(|slot| SlotStatus {
             name: slot.name,
+            address: slot.address,
             wal_status: LOST.into(),
             retained: "0".into(),
             ..SlotStatus::default()
@@ -202,16 +221,19 @@ fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> V
     })
 }
 
-/// With no worker to ask, the destination is as far behind as the pipeline has been down.
+/// A worker with a fault knows only of the time since it started. So unless changes flow, the destination is as far
+/// behind as the pipeline has been down.
 fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStatus) -> Option<u64> {
     let slot = status.slot.as_ref()?;
-    seen.current_report().and_then(|report| report.lag_seconds).or_else(|| {
-        let last = status.lag_seconds?;
-        let behind = slot.lag_bytes > 0 || slot.wal_status == LOST;
-        let down = previous(pipeline, "Ready").filter(|ready| ready.status == "False" && behind);
-        let down = down.map_or(0, |ready| seconds_since(&ready.last_transition_time, seen));
-        Some(last.max(down.max(0) as u64))
-    })
+    let reported = seen.current_report().and_then(|report| report.lag_seconds);
+    if reported.is_some() && worker_makes_rounds(seen) {
+        return reported;
+    }
+    let last = reported.max(status.lag_seconds)?;
+    let behind = slot.lag_bytes > 0 || slot.wal_status == LOST;
+    let down = previous(pipeline, "Ready").filter(|ready| ready.status == "False" && behind);
+    let down = down.map_or(0, |ready| seconds_since(&ready.last_transition_time, seen));
+    Some(last.max(down.max(0) as u64))
 }
 
 /// When there are too many, those that simply stream are left out first.
@@ -221,7 +243,7 @@ fn listed(tables: &[TableReport]) -> Vec<TableReport> {
         TableState::Copying => (0, &table.name),
         TableState::Skipped | TableState::Dropped => (1, &table.name),
         TableState::Pending => (2, &table.name),
-        TableState::Streaming | TableState::Copied => (3, &table.name),
+        TableState::Streaming | TableState::Stopped | TableState::Copied => (3, &table.name),
     });
     let bounded = tables.into_iter().take(MAX_TABLES).map(|table| TableReport {
         message: table.message.as_deref().map(|message| shorten(message, MAX_TABLE_MESSAGE_BYTES)),

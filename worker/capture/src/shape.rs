@@ -52,6 +52,13 @@ pub struct SourceColumn {
     pub spelling: BTreeSet<String>,
 }
 
+impl SourceColumn {
+    /// For an enum, or an array of one. Each is spelled as `oid/label/xmin`.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.spelling.iter().filter_map(|spelt| Some(spelt.split_once('/')?.1.rsplit_once('/')?.0))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Leaf {

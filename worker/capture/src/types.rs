@@ -34,10 +34,12 @@ pub(crate) const TYPES_SQL: &str = "
         SELECT part FROM used JOIN pg_type t USING (oid), LATERAL (
             SELECT t.typbasetype UNION ALL SELECT t.typelem
             UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+            UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
         ) parts(part) WHERE part <> 0)
     SELECT t.oid, t.typbasetype, t.typtypmod, t.typdelim,
            coalesce((SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid), 0::oid),
-           ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0),
+           ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+                 UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)),
            ARRAY(SELECT concat_ws('/', oid, enumlabel, xmin) FROM pg_enum WHERE enumtypid = t.oid
                  UNION ALL
                  SELECT concat_ws('/', t.oid, count(*), count(*) FILTER (WHERE attisdropped)) FROM pg_attribute

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
-use arrow::util::display::{FormatOptions, array_value_to_string};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches_with_options;
 use futures::TryStreamExt;
 use serde_json::Value;
@@ -79,21 +79,26 @@ fn target_of(manifest: &Manifest, name: &TableName) -> TableName {
     pair.map_or(name, |(target, _)| target).clone()
 }
 
-/// Arrow would print a uuid as bare hexadecimal.
 fn readable(batch: &RecordBatch) -> Result<RecordBatch, Fault> {
-    let column = |column: &ArrayRef| -> ArrayRef {
-        let Some(uuids) = column.as_fixed_size_binary_opt() else { return column.clone() };
-        Arc::new(uuids.iter().map(|bytes| bytes.map(uuid_text)).collect::<StringArray>())
-    };
-    let named = batch.schema_ref().fields().iter().zip(batch.columns());
-    RecordBatch::try_from_iter_with_nullable(
-        named.map(|(field, values)| (field.name(), column(values), true)),
-    )
-    .map_err(internal)
+    let mut columns = Vec::new();
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let texts = (0..column.len()).map(|row| column.is_valid(row).then(|| text(column, row)).transpose());
+        columns.push((field.name(), Arc::new(texts.collect::<Result<StringArray, _>>()?) as ArrayRef, true));
+    }
+    RecordBatch::try_from_iter_with_nullable(columns).map_err(internal)
 }
 
-fn uuid_text(bytes: &[u8]) -> String {
-    uuid::Uuid::from_slice(bytes).unwrap_or_default().to_string()
+fn text(column: &dyn Array, row: usize) -> Result<String, Fault> {
+    // Arrow would print a uuid as bare hexadecimal.
+    if let Some(uuids) = column.as_fixed_size_binary_opt() {
+        return Ok(uuid::Uuid::from_slice(uuids.value(row)).unwrap_or_default().to_string());
+    }
+    let options = FormatOptions::default().with_null("NULL");
+    let text = ArrayFormatter::try_new(column, &options).and_then(|values| values.value(row).try_to_string());
+    text.map_err(|cause| {
+        let message = format!("a date beyond the year 262,142 cannot be printed: {cause}");
+        Fault::stall(Reason::UnrepresentableValue, message, "read this table with DuckDB")
+    })
 }
 
 fn write_json(out: &mut impl Write, batch: &RecordBatch) -> Result<(), Exit> {
@@ -109,18 +114,16 @@ fn write_json(out: &mut impl Write, batch: &RecordBatch) -> Result<(), Exit> {
 
 /// Decimals, NaN and the infinities stay text, which JSON's numbers would change.
 fn json_value(column: &dyn Array, row: usize) -> Result<Value, Fault> {
-    let text = || array_value_to_string(column, row).map_err(internal);
     Ok(match column.data_type() {
         _ if column.is_null(row) => Value::Null,
         DataType::List(_) => {
             let items = column.as_list::<i32>().value(row);
             (0..items.len()).map(|item| json_value(&items, item)).collect::<Result<_, _>>()?
         }
-        DataType::FixedSizeBinary(_) => uuid_text(column.as_fixed_size_binary().value(row)).into(),
         plain if plain.is_integer() || plain.is_floating() || *plain == DataType::Boolean => {
-            let text = text()?;
+            let text = text(column, row)?;
             text.parse().unwrap_or(Value::String(text))
         }
-        _ => text()?.into(),
+        _ => text(column, row)?.into(),
     })
 }

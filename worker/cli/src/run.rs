@@ -60,6 +60,9 @@ pub async fn run(options: Options) -> Result<(), Exit> {
     let status = Status::default();
     let progress = Progress::start(status.clone());
     start_logging(options.log_format, &progress);
+    if manifest.pipeline.spec.suspend {
+        tracing::warn!("spec.suspend stops only a worker that the operator runs, so this one goes on");
+    }
 
     let scratch = destination::state_dir(&manifest, options.state_dir);
     std::fs::create_dir_all(&scratch).and_then(|()| tempfile::tempfile_in(&scratch)).map_err(|error| {

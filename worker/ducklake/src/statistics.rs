@@ -82,9 +82,14 @@ impl FileStatistics {
                 leaf.nulls += nulls;
                 leaf.range.widen(chunk.statistics().and_then(|found| bounds(found, scalar)));
             }
-            leaf.range.has_null = leaf.nulls > 0;
             // The NaNs of a list are not counted.
-            leaf.range.has_nan = is_float(scalar) && new.nan_counts.get(&field.id) != Some(&0);
+            leaf.range.has_nan = is_float(scalar);
+            if let Some(floats) = new.floats.get(&field.id) {
+                (leaf.values, leaf.nulls) = (new.file.rows - floats.nulls, floats.nulls);
+                leaf.range.bounds = floats.bounds.map(|(low, high)| (Value::Float(low), Value::Float(high)));
+                leaf.range.has_nan = floats.nans > 0;
+            }
+            leaf.range.has_null = leaf.nulls > 0;
             leaf
         });
         Self(leaves.collect())

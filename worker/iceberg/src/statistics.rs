@@ -27,9 +27,20 @@ pub fn describe(new: &NewFile, partition: Struct) -> Result<DataFile, Fault> {
         sizes.insert(id, chunks.iter().map(|chunk| chunk.compressed_size().unsigned_abs()).sum());
         let Some(field) = new.fields.iter().find(|field| field.id == id) else { continue };
         values.insert(id, new.file.rows);
+        let ty = primitive(field.ty.scalar);
+        if let Some(floats) = new.floats.get(&id) {
+            let datum = |bound: f64| match ty {
+                PrimitiveType::Float => (id, Datum::float(bound as f32)),
+                _ => (id, Datum::double(bound)),
+            };
+            nulls.insert(id, floats.nulls);
+            lower.extend(floats.bounds.map(|(low, _)| datum(low)));
+            // Engines that sort NaN above every number would skip the file by an upper bound.
+            upper.extend(floats.bounds.filter(|_| floats.nans == 0).map(|(_, high)| datum(high)));
+            continue;
+        }
         let counted: Option<u64> = chunks.iter().map(|chunk| chunk.statistics()?.null_count_opt()).sum();
         nulls.extend(counted.map(|count| (id, count)));
-        let ty = primitive(field.ty.scalar);
         lower.extend(bound(&chunks, &ty, Side::Lower).map(|bound| (id, bound)));
         upper.extend(bound(&chunks, &ty, Side::Upper).map(|bound| (id, bound)));
     }
@@ -45,7 +56,7 @@ pub fn describe(new: &NewFile, partition: Struct) -> Result<DataFile, Fault> {
         .column_sizes(sizes)
         .value_counts(values)
         .null_value_counts(nulls)
-        .nan_value_counts(new.nan_counts.clone().into_iter().collect())
+        .nan_value_counts(new.floats.iter().map(|(id, floats)| (*id, floats.nans)).collect())
         .lower_bounds(lower)
         .upper_bounds(upper)
         .split_offsets(Some(starts.collect()))
@@ -77,7 +88,7 @@ fn bound(chunks: &[&ColumnChunkMetaData], ty: &PrimitiveType, side: Side) -> Opt
             (PrimitiveType::Binary, _) => bytes = shorten(bytes, side, |byte| byte.checked_add(1))?,
             _ => {}
         }
-        let found = Datum::try_from_bytes(&bytes, ty.clone()).ok().filter(|found| !found.is_nan())?;
+        let found = Datum::try_from_bytes(&bytes, ty.clone()).ok()?;
         if widest.as_ref().is_none_or(|widest| (found < *widest) == (side == Side::Lower)) {
             widest = Some(found);
         }

@@ -1,5 +1,6 @@
 //! Writes a table's present rows again: under other columns, marked as deleted, or merged with a copy.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
@@ -56,11 +57,21 @@ impl Contents {
             while let Some(rows) = batches.try_next().await? {
                 let mut rows = self.convert(&rows, &old.fields)?;
                 if which != Carry::All {
-                    let found = self.find(&self.hashes(&rows)?).await?;
+                    let hashes = self.hashes(&rows)?;
+                    let found = self.find(&hashes).await?;
                     if which == Carry::Displacing {
                         found.into_iter().flatten().for_each(|at| self.files.delete(at));
                     } else {
-                        let unmatched: Vec<bool> = found.iter().map(Option::is_none).collect();
+                        // Another writer may have left a key twice, and the source's row replaces both.
+                        let mut keys: HashSet<&u128> = HashSet::new();
+                        if !self.table.match_whole_row {
+                            keys.extend(
+                                hashes.iter().zip(&found).filter_map(|(hash, at)| at.and(Some(hash))),
+                            );
+                        }
+                        let is_unmatched =
+                            |(hash, at): (&u128, &Option<_>)| at.is_none() && !keys.contains(hash);
+                        let unmatched: Vec<bool> = hashes.iter().zip(&found).map(is_unmatched).collect();
                         rows = filter_record_batch(&rows, &unmatched.into()).map_err(internal)?;
                     }
                 }

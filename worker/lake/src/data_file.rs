@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use object_store::buffered::BufWriter;
 use parquet::arrow::AsyncArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -13,7 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use tailrace_change::{Fault, internal};
 
 use crate::columns::{conform, file_schema};
-use crate::{DataFile, Layout, NewFile, Partition};
+use crate::{DataFile, FloatStatistics, Layout, NewFile, Partition};
 
 const ROW_GROUP_ROWS: usize = 1 << 19;
 /// A column whose dictionary outgrows this has too many values to gain from one.
@@ -27,7 +27,7 @@ pub(crate) struct DataFileWriter {
     path: String,
     parquet: AsyncArrowWriter<ParquetObjectWriter>,
     rows: u64,
-    nan_counts: BTreeMap<i32, u64>,
+    floats: BTreeMap<i32, FloatStatistics>,
 }
 
 impl DataFileWriter {
@@ -38,28 +38,33 @@ impl DataFileWriter {
         }
         let (store, key) = layout.storage.locate(&path)?;
         let upload = BufWriter::with_capacity(store, key, UPLOAD_PART_BYTES).with_max_concurrency(2);
-        let properties = WriterProperties::builder()
+        let mut properties = WriterProperties::builder()
             .set_compression(layout.compression)
             .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
             .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let schema = file_schema(&layout.fields);
+            .set_statistics_enabled(EnabledStatistics::Chunk);
+        let (schema, mut floats) = (file_schema(&layout.fields), BTreeMap::new());
+        for (field, column) in layout.fields.iter().zip(schema.fields()) {
+            if column.data_type().is_floating() {
+                floats.insert(field.id, FloatStatistics::default());
+                let path = column.name().as_str().into();
+                properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
+            }
+        }
+        let options =
+            ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let upload = ParquetObjectWriter::from_buf_writer(upload);
         let parquet =
             AsyncArrowWriter::try_new_with_options(upload, schema.clone(), options).map_err(internal)?;
-        Ok(Self { layout, schema, path, parquet, rows: 0, nan_counts: BTreeMap::new() })
+        Ok(Self { layout, schema, path, parquet, rows: 0, floats })
     }
 
     pub async fn write(&mut self, rows: &RecordBatch) -> Result<(), Fault> {
+        let rows = conform(&self.schema, rows.columns(), rows.num_rows())?;
         for (field, column) in self.layout.fields.iter().zip(rows.columns()) {
-            if let Some(count) = count_nans(column) {
-                *self.nan_counts.entry(field.id).or_default() += count as u64;
-            }
+            self.floats.entry(field.id).and_modify(|floats| floats.add(column));
         }
         self.rows += rows.num_rows() as u64;
-        let rows = conform(&self.schema, rows.columns(), rows.num_rows())?;
         self.parquet.write(&rows).await.map_err(|cause| self.layout.storage.fault(&self.path, &cause))
     }
 
@@ -92,19 +97,7 @@ impl DataFileWriter {
             file: DataFile { path: self.path, rows: self.rows, bytes, partition },
             fields: self.layout.fields.clone(),
             footer: Arc::new(footer),
-            nan_counts: self.nan_counts,
+            floats: self.floats,
         })
-    }
-}
-
-fn count_nans(column: &dyn Array) -> Option<usize> {
-    match column.data_type() {
-        DataType::Float32 => {
-            Some(column.as_primitive::<Float32Type>().iter().flatten().filter(|v| v.is_nan()).count())
-        }
-        DataType::Float64 => {
-            Some(column.as_primitive::<Float64Type>().iter().flatten().filter(|v| v.is_nan()).count())
-        }
-        _ => None,
     }
 }

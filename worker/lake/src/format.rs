@@ -94,8 +94,8 @@ pub struct NewFile {
     /// The Parquet footer, with statistics that are not truncated, except that a string or binary bound may be
     /// cut as Parquet does it: still a true bound, with the upper one rounded up.
     pub footer: Arc<parquet::file::metadata::ParquetMetaData>,
-    /// By field id, for float and double columns.
-    pub nan_counts: BTreeMap<i32, u64>,
+    /// By field id, for float and double columns, which have no statistics in the footer.
+    pub floats: BTreeMap<i32, crate::FloatStatistics>,
 }
 
 /// A table as last committed.

@@ -1,7 +1,7 @@
 //! Everything that stands in a pipeline's way, found without changing anything.
 
 use tailrace_capture::{ReplicationConnection, describe};
-use tailrace_change::{Destination, Fault, TableDef};
+use tailrace_change::{Destination, Existing, Fault, TableDef};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::{Database, Preflight, Selection};
 
@@ -9,6 +9,7 @@ use crate::continuity::{History, check_start_position, may_start_afresh};
 use crate::exclusions::StrayExclusions;
 use crate::journal::Journal;
 use crate::plan::Plan;
+use crate::record::Record;
 use crate::target::check_target;
 
 #[derive(Debug, Default)]
@@ -99,8 +100,24 @@ pub async fn examine(
     for plan in &plans {
         let existing = destination.open(&plan.table.target).await;
         destination.close(&plan.table.target);
-        findings.note(existing.and_then(|existing| check_target(pipeline, plan, &existing)));
+        let Some(existing) = findings.note(existing) else { continue };
+        findings.note(check_target(pipeline, plan, &existing));
+        if let Some(journal) = journal {
+            findings.note(check_schema_change(pipeline, plan, &existing, journal));
+        }
     }
+}
+
+fn check_schema_change(
+    pipeline: &CdcPipeline,
+    plan: &Plan,
+    existing: &Existing,
+    journal: &Journal,
+) -> Result<(), Fault> {
+    let Existing::Ours { checkpoint, .. } = existing else { return Ok(()) };
+    let record = Record::read(checkpoint)?;
+    let requested = !journal.resyncs_of(&plan.shape.name).is_subset(&record.resyncs);
+    record.verdict(plan, pipeline.spec.on_schema_change, requested, None).map(drop)
 }
 
 async fn plans(

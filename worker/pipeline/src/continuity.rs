@@ -131,8 +131,12 @@ pub fn check_start_position(pipeline: &CdcPipeline, confirmed: Lsn, end: Lsn) ->
 
 fn how_to_start_afresh(pipeline: &CdcPipeline) -> String {
     let name = pipeline.metadata.name.as_deref().unwrap_or_default();
-    format!(
-        "copy all tables again: `tailrace resync -f FILE`, or in a cluster \
-         `kubectl annotate --overwrite cdc {name} {RESYNC_ANNOTATION}=$(date +%s)`"
-    )
+    // Only a pipeline in a cluster has a UID.
+    let command = match pipeline.metadata.namespace.as_ref().filter(|_| pipeline.metadata.uid.is_some()) {
+        Some(namespace) => {
+            format!("kubectl annotate --overwrite cdc {name} -n {namespace} {RESYNC_ANNOTATION}=$(date +%s)")
+        }
+        None => "tailrace resync -f FILE".into(),
+    };
+    format!("copy all tables again with: {command}")
 }

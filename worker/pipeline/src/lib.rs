@@ -5,6 +5,7 @@ mod continuity;
 mod exclusions;
 mod journal;
 mod key_bounds;
+mod labels;
 mod pace;
 mod plan;
 mod record;

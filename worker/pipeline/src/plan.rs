@@ -182,6 +182,18 @@ impl Plan {
                 self.source_column(field, name)?;
             }
         }
+        for name in self.entry.exclude_columns.iter().filter(|name| !self.shape.has_column_named(name)) {
+            let mut kept = self.inputs.iter().map(|input| &input.column.name);
+            if let Some(twin) = kept.find(|kept| kept.to_lowercase() == name.to_lowercase()) {
+                return Err(Fault::stall(
+                    Reason::ColumnNotFound,
+                    format!("excludeColumns names {name}, and {} has {twin}", self.shape.name),
+                    format!(
+                        "in excludeColumns, did you mean {twin} too? If not, give the table an entry of its own above the pattern"
+                    ),
+                ));
+            }
+        }
         for name in &self.stray_exclusions {
             if let Some(near) = closest(name, self.inputs.iter().map(|input| input.column.name.as_str())) {
                 return Err(Fault::stall(

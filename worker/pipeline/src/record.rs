@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tailrace_capture::{Shape, drift, mixes_adds_and_drops};
-use tailrace_change::{Checkpoint, Fault, Lsn, Merge, Reason, TableDef, read_versioned};
+use tailrace_change::{Checkpoint, Fault, Lsn, Merge, Reason, TableDef, TextKind, read_versioned};
 use tailrace_crds::{Mode, Operation};
 
 use crate::key_bounds::KeyBound;
-use crate::plan::{Plan, origin};
+use crate::plan::{Input, Plan, origin};
 
 const VERSION: u32 = 1;
 
@@ -35,6 +35,9 @@ pub struct Record {
     /// Tables that had its name, each until some position. As messages, their last changes still go out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub predecessors: Vec<(u32, Lsn)>,
+    /// Partitions that joined with no copy, each because it was empty at some position.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_partitions: Vec<(u32, Lsn)>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub key_bounds: BTreeSet<KeyBound>,
 }
@@ -90,6 +93,7 @@ impl Record {
             retired: false,
             owed_copy: None,
             predecessors: Vec::new(),
+            empty_partitions: Vec::new(),
             key_bounds: BTreeSet::new(),
         }
     }
@@ -156,6 +160,16 @@ impl Record {
         }
         if self.earlier.iter().any(|earlier| mixes_adds_and_drops(&earlier.shape, &plan.shape)) {
             return Some("columns were both added and dropped, which the stream cannot tell apart".into());
+        }
+        // A plain enum's values are checked one by one. Within other text, a label or member may have come and changed.
+        let is_doubtful = |input: &&Input| {
+            let before = self.shape.column(input.column.attnum).map(|column| &column.spelling);
+            input.value.kind != TextKind::Enum
+                && !input.column.spelling.is_empty()
+                && before != Some(&input.column.spelling)
+        };
+        if let Some(input) = plan.inputs.iter().find(is_doubtful) {
+            return Some(format!("column {} may print differently", input.column.name));
         }
         if old.key != new.key {
             return Some("its key changed".into());

@@ -8,6 +8,7 @@ use tailrace_change::{Lsn, Merge};
 use tailrace_crds::{Mode, TableReport, TableState};
 
 use crate::journal::ListedTable;
+use crate::labels::StrangeLabels;
 use crate::plan::Plan;
 use crate::record::Record;
 use crate::spool::Spool;
@@ -28,6 +29,7 @@ pub struct Table {
     /// How to read the relation that the stream last described.
     pub route: Route,
     pub counters: Arc<TableCounters>,
+    pub strange_labels: StrangeLabels,
     /// Whether the snapshot last taken for messages still serves for the copy that it owes.
     pub in_snapshot: bool,
 }
@@ -79,6 +81,7 @@ impl Table {
             dirty: false,
             route: Route::Unbound,
             counters,
+            strange_labels: StrangeLabels::default(),
             in_snapshot: false,
         }
     }
@@ -124,9 +127,10 @@ impl Table {
         };
         let inputs =
             shape.map(|shape| (0..shape.columns.len()).map(|at| input_of(shape, at)).collect::<Vec<_>>());
-        let Some(inputs) = inputs.filter(|inputs| self.identifies_rows(relation, inputs)) else {
+        let Some(mut inputs) = inputs.filter(|inputs| self.identifies_rows(relation, inputs)) else {
             return false;
         };
+        self.fill_by_name(relation, &mut inputs);
         self.route = self.route_to(inputs);
         true
     }
@@ -134,9 +138,28 @@ impl Table {
     /// For the changes before a copy, where there is no better evidence than names.
     pub fn bind_by_name(&mut self, relation: &Relation) {
         let input_of = |name: &String| self.plan.inputs.iter().position(|input| input.column.name == *name);
-        let inputs: Vec<_> = relation.columns.iter().map(|column| input_of(&column.name)).collect();
+        let mut inputs: Vec<_> = relation.columns.iter().map(|column| input_of(&column.name)).collect();
+        self.fill_by_name(relation, &mut inputs);
         let usable = self.plan.table.mode == Mode::Changelog || self.identifies_rows(relation, &inputs);
         self.route = if usable { self.route_to(inputs) } else { Route::Ignored };
+    }
+
+    /// No copy mends a message, so a value that has no column yet goes to the one that had its name, or has it now.
+    fn fill_by_name(&self, relation: &Relation, inputs: &mut [Option<usize>]) {
+        if self.plan.table.messages.is_none() {
+            return;
+        }
+        for (at, column) in relation.columns.iter().enumerate() {
+            let earlier = self.record.earlier.iter().rev().map(|earlier| &earlier.shape);
+            let namesakes = (earlier.chain([&self.plan.shape]))
+                .filter_map(|shape| shape.columns.iter().find(|known| known.name == column.name));
+            let input = namesakes
+                .filter_map(|known| {
+                    self.plan.inputs.iter().position(|input| input.column.attnum == known.attnum)
+                })
+                .find(|input| !inputs.contains(&Some(*input)));
+            inputs[at] = inputs[at].or(input);
+        }
     }
 
     fn route_to(&self, inputs: Vec<Option<usize>>) -> Route {

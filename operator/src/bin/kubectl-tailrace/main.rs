@@ -2,6 +2,7 @@
 
 mod console;
 mod render;
+mod resync;
 mod scope;
 
 use std::{
@@ -102,17 +103,14 @@ async fn run(cli: Cli) -> Result<()> {
         }
         Command::Resync { name, tables } => {
             let token = Timestamp::now().as_millisecond().to_string();
-            let tables: Vec<String> = tables.iter().map(TableName::to_string).collect();
+            let scope = scope().await?;
+            let tables =
+                resync::source_names(&scope.one()?.get(&name).await?.status.unwrap_or_default(), &tables)?;
             let value =
                 if tables.is_empty() { token.clone() } else { format!("{token}:{}", tables.join(",")) };
             let done = format!("asked to resync; status.lastHandledResync will be {token} when it has");
-            request(
-                &scope().await?,
-                &name,
-                json!({"metadata": {"annotations": {RESYNC_ANNOTATION: value}}}),
-                &done,
-            )
-            .await
+            request(&scope, &name, json!({"metadata": {"annotations": {RESYNC_ANNOTATION: value}}}), &done)
+                .await
         }
         Command::Console { port } => console::serve(scope().await?, port).await,
         Command::Completions { shell } => {

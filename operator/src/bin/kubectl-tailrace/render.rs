@@ -13,7 +13,15 @@ pub fn as_json(pipeline: &CdcPipeline) -> Value {
         "name": pipeline.name_any(),
         "generation": pipeline.metadata.generation,
         "status": pipeline.status,
+        "statusWrittenAt": written_at(pipeline),
     })
+}
+
+/// The operator writes only what has changed, so an old status is that of an idle source, or of no operator.
+fn written_at(pipeline: &CdcPipeline) -> Option<Timestamp> {
+    let writes =
+        pipeline.managed_fields().iter().filter(|fields| fields.subresource.as_deref() == Some("status"));
+    writes.filter_map(|fields| Some(fields.time.as_ref()?.0)).max()
 }
 
 pub fn overview(pipelines: &[CdcPipeline]) -> String {
@@ -44,13 +52,20 @@ pub fn in_full(pipeline: &CdcPipeline, now: Timestamp) -> String {
         (now.as_second() - condition.last_transition_time.0.as_second()).max(0) as u64
     };
     let mut text = format!("{}: {}\n", pipeline.id(), phase(pipeline, &status));
+    if let Some(time) = written_at(pipeline) {
+        let age = spell_seconds((now.as_second() - time.as_second()).max(0) as u64);
+        text += &format!("Seen: the operator last wrote this {age} ago\n");
+    }
     if let Some(lag) = &status.lag {
         text += &format!("Lag:  {lag}\n");
     }
     if let Some(slot) = &status.slot {
         let (activity, behind) = (if slot.active { "active" } else { "idle" }, Size::from(slot.lag_bytes));
         let (name, wal, retained) = (&slot.name, &slot.wal_status, &slot.retained);
-        text += &format!("Slot: {name} ({activity}, {wal}), {behind} behind, retains {retained}\n");
+        let is_unread =
+            |condition: &Condition| condition.type_ == "SlotHealthy" && condition.status == "Unknown";
+        let when = if status.conditions.iter().any(is_unread) { ", when it could last be read" } else { "" };
+        text += &format!("Slot: {name} ({activity}, {wal}), {behind}B behind, retains {retained}B{when}\n");
     }
     let reconciling = status.conditions.iter().find(|condition| condition.type_ == "Reconciling");
     if let Some(left) = reconciling.and_then(|since| seconds_left(&status.tables, age(since))) {

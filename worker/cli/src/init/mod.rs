@@ -77,7 +77,9 @@ pub async fn init(options: Options) -> Result<(), Exit> {
             database.least_privilege_role("tailrace", &names).join("\n  ")
         );
     }
-    eprintln!("\n{}", options.next_step(password.is_some()));
+    let has_errors = !found.faults.is_empty() || !found.selection.missing.is_empty();
+    let first = if has_errors { "Mend the errors above. " } else { "" };
+    eprintln!("\n{first}{}", options.next_step(password.is_some()));
     Ok(())
 }
 

@@ -53,6 +53,11 @@ pub fn explain(uri: &str, cause: &(dyn Error + 'static)) -> Fault {
         _ if says(&["501 Not Implemented"]) => {
             stall("use a store that supports this request; one with no conditional writes will not do")
         }
+        _ if uri.ends_with(".parquet")
+            && causes().filter_map(|cause| cause.downcast_ref()).any(is_absent) =>
+        {
+            retry("none, if another engine has just replaced the file; if it was deleted, resync the table")
+        }
         _ => retry("check the storage endpoint, and the network path to it"),
     }
 }

@@ -1,7 +1,7 @@
 //! The plan of a table whose changes are sent as messages.
 
 use tailrace_capture::Shape;
-use tailrace_change::{Fault, MessageDef, Reason, TableName};
+use tailrace_change::{Changes, Fault, MessageDef, Reason, TableName, describe_key};
 use tailrace_crds::{CdcPipeline, Mode, Operation, RoutingKey, TableEntry, closest};
 
 use super::Plan;
@@ -71,6 +71,23 @@ impl Plan {
         }
         plan.table.messages = Some(messages);
         Ok(plan)
+    }
+
+    /// An outbox's event would go out with an empty body, and its row may be gone.
+    pub fn require_payloads(&self, changes: &Changes) -> Result<(), Fault> {
+        let payload = self.table.messages.as_ref().and_then(|messages| messages.payload.as_ref());
+        let Some((payload, _)) = payload else { return Ok(()) };
+        let Some((row, _)) = changes.absent.iter().find(|(_, column)| column == payload) else {
+            return Ok(());
+        };
+        let (key, name) =
+            (describe_key(&changes.rows, &self.table.key, *row), &self.table.columns[*payload].name);
+        Err(Fault::stall(
+            Reason::UnrepresentableValue,
+            format!("the event with {key} was written when {} had no column {name}", self.shape.name),
+            "set outbox.payload to the column that it had, until the pipeline has caught up; or set \
+             spec.onUnrepresentable: SetNull to send an empty body",
+        ))
     }
 
     /// A column of the routing key that some change would lack, and which change.

@@ -120,14 +120,20 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// A partition that came and went between two reviews took its rows with it, and only the stream shows it.
+    /// Only the stream shows a partition that took its rows away, or was emptied, before a review first saw it.
     async fn check_partition(&mut self, root: u32, partition: u32) -> Result<(), Fault> {
         let commit = self.transaction.ok_or(Malformed)?.commit();
-        let lacks_it = |table: &Table| {
+        let follows = |table: &Table| {
             let shape = &table.plan.shape;
             (shape.oid == root && shape.partitioned && table.wants(commit))
                 && !matches!(table.state, State::Retired { .. })
-                && shape.leaves.iter().all(|leaf| leaf.oid != partition)
+        };
+        let lacks_it = |table: &Table| {
+            follows(table) && table.plan.shape.leaves.iter().all(|leaf| leaf.oid != partition)
+        };
+        let was_emptied = |table: &Table| {
+            let mut joined = table.record.empty_partitions.iter();
+            follows(table) && joined.any(|(oid, empty_at)| *oid == partition && commit < *empty_at)
         };
         if self.tables.iter().any(lacks_it) {
             self.review().await?;
@@ -135,13 +141,15 @@ impl Session<'_> {
         for index in 0..self.tables.len() {
             if lacks_it(&self.tables[index]) {
                 self.distrust(index, "the stream shows a partition that the catalog no longer has").await?;
+            } else if was_emptied(&self.tables[index]) {
+                self.distrust(index, "the stream shows rows of a partition that joined empty").await?;
             }
         }
         Ok(())
     }
 
     /// Has the table copied again, unless a copy that comes after this change is already due.
-    async fn distrust(&mut self, index: usize, why: &str) -> Result<(), Fault> {
+    pub(super) async fn distrust(&mut self, index: usize, why: &str) -> Result<(), Fault> {
         if self.sends_messages() {
             self.owe_copy_unless_spared(index, why.into());
         } else if self.tables[index].gap_from().is_none() || self.is_spooling(index) {
@@ -190,10 +198,14 @@ impl Session<'_> {
             self.tables.iter_mut().enumerate().filter(|(_, table)| !table.builder.is_empty())
         {
             let (changes, blemishes) = table.builder.finish()?;
+            table.strange_labels.note(&table.plan, &changes.rows);
             let count = changes.events.iter().filter(|event| event.op != Op::Before).count();
             table.counters.changes.fetch_add(count as u64, Ordering::Relaxed);
             let changes = Shaper { plan: &table.plan, policy, counters: &table.counters }
                 .streamed(changes, &blemishes)?;
+            if policy == OnUnrepresentable::Stall {
+                table.plan.require_payloads(&changes)?;
+            }
             match &mut table.state {
                 _ if changes.is_empty() => {}
                 State::Recopying(Recopy { running: Some(running), .. }) => running.spool.push(&changes)?,

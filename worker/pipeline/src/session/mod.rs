@@ -7,6 +7,7 @@
 mod copying;
 mod intake;
 mod messages;
+mod renaming;
 mod report;
 mod retiring;
 mod review;

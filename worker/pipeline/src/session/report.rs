@@ -36,6 +36,17 @@ impl Session<'_> {
             table.message = Some(message);
         }
         warnings.extend(self.tables.iter().filter_map(|table| table.plan.generated_columns_warning()));
+        let request = self.worker.pipeline.resync_request();
+        for name in request.iter().flat_map(|request| &request.tables) {
+            if self.tables.iter().all(|table| table.plan.shape.name != *name) {
+                let message = format!("the resync request names {name}, which the pipeline does not follow");
+                warnings.push(Fault::stall(
+                    Reason::TableNotFound,
+                    message,
+                    "use the table's name in the source",
+                ));
+            }
+        }
         tables.sort_by(|a, b| a.name.cmp(&b.name));
 
         let copying = self.is_copying();
@@ -52,7 +63,7 @@ impl Session<'_> {
         };
         if !copying {
             report.synced_lsn = streams.then_some(self.cut);
-            report.handled_resync = self.worker.pipeline.resync_request().map(|request| request.token);
+            report.handled_resync = request.map(|request| request.token);
         }
         // A bad value shows only when it is read again, so its fault stands until the pipeline is past it.
         let past_it = !copying && self.cut >= self.history.end();

@@ -40,6 +40,7 @@ impl Session<'_> {
                 self.destination.open(&listed.target).await?
             && self.can_resume(&listed.target, &checkpoint)
             && let record = Record::read(&checkpoint)?
+            && !self.outbox_was_taken_over(record.shape.oid)
             && let Ok(plan) =
                 Plan::within(&self.worker.pipeline, entry, record.shape.clone(), listed.target.clone())
             && !record.is_reshaped_by(&plan)

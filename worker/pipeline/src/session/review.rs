@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tailrace_capture::{Shape, any_has_rows, new_leaves};
+use tailrace_capture::{any_has_rows, new_leaves};
 use tailrace_change::{Existing, Fault, Lsn, Merge, TableName};
 use tailrace_crds::IfTargetExists;
 
@@ -28,7 +28,12 @@ impl Session<'_> {
         for plan in plans {
             match known.get(&plan.table.target) {
                 Some(&index) => self.update(index, Arc::new(plan), None, now).await?,
-                None => self.admit(plan, now).await?,
+                None => {
+                    let former = self.former(&plan, &selection).await?;
+                    if let Some(plan) = self.take_over_outbox(plan, former, now).await? {
+                        self.admit(plan, now).await?;
+                    }
+                }
             }
         }
         (self.uncopied_start, self.state_lost) = (None, false);
@@ -37,6 +42,12 @@ impl Session<'_> {
         known.retain(|target, _| !selected.contains(target));
         for index in known.into_values() {
             self.retire(index, now).await?;
+        }
+        for index in 0..self.tables.len() {
+            let table = &mut self.tables[index];
+            if table.strange_labels.outlast(&table.plan) && !table.owes_copy() && !table.record.retired {
+                self.distrust(index, "the stream shows an enum label that the catalog no longer has").await?;
+            }
         }
         if !self.reviewed {
             for listed in
@@ -132,9 +143,14 @@ impl Session<'_> {
         let requested = self.resync_is_due(table);
         let Verdict { mut why, reshaped, has_gap } =
             record.verdict(&plan, self.worker.pipeline.spec.on_schema_change, requested, doubt)?;
-        if why.is_none() && self.gained_rows(&record.shape, &plan.shape).await? {
+        let joined: Vec<u32> = new_leaves(&record.shape, &plan.shape).map(|leaf| leaf.oid).collect();
+        if why.is_none() && self.any_has_rows(&joined).await? {
             why = Some("a partition with rows was attached".into());
         }
+        if why.is_none() {
+            self.tables[index].record.empty_partitions.extend(joined.into_iter().map(|oid| (oid, now)));
+        }
+        let table = &self.tables[index];
         if self.sends_messages() {
             self.reconsider(index, &plan, why, requested || has_gap, now);
             if has_gap {
@@ -144,7 +160,7 @@ impl Session<'_> {
         } else if why.is_some() || table.recopy().is_some() || (self.stream.is_none() && !self.reviewed) {
             // A copy may have read either side of the change, and a pipeline that only copies has nothing else to do.
             let why = why.or_else(|| table.recopy().map(|_| "it was altered during its copy".into()));
-            let replace = reshaped || (record.merge(&plan) == Merge::Replace);
+            let replace = reshaped || (table.record.merge(&plan) == Merge::Replace);
             self.copy_again(index, why, replace).await?;
         }
 
@@ -158,11 +174,10 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn gained_rows(&self, old: &Shape, new: &Shape) -> Result<bool, Fault> {
-        let leaves: Vec<u32> = new_leaves(old, new).map(|leaf| leaf.oid).collect();
+    async fn any_has_rows(&self, leaves: &[u32]) -> Result<bool, Fault> {
         let database = &self.database;
         Ok(!leaves.is_empty()
-            && in_time(database, any_has_rows(&database.endpoint, &database.client, &leaves)).await?)
+            && in_time(database, any_has_rows(&database.endpoint, &database.client, leaves)).await?)
     }
 
     pub(super) fn index_tables(&mut self) {

@@ -59,6 +59,7 @@ impl Session<'_> {
         for table in self.tables.iter_mut().filter(|table| table.dirty && table.recopy().is_none()) {
             table.record.earlier.retain(|earlier| earlier.until > self.position);
             table.record.predecessors.retain(|(_, until)| *until > self.position);
+            table.record.empty_partitions.retain(|(_, empty_at)| *empty_at > self.position);
             table.record.key_bounds = table.counters.key_bounds.get();
             let checkpoint = Checkpoint {
                 source: self.history.source.clone(),

@@ -13,6 +13,7 @@ const $ = (id) => document.getElementById(id);
 const idOf = (pipeline) => `${pipeline.namespace}/${pipeline.name}`;
 const conditionsOf = (pipeline) => pipeline.status?.conditions ?? [];
 const badge = (tone, text) => element("span", { class: `badge ${tone}` }, text);
+const since = (time) => duration(Math.max(0, (Date.now() - Date.parse(time)) / 1000));
 const count = (number) => Math.round(number).toLocaleString("en");
 
 function element(tag, attributes, ...children) {
@@ -81,12 +82,13 @@ function sample(pipeline) {
   samples.set(idOf(pipeline), [...kept, { time: now, lag, retained: slot?.retainedBytes, changes, rate }]);
 }
 
-function chart(title, history, field, spell) {
+// Below `floor` a figure is no news, so it must not fill the chart.
+function chart(title, history, field, spell, floor) {
   const points = history.filter((point) => point[field] !== undefined);
   const peak = Math.max(0, ...points.map((point) => point[field]));
   const [start, end] = [history[0].time, history.at(-1).time];
   const x = (point) => (100 * (point.time - start)) / (end - start || 1);
-  const line = points.map((point) => `${x(point)},${100 - (100 * point[field]) / (peak || 1)}`).join(" ");
+  const line = points.map((point) => `${x(point)},${100 - (100 * point[field]) / Math.max(peak, floor)}`).join(" ");
   const area = points.length ? `${x(points[0])},100 ${line} ${x(points.at(-1))},100` : "";
   const latest = history.at(-1)[field];
   return element("div", { class: "card" },
@@ -128,7 +130,8 @@ function drawList(chosen) {
   const shown = pipelines.filter((pipeline) => idOf(pipeline).includes($("filter").value));
   draw("pipelines", shown.map((pipeline) => {
     const { phase = "Pending", lag, slot } = pipeline.status ?? {};
-    const figures = [pipeline.namespace, lag && `lag ${lag}`, slot && `WAL ${bytes(slot.retainedBytes)}`];
+    const fault = faultsOf(pipeline).find(({ warning }) => !warning);
+    const figures = [pipeline.namespace, fault?.reason, lag && `lag ${lag}`, slot && `WAL ${bytes(slot.retainedBytes)}`];
     return element("a", { href: `#${idOf(pipeline)}`, ...(pipeline === chosen && { "aria-current": "page" }) },
       element("div", { class: "row" }, element("b", {}, pipeline.name), badge(toneOf(pipeline), phase)),
       element("small", {}, figures.filter((figure) => figure).join(" · ")));
@@ -138,17 +141,22 @@ function drawList(chosen) {
 function drawDetail(pipeline) {
   const { phase = "Pending", observedGeneration, slot, tables = [], tableCounts } = pipeline.status ?? {};
   const history = samples.get(idOf(pipeline));
+  const ready = conditionsOf(pipeline).find(({ type }) => type === "Ready");
   draw("heading", element("h1", {}, idOf(pipeline)), badge(toneOf(pipeline), phase),
+    ready?.status === "False" && element("small", {}, `Not ready for ${since(ready.lastTransitionTime)}.`),
+    pipeline.statusWrittenAt && element("small", {}, `The operator last wrote ${since(pipeline.statusWrittenAt)} ago.`),
     observedGeneration !== pipeline.generation && element("small", {}, "The operator has not seen the latest spec."));
   draw("faults", faultsOf(pipeline).map(({ reason, cause, fix, warning }) =>
     notice(warning ? "warn" : "bad", reason, cause, fix)));
-  draw("charts", chart("Lag", history, "lag", duration), chart("Retained WAL", history, "retained", bytes),
-    chart("Changes", history, "rate", (rate) => `${count(rate)} /s`));
+  draw("charts", chart("Lag", history, "lag", duration, 10), chart("Retained WAL", history, "retained", bytes, 2 ** 22),
+    chart("Changes, minute's mean", history, "rate", (rate) => `${count(rate)} /s`, 10));
   const checks = conditionsOf(pipeline).filter(({ type }) => !["Stalled", "Reconciling"].includes(type));
+  const unread = checks.some(({ type, status }) => type === "SlotHealthy" && status === "Unknown");
   draw("facts",
     checks.map(({ type, status }) => badge({ True: "good", False: "bad" }[status] ?? "idle", `${type}: ${status}`)),
     slot && element("small", {},
-      `Slot ${slot.name} · ${slot.active ? "active" : "idle"} · ${slot.walStatus} · ${bytes(slot.lagBytes)} behind`));
+      `Slot ${slot.name} on ${slot.address} · ${slot.active ? "active" : "idle"} · ${slot.walStatus} · `,
+      `${bytes(slot.lagBytes)} behind`, unread && ", when it could last be read"));
   const title = tableCounts?.total > tables.length ? `Tables (${tables.length} of ${tableCounts.total})` : "Tables";
   draw("tables", table(title, ["Table", "Target", "State", "Rows copied", "Changes", "Note"], tables.map(tableRow)));
 }

@@ -50,7 +50,9 @@ impl IntoResponse for Refusal {
 type Reply<T> = std::result::Result<T, Refusal>;
 
 pub async fn serve(scope: Scope, port: u16) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+    let listener =
+        listener.map_err(|error| format!("cannot listen on port {port}: {error}; choose another --port"))?;
     let port = listener.local_addr()?.port();
     let hosts = ["127.0.0.1", "localhost"].map(|host| format!("{host}:{port}"));
     let console = Arc::new(Console { scope, hosts, token: uuid::Uuid::new_v4().simple().to_string() });
