@@ -152,7 +152,7 @@ impl Endpoint {
         self.0.uri.without_password()
     }
 
-    /// A socket to the primary, ready for the startup message.
+    /// A socket to the primary for a stream or a copy, ready for the startup message.
     pub async fn open_socket(&self) -> Result<Socket, Fault> {
         // Only a login tells which of several hosts is the primary now, and whether pg_hba.conf wants TLS.
         let known = self.last_login().take().filter(|_| self.0.uri.hosts.len() == 1);
@@ -160,7 +160,7 @@ impl Endpoint {
             Some(route) => route,
             None => self.log_in().await?.route,
         };
-        let socket = self.limited(route, self.open(route)).await.map_err(|refusal| refusal.fault)?;
+        let socket = self.limited(route, self.open(route, true)).await.map_err(|refusal| refusal.fault)?;
         *self.last_login() = Some(route);
         Ok(socket)
     }
@@ -218,7 +218,7 @@ impl Endpoint {
                 .as_db_error()
                 .is_some_and(|error| error.message().contains("pg_hba.conf")),
         };
-        let socket = self.open(route).await?;
+        let socket = self.open(route, false).await?;
         let (client, connection) = self.config().connect_raw(socket, Negotiated).await.map_err(refusal)?;
         let connection = AbortOnDropHandle::new(tokio::spawn(async move {
             if let Err(error) = connection.await {
@@ -257,9 +257,9 @@ impl Endpoint {
         config
     }
 
-    async fn open(&self, route: Route) -> Result<Socket, Refusal> {
+    async fn open(&self, route: Route, bulk: bool) -> Result<Socket, Refusal> {
         let host = &self.0.uri.hosts[route.host];
-        let socket = Socket::open(host, route.encrypted.then_some(&self.0.tls)).await;
+        let socket = Socket::open(host, route.encrypted.then_some(&self.0.tls), bulk).await;
         let mut socket = socket.map_err(|error| Refusal {
             about_encryption: matches!(error, SocketError::TlsNotOffered | SocketError::Handshake(_)),
             fault: error.into_fault(host),

@@ -9,6 +9,7 @@ mod endpoint;
 mod faults;
 mod fitness;
 mod followed;
+mod gathering;
 mod identity;
 mod matching;
 mod overview;

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use tokio_rustls::TlsConnector;
 
-use crate::{tls, uri::Host};
+use crate::{gathering::Gathering, tls, uri::Host};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xD2, 0x16, 0x2F];
 /// Short enough to keep a NAT's entry alive, and to notice a dead peer within a minute.
@@ -47,14 +47,21 @@ impl From<io::Error> for SocketError {
 }
 
 impl Socket {
-    pub(crate) async fn open(host: &Host, tls: Option<&Arc<ClientConfig>>) -> Result<Self, SocketError> {
-        let mut stream = match host.address {
+    /// `bulk` is for a connection that carries a stream or a copy.
+    pub(crate) async fn open(
+        host: &Host,
+        tls: Option<&Arc<ClientConfig>>,
+        bulk: bool,
+    ) -> Result<Self, SocketError> {
+        let stream = match host.address {
             Some(address) => TcpStream::connect((address, host.port)).await?,
             None => TcpStream::connect((host.lookup_name(), host.port)).await?,
         };
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-        let Some(config) = tls else { return Ok(Self { stream: Box::new(stream), channel_binding: None }) };
+        let mut stream: Box<dyn Duplex> =
+            if bulk { Box::new(Gathering::new(stream)) } else { Box::new(stream) };
+        let Some(config) = tls else { return Ok(Self { stream, channel_binding: None }) };
 
         stream.write_all(&SSL_REQUEST).await?;
         match stream.read_u8().await? {

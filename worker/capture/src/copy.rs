@@ -160,7 +160,7 @@ impl CopyConnection {
             match self.wire.take_message()? {
                 Some(Message::CopyDone) => return self.finish(chunk).await.map(|()| false),
                 Some(_) => {}
-                None => drop(self.wire.fill().await?),
+                None => self.wire.fill().await?,
             }
         }
         Ok(true)

@@ -19,8 +19,6 @@ use crate::wire::{Wire, split_body};
 
 /// How far the server may run ahead while the pipeline is writing or committing.
 const READ_AHEAD_BYTES: usize = 32 << 20;
-/// The server sends each message by itself. After a read this small, a pause lets many gather.
-const SMALL_READ_BYTES: usize = 16 << 10;
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
@@ -176,7 +174,6 @@ impl Pump {
         let mut status = tokio::time::interval(STATUS_INTERVAL);
         status.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut heard = Instant::now();
-        let mut pause = false;
         let mut waiting = Bytes::new();
         loop {
             if waiting.is_empty() {
@@ -203,8 +200,8 @@ impl Pump {
                     drop(self.deliver.send(Ok(frames)));
                     heard = Instant::now();
                 }
-                count = read(&mut self.wire, pause), if waiting.is_empty() => {
-                    pause = count? < SMALL_READ_BYTES;
+                read = self.wire.fill(), if waiting.is_empty() => {
+                    read?;
                     heard = Instant::now();
                 }
             }
@@ -237,11 +234,4 @@ impl Pump {
         status.put_u8(ask_for_reply.into());
         self.wire.send(|out| CopyData::new(&status[..]).map(|data| data.write(out))).await
     }
-}
-
-async fn read(wire: &mut Wire, pause: bool) -> Result<usize, Fault> {
-    if pause {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
-    wire.fill().await
 }

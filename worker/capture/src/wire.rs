@@ -138,14 +138,14 @@ impl Wire {
         self.stream.flush().await.map_err(|cause| self.broken(cause))
     }
 
-    /// Reads what has arrived, and says how much. Safe to cancel.
-    pub async fn fill(&mut self) -> Result<usize, Fault> {
+    /// Reads what has arrived. Safe to cancel.
+    pub async fn fill(&mut self) -> Result<(), Fault> {
         if self.incoming.capacity() - self.incoming.len() < READ_BYTES / 4 {
             self.incoming.reserve(READ_BYTES);
         }
         match self.stream.read_buf(&mut self.incoming).await {
             Ok(0) => Err(self.broken("the server closed the connection")),
-            Ok(count) => Ok(count),
+            Ok(_) => Ok(()),
             Err(cause) => Err(self.broken(cause)),
         }
     }

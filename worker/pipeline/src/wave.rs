@@ -18,6 +18,8 @@ use crate::plan::Plan;
 use crate::shaping::Shaper;
 use crate::status::{Status, TableCounters};
 
+/// Each column of each lane has an encoder of some 150 KiB, which no budget can shrink.
+const OPEN_COLUMNS: usize = 1200;
 /// A server that sends no batch for this long is taken for gone.
 const SILENCE: Duration = Duration::from_secs(180);
 
@@ -105,7 +107,8 @@ impl Wave {
             job.unfinished.store(chunks.len(), Ordering::Relaxed);
             queue.extend(chunks.into_iter().map(|chunk| (job.clone(), chunk)));
         }
-        let lanes = self.pace.lanes.min(queue.len());
+        let widest = self.jobs.iter().map(|job| job.plan.table.columns.len()).fold(1, usize::max);
+        let lanes = self.pace.lanes.min(queue.len()).min((OPEN_COLUMNS / widest).max(1));
         let (snapshot, queue) = (Arc::new(snapshot), Arc::new(Mutex::new(queue)));
         let mut tasks = JoinSet::new();
         for _ in 0..lanes {
