@@ -89,7 +89,9 @@ class IcebergLake(Lake):
         return self.table(table).scan(snapshot_id=snapshot).to_arrow()
 
     def _metadata_path(self, folder: str) -> str:
-        return f"{folder}/metadata/v{int(self.read_file(folder + _HINT))}.metadata.json"
+        # pyarrow asks for the size and then for that many bytes, so as "9" becomes "10" it can read "1".
+        version = max(int(self.read_file(folder + _HINT)) for _ in range(2))
+        return f"{folder}/metadata/v{version}.metadata.json"
 
     @cached_property
     def _folders(self) -> dict[Name, str]:

@@ -7,6 +7,8 @@ import pty
 import subprocess
 import termios
 
+import pytest
+
 from harness import assert_mirrors
 from harness.servers import clean_environment
 

@@ -1,6 +1,5 @@
 """What DuckDB finds in a DuckLake: values, statistics, partitions, inlining and history."""
 
-import signal
 import subprocess
 
 import pytest
@@ -211,7 +210,7 @@ def test_every_snapshot_balances_across_pgbenchs_tables(postgres, source, lake, 
         try:
             worker.wait(lambda: worker.metric("commits_total") > 20, "20 commits")
         finally:
-            pgbench.send_signal(signal.SIGINT)
+            pgbench.terminate()
     worker.stop()
     totals = set()
     for snapshot in (it for it in lake.history("pgbench_accounts") if it >= copied):

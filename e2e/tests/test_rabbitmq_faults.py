@@ -1,6 +1,5 @@
 """Whatever happens to the worker, its disk or the broker, no change is dropped in silence."""
 
-import signal
 import sqlite3
 import subprocess
 
@@ -66,7 +65,7 @@ def test_pgbench_is_rebuilt_through_kills_a_broker_restart_and_a_memory_alarm(so
             flowing(worker)
             assert source.slot("active_pid") == walsender and pgbench.poll() is None
         finally:
-            pgbench.send_signal(signal.SIGINT)
+            pgbench.terminate()
     wait_for(
         lambda: (
             not source.query(

@@ -1,6 +1,5 @@
 """`kubectl apply`, and the tables stay mirrored."""
 
-import signal
 import subprocess
 from datetime import datetime
 from decimal import Decimal
@@ -30,7 +29,7 @@ def test_pgbench_is_mirrored_exactly_through_two_pod_deletions(own_postgres, sou
             pipeline.wait(lambda: pipeline.report().get("changes"), "changes to flow again")
             assert pgbench.poll() is None
         finally:
-            pgbench.send_signal(signal.SIGINT)
+            pgbench.terminate()
     pipeline.wait(lambda: not source.query("select from pg_stat_activity where application_name = 'pgbench'"), "quiet")
     pipeline.wait_synced()
 
