@@ -714,7 +714,7 @@ spec:
                       parallelism: 4
                     description: How tables are copied.
                     properties:
-                      max_bytes_per_second:
+                      maxBytesPerSecond:
                         description: >-
                           The most that they read together in a second, such as `50Mi`; at least `64Ki`.
                           The stream is not limited.

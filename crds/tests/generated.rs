@@ -41,6 +41,14 @@ fn every_field_has_a_description() {
 }
 
 #[test]
+fn every_field_is_in_camel_case() {
+    let root = root_schema();
+    let mut paths: Vec<String> = fields(&root, "").into_iter().map(|(path, _)| path).collect();
+    paths.retain(|path| path.contains('_'));
+    assert_eq!(paths, [""; 0]);
+}
+
+#[test]
 fn the_crd_yaml_is_current() {
     let yaml = serde_saphyr::to_string(&tailrace_crds::crd()).unwrap();
     assert_eq!(serde_saphyr::from_str::<Value>(&yaml).unwrap(), json!(tailrace_crds::crd()));

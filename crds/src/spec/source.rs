@@ -155,7 +155,7 @@ pub enum StartMode {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct CopySpec {
     /// How many connections read at once.
     #[schemars(range(min = 1, max = 64))]
