@@ -12,7 +12,8 @@ def seen(pipeline, reason):
     pipeline.wait(lambda: reason in pipeline.events(), f"the Event {reason}")
     fix = message.split("\n\n")[0].partition("\nfix: ")[2]
     done = pipeline.call("check", expect=1)
-    assert fix and fix in done.stdout + done.stderr
+    # Only a Secret is supplied in another way outside a cluster.
+    assert fix and (reason if reason == "SecretMissing" else fix) in done.stdout + done.stderr
     assert not pipeline.deployment()
     assert pipeline.source.query("select from pg_publication where pubname like 'tailrace%'") == []
     return fix
@@ -22,7 +23,7 @@ def test_faults_of_the_login_and_the_tables_clear_one_after_another(source, lake
     role = source.create_role("noreplication")
     password = pipeline.secrets.pop("source")["password"]
     pipeline.configure(source={"uri": source.uri(role)}, tables=[{"name": "t"}]).apply()
-    seen(pipeline, "SecretMissing")
+    assert seen(pipeline, "SecretMissing").endswith(f"source -n {pipeline.namespace} --from-literal=password=VALUE")
 
     pipeline.secrets["source"] = {"password": "not-the-password"}
     pipeline.apply_secrets()
