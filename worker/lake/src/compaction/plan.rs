@@ -8,8 +8,9 @@ use crate::files::FileId;
 const FAN_IN: u64 = 8;
 /// Smaller files all count as one size.
 const TINY_BYTES: u64 = 256 << 10;
-/// A file is rewritten once one row in this many is deleted.
-const DELETED_SHARE: u64 = 10;
+/// A file is rewritten once one row in this many is deleted. Each percent of deleted rows slows DuckDB by about a tenth,
+/// and is written again with every commit that adds to it.
+const DELETED_SHARE: u64 = 30;
 /// Fewer deleted rows do not slow a reader, whatever their share.
 const FEW_DELETED: u64 = 1000;
 /// A compaction stops at this many target sizes, so that small files do not wait long for the next.
