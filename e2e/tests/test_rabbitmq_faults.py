@@ -52,6 +52,8 @@ def test_pgbench_is_rebuilt_through_kills_a_broker_restart_and_a_memory_alarm(so
             for _ in range(2):
                 flowing(pipeline.start()).kill()
             worker = flowing(pipeline.start())
+            # A broker that was killed within seconds of making a quorum queue has come back with no leader for it.
+            worker.wait(lambda: worker.status()["changes"] > 800, "the queue to age")
             broker.freeze()
             assert_held_up()
             broker.kill()

@@ -12,7 +12,7 @@ def test_resync_copies_one_table_and_swaps_it_in_whole_while_the_others_flow(sou
         pipeline.call("resync", "public.t")
         worker.wait(lambda: held, "the copy's upload")
         source.execute("insert into other values (2); update t set n = 1 where id <= 10")
-        worker.wait(lambda: len(lake.rows("other")) == 2, "the other table to flow")
+        worker.wait(lambda: all(len(rows) == 2 for rows in lake.read("other").values()), "the other table to flow")
         assert worker.table("public.t")["state"] == "Copying"
         assert len(lake.rows("t")) == 50
     worker.wait_synced()
