@@ -116,7 +116,7 @@ fn check_schema_change(
 ) -> Result<(), Fault> {
     let Existing::Ours { checkpoint, .. } = existing else { return Ok(()) };
     let record = Record::read(checkpoint)?;
-    let requested = !journal.resyncs_of(&plan.shape.name).is_subset(&record.resyncs);
+    let requested = journal.resync_is_due(&plan.shape.name, &record.resyncs);
     record.verdict(plan, pipeline.spec.on_schema_change, requested, None).map(drop)
 }
 

@@ -129,6 +129,11 @@ impl Journal {
         tokens
     }
 
+    /// Whether a table has a request that is not among those which its last copy answered.
+    pub fn resync_is_due(&self, table: &TableName, answered: &BTreeSet<String>) -> bool {
+        !self.resyncs_of(table).is_subset(answered)
+    }
+
     /// Whether the target had no change from `position` to the recorded progress.
     pub fn vouches_for(&self, target: &TableName, position: Lsn) -> bool {
         let mut listed = self.listed().iter().filter(|listed| listed.target == *target);

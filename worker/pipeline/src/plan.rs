@@ -147,6 +147,10 @@ impl Plan {
         self.transform.as_ref()?.filter_reads()
     }
 
+    pub fn input_of(&self, attnum: i16) -> Option<usize> {
+        self.inputs.iter().position(|input| input.column.attnum == attnum)
+    }
+
     /// The source columns of the key.
     pub fn key_columns(&self) -> impl Iterator<Item = &SourceColumn> {
         self.table.key.iter().map(|&output| &self.inputs[self.outputs[output].reads[0]].column)
@@ -161,16 +165,16 @@ impl Plan {
             self.shape.unpublished_generated.iter().filter(|name| !self.entry.exclude_columns.contains(name));
         let left_out: Vec<&str> = left_out.map(String::as_str).collect();
         (!left_out.is_empty()).then(|| {
-        Fault::stall(
-            Reason::ColumnNotFound,
-            format!(
-                "PostgreSQL does not stream the generated columns {} of {}, so they are left out",
-                left_out.join(", "),
-                self.shape.name
-            ),
-            "compute them in a transform, or list them in excludeColumns; PostgreSQL 18 streams stored ones",
-        )
-    })
+            Fault::stall(
+                Reason::ColumnNotFound,
+                format!(
+                    "PostgreSQL does not stream the generated columns {} of {}, so they are left out",
+                    left_out.join(", "),
+                    self.shape.name
+                ),
+                "compute them in a transform, or list them in excludeColumns; PostgreSQL 18 streams stored ones",
+            )
+        })
     }
 
     /// A misspelt `excludeColumns` would let a secret through. A pattern's tables need not all have the column.

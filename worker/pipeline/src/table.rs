@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_capture::pgoutput::Relation;
-use tailrace_capture::{Binding, ChangeBuilder, Shape};
+use tailrace_capture::{Binding, ChangeBuilder};
 use tailrace_change::{Lsn, Merge};
 use tailrace_crds::{Mode, TableReport, TableState};
 
@@ -122,11 +122,9 @@ impl Table {
     pub fn bind_exactly(&mut self, relation: &Relation) -> bool {
         let earlier = self.record.earlier.iter().rev().map(|earlier| &earlier.shape);
         let shape = std::iter::once(&self.plan.shape).chain(earlier).find(|shape| shape.explains(relation));
-        let input_of = |shape: &Shape, position: usize| {
-            self.plan.inputs.iter().position(|input| input.column.attnum == shape.columns[position].attnum)
-        };
-        let inputs =
-            shape.map(|shape| (0..shape.columns.len()).map(|at| input_of(shape, at)).collect::<Vec<_>>());
+        let inputs = shape.map(|shape| {
+            Vec::from_iter(shape.columns.iter().map(|column| self.plan.input_of(column.attnum)))
+        });
         let Some(mut inputs) = inputs.filter(|inputs| self.identifies_rows(relation, inputs)) else {
             return false;
         };
@@ -154,9 +152,7 @@ impl Table {
             let namesakes = (earlier.chain([&self.plan.shape]))
                 .filter_map(|shape| shape.columns.iter().find(|known| known.name == column.name));
             let input = namesakes
-                .filter_map(|known| {
-                    self.plan.inputs.iter().position(|input| input.column.attnum == known.attnum)
-                })
+                .filter_map(|known| self.plan.input_of(known.attnum))
                 .find(|input| !inputs.contains(&Some(*input)));
             inputs[at] = inputs[at].or(input);
         }

@@ -72,7 +72,7 @@ impl Session<'_> {
     }
 
     pub(super) fn resync_is_due(&self, table: &Table) -> bool {
-        !self.journal.resyncs_of(&table.plan.shape.name).is_subset(&table.record.resyncs)
+        self.journal.resync_is_due(&table.plan.shape.name, &table.record.resyncs)
     }
 
     /// Takes on a table that this session has not seen.
