@@ -1,7 +1,9 @@
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Lsn, SecretName, SecretRef, Size};
+use crate::{Interval, Lsn, SecretName, SecretRef, Size};
 
 /// Finds a password in a connection string of either form, and a parameter whose name has an escaped letter.
 pub(crate) const PASSWORD_IN_URI: &str =
@@ -163,10 +165,17 @@ pub struct CopySpec {
     /// The most that they read together in a second, such as `50Mi`; at least `64Ki`. The stream is not limited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes_per_second: Option<Size>,
+    /// How long a copy into a lake reads under one snapshot. Then it saves its place, which it resumes from
+    /// after a crash, and takes a new snapshot.
+    pub checkpoint_interval: Interval,
 }
 
 impl Default for CopySpec {
     fn default() -> Self {
-        Self { parallelism: 4, max_bytes_per_second: None }
+        Self {
+            parallelism: 4,
+            max_bytes_per_second: None,
+            checkpoint_interval: Duration::from_secs(120).into(),
+        }
     }
 }

@@ -9,7 +9,7 @@ use crate::builder::RowsBuilder;
 use crate::replication::ReplicationConnection;
 use crate::shape::Shape;
 use crate::text::copy_line;
-use crate::wire::{Wire, split_body};
+use crate::wire::{Row, Wire, split_body};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const SMALLEST_CHUNK_BYTES: u64 = 8 << 20;
@@ -29,6 +29,37 @@ pub struct Chunk {
     columns: Vec<usize>,
     table: String,
     oid: u32,
+    /// Where it starts, in each partition.
+    pub first_page: u64,
+}
+
+impl Chunk {
+    /// The rows that are published and meet the conditions, in which the table is `t`.
+    pub(crate) fn new(
+        shape: &Shape,
+        columns: &[(&str, usize)],
+        conditions: &[String],
+        first_page: u64,
+    ) -> Self {
+        let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
+        Self {
+            sql: format!("COPY (SELECT {list} {}) TO STDOUT", from_where(shape, conditions)),
+            columns: columns.iter().map(|(_, column)| *column).collect(),
+            table: shape.name.quoted(),
+            oid: shape.oid,
+            first_page,
+        }
+    }
+}
+
+pub(crate) fn from_where(shape: &Shape, conditions: &[String]) -> String {
+    let only = if shape.partitioned { "" } else { "ONLY " };
+    let conditions: String = conditions.iter().map(|condition| format!(" AND {condition}")).collect();
+    format!(
+        "FROM {only}{} t WHERE ({}){conditions}",
+        shape.name.quoted(),
+        shape.row_filter.as_deref().unwrap_or("true")
+    )
 }
 
 impl ExportedSnapshot {
@@ -57,8 +88,8 @@ impl ExportedSnapshot {
         Ok(Self { name: quote_literal(&name), holder, position })
     }
 
-    /// Splits a table for `parallelism` connections into chunks of at most `most_bytes` of heap, and estimates
-    /// its rows.
+    /// Splits a table for `parallelism` connections into chunks of about `most_bytes` or less, and estimates its
+    /// rows.
     ///
     /// `columns` pairs each name to read with the builder column that takes it.
     pub async fn chunks(
@@ -68,39 +99,37 @@ impl ExportedSnapshot {
         parallelism: usize,
         most_bytes: u64,
     ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
+        self.chunks_from(0, shape, columns, parallelism, most_bytes).await
+    }
+
+    /// Those from a page on. There is at least one.
+    pub async fn chunks_from(
+        &mut self,
+        first_page: u64,
+        shape: &Shape,
+        columns: &[(&str, usize)],
+        parallelism: usize,
+        most_bytes: u64,
+    ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
         let leaves = shape.leaves.iter().map(|leaf| leaf.oid.to_string()).collect::<Vec<_>>().join(",");
         let sizes = format!(
-            "SELECT coalesce(sum(pages), 0), coalesce(max(pages), 0),
-                    coalesce(sum(reltuples::float8 / nullif(relpages, 0) * pages), -1)::bigint,
-                    current_setting('block_size')
-             FROM pg_class, LATERAL (SELECT pg_relation_size(oid) / current_setting('block_size')::int) s(pages)
+            "SELECT coalesce(sum(heap + coalesce(pg_relation_size(reltoastrelid), 0)), 0), coalesce(max(pages), 0),
+                    coalesce(sum(reltuples::float8 / nullif(relpages, 0) * pages), -1)::bigint
+             FROM pg_class, pg_relation_size(oid) heap, div(heap, current_setting('block_size')::int) pages
              WHERE oid = ANY('{{{leaves}}}')"
         );
         let rows = self.holder.query(&sizes).await?;
-        let (total, longest): (u64, u64) = (self.holder.value(&rows, 0)?, self.holder.value(&rows, 1)?);
+        let (table_bytes, longest): (u64, u64) = (self.holder.value(&rows, 0)?, self.holder.value(&rows, 1)?);
         let estimate = self.holder.value::<i64>(&rows, 2)?.try_into().ok();
 
-        let table_bytes = total * self.holder.value::<u64>(&rows, 3)?;
         let even_share = table_bytes / (parallelism.max(1) as u64 * 4);
         let count = table_bytes.div_ceil(even_share.max(SMALLEST_CHUNK_BYTES).min(most_bytes)).max(1);
         // Read through the parent, which may be all that the role can read, a range spans every partition.
         let step = longest.div_ceil(count).max(1);
-        let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
-        let table = shape.name.quoted();
-        let only = if shape.partitioned { "" } else { "ONLY " };
-        let chunks = (0..count).map(|index| {
-            let mut conditions = vec![shape.row_filter.clone().unwrap_or("true".into())];
-            conditions.extend((index > 0).then(|| format!("ctid >= '({},0)'", index * step)));
-            conditions.extend((index + 1 < count).then(|| format!("ctid < '({},0)'", (index + 1) * step)));
-            Chunk {
-                sql: format!(
-                    "COPY (SELECT {list} FROM {only}{table} WHERE ({})) TO STDOUT",
-                    conditions.join(") AND (")
-                ),
-                columns: columns.iter().map(|(_, column)| *column).collect(),
-                table: table.clone(),
-                oid: shape.oid,
-            }
+        let chunks = (first_page..longest.max(first_page + 1)).step_by(step as usize).map(|start| {
+            let from = (start > 0).then(|| format!("ctid >= '({start},0)'"));
+            let to = (start + step < longest).then(|| format!("ctid < '({},0)'", start + step));
+            Chunk::new(shape, columns, &Vec::from_iter(from.into_iter().chain(to)), start)
         });
         Ok((chunks.collect(), estimate))
     }
@@ -130,6 +159,11 @@ impl CopyConnection {
     /// The bytes of rows that have been read since the last call.
     pub fn take_received(&mut self) -> usize {
         std::mem::take(&mut self.received)
+    }
+
+    /// Runs one statement under the snapshot.
+    pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Fault> {
+        self.wire.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}; {sql}; COMMIT", self.snapshot)).await
     }
 
     pub async fn start(&mut self, chunk: &Chunk) -> Result<(), Fault> {

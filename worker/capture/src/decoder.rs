@@ -57,6 +57,13 @@ impl Binding {
         let unsupplied = (0..width).filter(|&column| !supplied[column]).collect();
         Self { destinations, unsupplied, unsupplied_are_absent: false }
     }
+
+    /// For a builder that has only these of the columns, in this order.
+    pub fn narrowed_to(&self, columns: &[usize]) -> Self {
+        let place =
+            |destination: &Option<usize>| columns.iter().position(|column| Some(*column) == *destination);
+        Self::new(self.destinations.iter().map(place).collect(), columns.len())
+    }
 }
 
 pub struct ChangeBuilder {

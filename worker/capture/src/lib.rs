@@ -4,6 +4,7 @@
 //! so they give identical values for every type.
 
 mod builder;
+mod by_key;
 mod catalog;
 mod copy;
 mod decoder;
@@ -16,6 +17,7 @@ mod types;
 mod wire;
 
 pub use builder::{AtBound, Blemishes, RowsBuilder, Unfit};
+pub use by_key::KeyLookup;
 pub use catalog::{any_has_rows, describe, reachable_position, wal_position};
 pub use copy::{Chunk, CopyConnection, ExportedSnapshot};
 pub use decoder::{Binding, ChangeBuilder, Transaction};

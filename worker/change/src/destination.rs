@@ -50,6 +50,21 @@ pub struct Written {
 /// Takes the rows of one table's copy, from several tasks at once.
 pub trait CopySink: Send + Sync {
     fn writer(self: Arc<Self>, position: Lsn) -> Box<dyn CopyWriter>;
+
+    /// `None` if rows cannot be taken back once they are written.
+    fn resumable(&self) -> Option<&dyn ResumableCopy> {
+        None
+    }
+}
+
+/// A copy that goes on under one snapshot after another.
+#[async_trait]
+pub trait ResumableCopy: Send + Sync {
+    /// Makes what the closed writers were given durable, and describes it for [`Destination::resume_copy`].
+    async fn save(&self) -> Result<serde_json::Value, Fault>;
+
+    /// Takes the saved rows with these keys out of the copy. `keys` has the columns of the table's key.
+    async fn forget(&self, keys: &RecordBatch) -> Result<(), Fault>;
 }
 
 #[async_trait]
@@ -98,6 +113,15 @@ pub trait Destination: Send {
 
     /// Starts a copy into an opened target, in place of any that is under way.
     async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault>;
+
+    /// Like `begin_copy`, with the rows of a saved copy. `None` if they are gone or no longer fit the target.
+    async fn resume_copy(
+        &mut self,
+        _table: &TableDef,
+        _saved: &serde_json::Value,
+    ) -> Result<Option<Arc<dyn CopySink>>, Fault> {
+        Ok(None)
+    }
 
     /// Takes in the copy, made at `position`, once all its writers are closed. Its columns now hold.
     async fn finish_copy(&mut self, target: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault>;

@@ -15,7 +15,9 @@ mod schema;
 
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
-pub use destination::{CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, RowStream, Written};
+pub use destination::{
+    CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, ResumableCopy, RowStream, Written,
+};
 pub use failpoints::{failpoint, failpoint_is_set};
 pub use key::{describe_key, hash_rows};
 pub use messages::MessageDef;

@@ -21,8 +21,9 @@ mod table;
 mod upkeep;
 mod value;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -74,6 +75,10 @@ impl DuckLake {
 
     fn tables(&self) -> MutexGuard<'_, HashMap<TableName, Loaded>> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn loaded_ids(&self) -> HashSet<i64> {
+        self.tables().values().filter_map(|(table, _)| table.id).collect()
     }
 
     fn take(&self, target: &TableName) -> Result<Loaded, Fault> {
@@ -178,7 +183,7 @@ impl Format for DuckLake {
             self.apply(changes, Some(serde_json::json!({"version": 1, "lsn": position}).to_string())).await?;
             fail::fail_point!("table-committed");
         }
-        self.upkeep.lock().await.after_round(position.is_some());
+        self.upkeep.lock().await.after_round(position.is_some(), || self.loaded_ids());
         Ok(())
     }
 
@@ -200,7 +205,11 @@ impl Format for DuckLake {
     }
 
     async fn maintain(&self) -> Result<(), Fault> {
-        self.upkeep.lock().await.run_now().await
+        self.upkeep.lock().await.run_now(|| self.loaded_ids()).await
+    }
+
+    async fn spare_files_since(&self, time: SystemTime) {
+        self.upkeep.lock().await.spare_files_since(time);
     }
 
     fn release(&self, target: &TableName) {

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use tailrace_change::{Fault, internal};
@@ -48,8 +48,12 @@ impl Upkeep {
         Self { pass, running: JoinSet::new(), last_pass: Instant::now(), last_sweep: None, commits: 0 }
     }
 
-    /// Starts a pass if one is due.
-    pub fn after_round(&mut self, committed: bool) {
+    pub fn spare_files_since(&mut self, time: SystemTime) {
+        self.pass.started = self.pass.started.min(time.into());
+    }
+
+    /// Starts a pass if one is due. Only the `loaded` tables are swept, since another shard may be copying the rest.
+    pub fn after_round(&mut self, committed: bool, loaded: impl FnOnce() -> HashSet<i64>) {
         self.commits = self.commits.saturating_add(committed.into());
         let policy = &self.pass.policy;
         let period =
@@ -57,28 +61,28 @@ impl Upkeep {
         let is_due = self.commits > policy.max_snapshots / 10 || self.last_pass.elapsed() >= period;
         self.running.try_join_next();
         if is_due && self.running.is_empty() {
-            self.start();
+            self.start(loaded);
         }
     }
 
-    pub async fn run_now(&mut self) -> Result<(), Fault> {
+    pub async fn run_now(&mut self, loaded: impl FnOnce() -> HashSet<i64>) -> Result<(), Fault> {
         self.running.join_next().await.transpose().map_err(internal)?;
-        self.start();
+        self.start(loaded);
         self.running.join_next().await.transpose().map(drop).map_err(internal)
     }
 
-    fn start(&mut self) {
+    fn start(&mut self, loaded: impl FnOnce() -> HashSet<i64>) {
         if !self.pass.policy.enabled {
             return;
         }
         (self.commits, self.last_pass) = (0, Instant::now());
-        let sweeps = self.last_sweep.is_none_or(|at| at.elapsed() >= SWEEP_PERIOD);
-        if sweeps {
-            self.last_sweep = Some(Instant::now());
+        let mut swept = HashSet::new();
+        if self.last_sweep.is_none_or(|at| at.elapsed() >= SWEEP_PERIOD) {
+            (self.last_sweep, swept) = (Some(Instant::now()), loaded());
         }
         let pass = self.pass.clone();
         self.running.spawn(async move {
-            if let Err(fault) = pass.run(sweeps).await {
+            if let Err(fault) = pass.run(&swept).await {
                 tracing::warn!("maintenance failed, and will be tried again: {fault}");
             }
         });
@@ -86,7 +90,7 @@ impl Upkeep {
 }
 
 impl Pass {
-    async fn run(&self, sweeps: bool) -> Result<(), Fault> {
+    async fn run(&self, swept: &HashSet<i64>) -> Result<(), Fault> {
         if self.catalog.find().await? != Found::Ready {
             return Ok(());
         }
@@ -101,10 +105,8 @@ impl Pass {
             self.purge(*id, folder).await?;
         }
         self.delete_scheduled(&tables, &cutoff).await?;
-        if sweeps {
-            for (_, folder) in &tables {
-                self.delete_orphans(folder).await?;
-            }
+        for (_, folder) in tables.iter().filter(|(id, _)| swept.contains(id)) {
+            self.delete_orphans(folder).await?;
         }
         Ok(())
     }

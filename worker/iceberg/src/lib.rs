@@ -27,6 +27,7 @@ mod upkeep;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
@@ -209,6 +210,10 @@ impl Format for Iceberg {
         self.require_current(upkeep.wait().await?)?;
         upkeep.start(&self.context, || self.all_tables(), self.all_tables());
         self.require_current(upkeep.wait().await?)
+    }
+
+    async fn spare_files_since(&self, time: SystemTime) {
+        self.context.upkeep.iter().for_each(|policy| policy.spare_files_since(time));
     }
 
     fn release(&self, target: &TableName) {

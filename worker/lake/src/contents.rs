@@ -18,7 +18,7 @@ use crate::files::{FileId, Files, Location};
 use crate::index::{KeyIndex, Probe};
 use crate::reader::{DataFileReader, live_rows};
 use crate::writer::TableWriter;
-use crate::{Field, Layout};
+use crate::{DataFile, Field, Layout, NewFile};
 
 /// What the lake may use of the worker's disk and memory.
 #[derive(Clone, Debug)]
@@ -79,7 +79,7 @@ impl Contents {
         }
     }
 
-    fn matched_fields(&self) -> Vec<Field> {
+    pub fn matched_fields(&self) -> Vec<Field> {
         self.matched_columns().into_iter().map(|column| self.layout.fields[column].clone()).collect()
     }
 
@@ -152,8 +152,28 @@ impl Contents {
     async fn build_index(&mut self) -> Result<KeyIndex, Fault> {
         self.close_files().await?;
         let mut index = KeyIndex::new(self.resources.scratch.clone());
+        self.index_files(&mut index, self.files.closed()).await?;
+        Ok(index)
+    }
+
+    /// Takes in files that were written elsewhere.
+    pub async fn add_files(&mut self, files: Vec<(FileId, NewFile)>) -> Result<(), Fault> {
+        let whole = files.iter().map(|(id, new)| (*id, new.file.clone(), RoaringBitmap::new())).collect();
+        self.files.add(files);
+        if let Some(mut index) = self.index.take() {
+            self.index_files(&mut index, whole).await?;
+            self.index = Some(index);
+        }
+        Ok(())
+    }
+
+    async fn index_files(
+        &mut self,
+        index: &mut KeyIndex,
+        files: Vec<(FileId, DataFile, RoaringBitmap)>,
+    ) -> Result<(), Fault> {
         let fields = self.matched_fields();
-        for (id, file, deleted) in self.files.closed() {
+        for (id, file, deleted) in files {
             // Reading deleted rows too is quicker than skipping them.
             let all = live_rows(&file, &RoaringBitmap::new());
             let mut batches = DataFileReader::open(&self.layout.storage, &file).await?.read(&fields, &all)?;
@@ -170,7 +190,7 @@ impl Contents {
                 }
             }
         }
-        Ok(index)
+        Ok(())
     }
 
     /// A row for each hash, and a different one each time that the hash repeats. In a changelog, the latest.

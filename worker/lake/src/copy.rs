@@ -1,15 +1,21 @@
 //! Collects the files of a table's copy, apart from the table until the copy is whole.
 
+mod saved;
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, TableDef};
+use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, ResumableCopy, TableDef, hash_rows, internal};
+use tailrace_crds::Mode;
 
+pub(crate) use self::saved::SavedCopy;
 use crate::columns::{conform, memory_schema};
-use crate::files::FileId;
+use crate::contents::{Contents, Resources};
+use crate::files::{FileId, Files};
 use crate::marks::{Mark, mark_columns};
 use crate::writer::TableWriter;
 use crate::{Layout, NewFile};
@@ -21,17 +27,70 @@ pub(crate) struct TableCopy {
     writer_bytes: usize,
     /// Starts at 1, after the `t` row that may come before a changelog's copy.
     next_seq: AtomicU64,
+    begun: SystemTime,
+    /// Written under the present snapshot.
     files: Mutex<Vec<(FileId, NewFile)>>,
+    /// Written under earlier ones. They have one row for each key, whatever the table's mode.
+    saved: tokio::sync::Mutex<Contents>,
 }
 
 impl TableCopy {
-    pub fn new(table: TableDef, layout: Arc<Layout>, writer_bytes: usize) -> Self {
-        let schema = memory_schema(&layout.fields);
-        Self { table, layout, schema, writer_bytes, next_seq: AtomicU64::new(1), files: Mutex::default() }
+    pub fn new(table: TableDef, layout: Arc<Layout>, resources: &Resources) -> Self {
+        let by_key = TableDef { mode: Mode::Mirror, match_whole_row: false, ..table.clone() };
+        // The stream's tables have the rest of the budget.
+        let share = Resources { index_bytes: resources.index_bytes / 4, ..resources.clone() };
+        Self {
+            table,
+            schema: memory_schema(&layout.fields),
+            writer_bytes: resources.writer_bytes / resources.copy_writers.max(1),
+            next_seq: AtomicU64::new(1),
+            begun: SystemTime::now(),
+            files: Mutex::default(),
+            saved: Contents::new(by_key, layout.clone(), Files::default(), share).into(),
+            layout,
+        }
     }
 
-    pub fn take_files(&self) -> Vec<(FileId, NewFile)> {
+    /// `None` if the saved files cannot be part of this copy.
+    pub async fn resuming(mut self, saved: SavedCopy) -> Result<Option<Self>, Fault> {
+        let Some(files) = saved.files(&self.layout).await? else { return Ok(None) };
+        (self.next_seq, self.begun, self.saved.get_mut().files) = (saved.next_seq.into(), saved.begun, files);
+        Ok(Some(self))
+    }
+
+    pub async fn take_files(&self) -> Files {
+        let mut files = std::mem::take(&mut self.saved.lock().await.files);
+        files.add(self.take_unsaved());
+        files
+    }
+
+    fn take_unsaved(&self) -> Vec<(FileId, NewFile)> {
         std::mem::take(&mut self.files.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+#[async_trait]
+impl ResumableCopy for TableCopy {
+    async fn save(&self) -> Result<serde_json::Value, Fault> {
+        let (files, storage) = (self.take_unsaved(), &self.layout.storage);
+        for (_, new) in files.iter().filter(|(_, new)| storage.is_held(&new.file.path)) {
+            storage.publish(&new.file.path).await?;
+        }
+        let mut contents = self.saved.lock().await;
+        contents.add_files(files).await?;
+        contents.shrink_index_to(0)?;
+        let saved =
+            SavedCopy::new(&self.layout, &contents.files, self.next_seq.load(Ordering::Relaxed), self.begun)?;
+        serde_json::to_value(saved).map_err(internal)
+    }
+
+    async fn forget(&self, keys: &RecordBatch) -> Result<(), Fault> {
+        let mut contents = self.saved.lock().await;
+        let keys = conform(&memory_schema(&contents.matched_fields()), keys.columns(), keys.num_rows())?;
+        for at in contents.find(&hash_rows(keys.columns(), keys.num_rows())?).await?.into_iter().flatten() {
+            contents.files.delete(at);
+        }
+        Ok(())
     }
 }
 
@@ -39,6 +98,10 @@ impl CopySink for TableCopy {
     fn writer(self: Arc<Self>, position: Lsn) -> Box<dyn CopyWriter> {
         let mark = Mark::of_copy("r", position, 0);
         Box::new(Writer { files: TableWriter::new(self.layout.clone()), copy: self, mark })
+    }
+
+    fn resumable(&self) -> Option<&dyn ResumableCopy> {
+        Some(self)
     }
 }
 

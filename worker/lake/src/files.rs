@@ -90,6 +90,19 @@ impl Files {
         }
     }
 
+    /// Takes in files that were kept apart, with their deleted rows.
+    pub fn absorb(&mut self, mut other: Self) {
+        self.entries.append(&mut other.entries);
+    }
+
+    /// The closed files that are not yet committed, with their deleted rows.
+    pub fn written(&self) -> impl Iterator<Item = (&NewFile, &RoaringBitmap)> {
+        self.entries.values().filter_map(|entry| match &entry.stage {
+            Stage::Written(new) => Some((&**new, &entry.deleted)),
+            _ => None,
+        })
+    }
+
     /// `None` while it is open.
     pub fn file(&self, id: FileId) -> Option<&DataFile> {
         self.entries.get(&id)?.file()

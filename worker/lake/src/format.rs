@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 use tailrace_change::{Checkpoint, ColumnType, Fault, Notes, TableName};
 use tailrace_crds::PartitionTerm;
 
@@ -15,7 +17,8 @@ use crate::Storage;
 pub const INLINE_BACKLOG: u64 = 10;
 
 /// A column with the ids that Parquet files know it by.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Field {
     pub id: i32,
     /// Set for a list.
@@ -192,6 +195,9 @@ pub trait Format: Send + Sync {
 
     /// Does the format's own maintenance now, rather than in the background.
     async fn maintain(&self) -> Result<(), Fault>;
+
+    /// Keeps files from this time on from being taken for orphans: an earlier process wrote them for a copy.
+    async fn spare_files_since(&self, _time: SystemTime) {}
 
     /// Forgets a table, and stops maintaining it.
     fn release(&self, target: &TableName);

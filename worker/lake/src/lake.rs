@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
 use tailrace_change::{
     Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, RowStream, TableDef,
     TableName, Written, internal,
@@ -14,9 +16,12 @@ use tailrace_change::{
 use crate::Format;
 use crate::columns::{memory_schema, wanted};
 use crate::contents::{Contents, Resources};
+use crate::copy::SavedCopy;
 use crate::table::Table;
 
 const CONCURRENT_TABLES: usize = 8;
+/// The store dates files by its own clock.
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 pub struct Lake {
     format: Arc<dyn Format>,
@@ -102,7 +107,21 @@ impl Destination for Lake {
     }
 
     async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
-        Ok(opened(&mut self.tables, &table.target)?.begin_copy(&*self.format, table, &self.resources).await?)
+        let target = opened(&mut self.tables, &table.target)?;
+        let copy = target.new_copy(&*self.format, table, &self.resources).await?;
+        Ok(target.begin_copy(copy))
+    }
+
+    async fn resume_copy(
+        &mut self,
+        table: &TableDef,
+        saved: &serde_json::Value,
+    ) -> Result<Option<Arc<dyn CopySink>>, Fault> {
+        let Ok(saved) = SavedCopy::deserialize(saved) else { return Ok(None) };
+        self.format.spare_files_since(saved.begun - CLOCK_SKEW).await;
+        let target = opened(&mut self.tables, &table.target)?;
+        let copy = target.new_copy(&*self.format, table, &self.resources).await?;
+        Ok(copy.resuming(saved).await?.map(|copy| target.begin_copy(copy)))
     }
 
     async fn finish_copy(&mut self, target: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault> {

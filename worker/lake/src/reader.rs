@@ -1,12 +1,14 @@
 //! Reads a data file as a table's present fields, whatever they were when it was written.
 
+use std::sync::Arc;
+
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::arrow::async_reader::ParquetObjectReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
-use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use parquet::schema::types::TypePtr;
 use roaring::RoaringBitmap;
 use tailrace_change::{Fault, RowStream};
@@ -35,6 +37,10 @@ impl DataFileReader {
         let metadata = ArrowReaderMetadata::load_async(&mut object, options).await;
         let metadata = metadata.map_err(|cause| storage.fault(&file.path, &cause))?;
         Ok(Self { storage: storage.clone(), path: file.path.clone(), object, metadata })
+    }
+
+    pub fn footer(&self) -> Arc<ParquetMetaData> {
+        self.metadata.metadata().clone()
     }
 
     /// The rows at `positions`, in order.

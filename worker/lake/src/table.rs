@@ -7,7 +7,8 @@ use arrow::array::new_null_array;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tailrace_change::{
-    Checkpoint, Existing, Fault, Lsn, Merge, Reason, RowStream, TableDef, TableName, internal, read_versioned,
+    Checkpoint, CopySink, Existing, Fault, Lsn, Merge, Reason, RowStream, TableDef, TableName, internal,
+    read_versioned,
 };
 use tailrace_crds::Mode;
 
@@ -126,16 +127,20 @@ impl Table {
         Ok(uncommitted)
     }
 
-    pub async fn begin_copy(
+    pub async fn new_copy(
         &mut self,
         format: &dyn Format,
         table: &TableDef,
         resources: &Resources,
-    ) -> Result<Arc<TableCopy>, Fault> {
+    ) -> Result<TableCopy, Fault> {
         let fields = self.columns.predecessors(&table.stored_columns(), true);
         let layout = format.prepare(&table.target, &wanted(format, table, &fields, false)).await?;
-        let writer_bytes = resources.writer_bytes / resources.copy_writers.max(1);
-        Ok(self.copy.insert(Arc::new(TableCopy::new(table.clone(), Arc::new(layout), writer_bytes))).clone())
+        Ok(TableCopy::new(table.clone(), Arc::new(layout), resources))
+    }
+
+    /// In place of any that is under way.
+    pub fn begin_copy(&mut self, copy: TableCopy) -> Arc<dyn CopySink> {
+        self.copy.insert(Arc::new(copy)).clone()
     }
 
     pub async fn finish_copy(
@@ -158,7 +163,7 @@ impl Table {
         if !files_stay {
             contents.clear().await?;
         }
-        contents.files.add(copy.take_files());
+        contents.files.absorb(copy.take_files().await);
         let start = Mark::of_copy("t", position, 0);
         if !files_stay {
             let (which, deleted_at) = match merge {

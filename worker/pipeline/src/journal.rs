@@ -1,4 +1,5 @@
-//! The pipeline's records in the destination that belong to no table: its progress, and resync requests.
+//! The pipeline's records in the destination that belong to no table: its progress, resync requests, and
+//! the bookmarks of unfinished copies.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,9 +9,12 @@ use serde::{Deserialize, Serialize};
 use tailrace_change::{Fault, Lsn, Note, Notes, Reason, SourceIdentity, TableName, internal, read_versioned};
 use tailrace_crds::CdcPipeline;
 
+use crate::bookmark::Bookmark;
+
 const VERSION: u32 = 1;
 const PROGRESS: &str = "progress";
 const RESYNC: &str = "resync";
+const COPIES: &str = "copies";
 
 /// Written before each acknowledgement, so a slot that is further on was moved by someone else.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +64,12 @@ impl Default for Resyncs {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct Copies {
+    version: u32,
+    bookmarks: Vec<Bookmark>,
+}
+
 pub struct Journal {
     notes: Arc<dyn Notes>,
     revision: u64,
@@ -78,6 +88,14 @@ async fn write(notes: &dyn Notes, name: &str, revision: u64, value: &impl Serial
     notes.write(name, &Note { revision, text: serde_json::to_string(value).map_err(internal)? }).await
 }
 
+fn fenced() -> Fault {
+    Fault::retry(
+        Reason::Fenced,
+        "another worker has recorded progress for this pipeline",
+        "none, unless two workers run this pipeline: then stop one",
+    )
+}
+
 impl Journal {
     pub async fn read(notes: Arc<dyn Notes>, pipeline: &CdcPipeline) -> Result<Self, Fault> {
         let (revision, progress) = read(&*notes, PROGRESS).await?;
@@ -93,15 +111,22 @@ impl Journal {
 
     pub async fn record(&mut self, progress: Progress) -> Result<(), Fault> {
         if !write(&*self.notes, PROGRESS, self.revision + 1, &progress).await? {
-            return Err(Fault::retry(
-                Reason::Fenced,
-                "another worker has recorded progress for this pipeline",
-                "none, unless two workers run this pipeline: then stop one",
-            ));
+            return Err(fenced());
         }
         self.revision += 1;
         self.progress = Some(progress);
         Ok(())
+    }
+
+    pub async fn bookmarks(&self) -> Result<Vec<Bookmark>, Fault> {
+        Ok(read::<Copies>(&*self.notes, COPIES).await?.1.map_or(Vec::new(), |copies| copies.bookmarks))
+    }
+
+    pub async fn record_bookmarks(&self, bookmarks: Vec<Bookmark>) -> Result<(), Fault> {
+        let revision = self.notes.read(COPIES).await?.map_or(0, |note| note.revision);
+        let written =
+            write(&*self.notes, COPIES, revision + 1, &Copies { version: VERSION, bookmarks }).await?;
+        if written { Ok(()) } else { Err(fenced()) }
     }
 
     /// True if there are new requests.

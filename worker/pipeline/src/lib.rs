@@ -1,5 +1,6 @@
 //! The loop that keeps a destination exact: tables' states, commit rounds and acknowledgement.
 
+mod bookmark;
 mod check;
 mod continuity;
 mod exclusions;
@@ -15,6 +16,7 @@ mod spool;
 mod status;
 mod table;
 mod target;
+mod touched;
 mod verdict;
 mod verify;
 mod wave;

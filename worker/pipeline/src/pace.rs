@@ -59,7 +59,7 @@ mod tests {
     use super::*;
 
     fn pace(rate: Option<u64>) -> Pace {
-        Pace::new(&CopySpec { parallelism: 4, max_bytes_per_second: rate.map(Size::from) })
+        Pace::new(&CopySpec { max_bytes_per_second: rate.map(Size::from), ..CopySpec::default() })
     }
 
     #[test]

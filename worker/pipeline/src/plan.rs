@@ -156,6 +156,11 @@ impl Plan {
         self.table.key.iter().map(|&output| &self.inputs[self.outputs[output].reads[0]].column)
     }
 
+    /// The same, as inputs.
+    pub fn key_inputs(&self) -> Vec<usize> {
+        self.table.key.iter().map(|&output| self.outputs[output].reads[0]).collect()
+    }
+
     pub fn lacks_full_identity(&self, pipeline: &CdcPipeline) -> Option<&str> {
         self.needs_full_identity.as_deref().filter(|_| pipeline.streams() && !self.shape.full_identity)
     }
@@ -293,7 +298,7 @@ impl Plan {
         Ok(())
     }
 
-    fn key_is_identity(&self) -> bool {
+    pub fn key_is_identity(&self) -> bool {
         let key: BTreeSet<i16> = self.key_columns().map(|column| column.attnum).collect();
         !key.is_empty() && key == self.shape.key.iter().copied().collect()
     }

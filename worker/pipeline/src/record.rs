@@ -40,6 +40,9 @@ pub struct Record {
     pub empty_partitions: Vec<(u32, Lsn)>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub key_bounds: BTreeSet<KeyBound>,
+    /// Where its last copy met the stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied_at: Option<Lsn>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +98,7 @@ impl Record {
             predecessors: Vec::new(),
             empty_partitions: Vec::new(),
             key_bounds: BTreeSet::new(),
+            copied_at: None,
         }
     }
 
@@ -125,6 +129,11 @@ impl Record {
             (table.upsert, table.match_whole_row) = (true, false);
         }
         table
+    }
+
+    /// The same, once a copy has supplied the rows that never came.
+    pub fn copied_table(&self, plan: &Plan) -> TableDef {
+        Self { partial: false, ..self.clone() }.table(plan)
     }
 
     /// How a new copy treats the rows that the table has. History that the source has lost is kept.

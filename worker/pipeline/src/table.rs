@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use tailrace_capture::pgoutput::Relation;
 use tailrace_capture::{Binding, ChangeBuilder};
-use tailrace_change::{Lsn, Merge};
+use tailrace_change::{CopySink, Lsn, Merge};
 use tailrace_crds::{Mode, TableReport, TableState};
 
+use crate::bookmark::Bookmark;
 use crate::journal::ListedTable;
 use crate::labels::StrangeLabels;
 use crate::plan::Plan;
 use crate::record::Record;
 use crate::spool::Spool;
 use crate::status::TableCounters;
+use crate::touched::Touched;
 use crate::wave::Job;
 
 pub struct Table {
@@ -28,6 +30,8 @@ pub struct Table {
     pub builder: ChangeBuilder,
     /// How to read the relation that the stream last described.
     pub route: Route,
+    /// The same for its key alone.
+    pub key_binding: Binding,
     pub counters: Arc<TableCounters>,
     pub strange_labels: StrangeLabels,
     /// Whether the snapshot last taken for messages still serves for the copy that it owes.
@@ -51,6 +55,30 @@ pub struct Recopy {
     pub gap_from: Option<Lsn>,
     /// `None` while it waits for its turn.
     pub running: Option<Running>,
+    /// What it has read under earlier snapshots.
+    pub earlier: Option<Box<Earlier>>,
+}
+
+impl Recopy {
+    /// Where the keys go that change, while the copy may need another snapshot.
+    pub fn touched(&self) -> Option<&Arc<Touched>> {
+        let of_running = || self.running.as_ref()?.job.touched.as_ref();
+        self.earlier.as_ref().map(|earlier| &earlier.touched).or_else(of_running)
+    }
+
+    /// Changes from here on may come after rows that the copy has read.
+    pub fn reads_from(&self) -> Option<Lsn> {
+        let of_running = || self.running.as_ref().map(|running| running.started_at);
+        self.earlier.as_ref().map(|earlier| earlier.bookmark.place.position).or_else(of_running)
+    }
+}
+
+pub struct Earlier {
+    pub bookmark: Bookmark,
+    pub sink: Arc<dyn CopySink>,
+    pub touched: Arc<Touched>,
+    /// The next snapshot is held until the stream has reached it, so it waits for the stream to get here first.
+    pub not_before: Lsn,
 }
 
 pub struct Running {
@@ -80,6 +108,7 @@ impl Table {
             committed: None,
             dirty: false,
             route: Route::Unbound,
+            key_binding: Binding::new(Vec::new(), 0),
             counters,
             strange_labels: StrangeLabels::default(),
             in_snapshot: false,
@@ -109,11 +138,19 @@ impl Table {
         self.recopy()?.gap_from
     }
 
+    /// The slot may not pass this, so that a copy can be finished after a crash.
+    pub fn holds_slot_at(&self) -> Option<Lsn> {
+        let recopy = self.recopy()?;
+        recopy
+            .gap_from
+            .or(recopy.reads_from().filter(|_| recopy.touched().is_some_and(|touched| touched.is_open())))
+    }
+
     pub fn wants(&self, commit: Lsn) -> bool {
         commit >= self.skip_below
             && match &self.state {
                 State::Streaming => true,
-                State::Recopying(recopy) => recopy.gap_from.is_some() || recopy.running.is_some(),
+                State::Recopying(recopy) => recopy.gap_from.is_some() || recopy.reads_from().is_some(),
                 State::Retired { draining, .. } => *draining,
             }
     }
@@ -129,7 +166,7 @@ impl Table {
             return false;
         };
         self.fill_by_name(relation, &mut inputs);
-        self.route = self.route_to(inputs);
+        self.route_to(inputs);
         true
     }
 
@@ -139,7 +176,7 @@ impl Table {
         let mut inputs: Vec<_> = relation.columns.iter().map(|column| input_of(&column.name)).collect();
         self.fill_by_name(relation, &mut inputs);
         let usable = self.plan.table.mode == Mode::Changelog || self.identifies_rows(relation, &inputs);
-        self.route = if usable { self.route_to(inputs) } else { Route::Ignored };
+        if usable { self.route_to(inputs) } else { self.route = Route::Ignored }
     }
 
     /// No copy mends a message, so a value that has no column yet goes to the one that had its name, or has it now.
@@ -158,11 +195,12 @@ impl Table {
         }
     }
 
-    fn route_to(&self, inputs: Vec<Option<usize>>) -> Route {
+    fn route_to(&mut self, inputs: Vec<Option<usize>>) {
         let read = inputs.into_iter().map(|input| input.filter(|&input| self.plan.inputs[input].is_read));
         let mut binding = Binding::new(read.collect(), self.plan.inputs.len());
         binding.unsupplied_are_absent = self.plan.table.messages.is_some();
-        Route::Bound(binding)
+        self.key_binding = binding.narrowed_to(&self.plan.key_inputs());
+        self.route = Route::Bound(binding);
     }
 
     fn identifies_rows(&self, relation: &Relation, inputs: &[Option<usize>]) -> bool {
@@ -195,7 +233,9 @@ impl Table {
             State::Streaming if self.owes_copy() => (TableState::Pending, self.record.owed_copy.clone()),
             State::Streaming if streams => (TableState::Streaming, None),
             State::Streaming => (TableState::Copied, None),
-            State::Recopying(Recopy { running: None, why, .. }) => (TableState::Pending, why.clone()),
+            State::Recopying(Recopy { running: None, earlier: None, why, .. }) => {
+                (TableState::Pending, why.clone())
+            }
             State::Recopying(Recopy { why, .. }) => (TableState::Copying, why.clone()),
             State::Retired { .. } => (TableState::Dropped, None),
         };

@@ -1,58 +1,33 @@
 //! Copies a set of tables under one snapshot, on several connections.
+//!
+//! When the snapshot's time is up, the table that is being read pauses at a page, and those after it are put off.
+//! Under the next snapshot the rows before that page are mended first: those whose keys have changed since are taken
+//! out, and read again if they still lie there. The others have not moved, so no row is missed or read twice.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+mod job;
+mod queue;
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tailrace_capture::{Chunk, CopyConnection, ExportedSnapshot};
-use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, Reason, failpoint, failpoint_is_set, internal};
+use tailrace_capture::{Chunk, CopyConnection, ExportedSnapshot, KeyLookup};
+use tailrace_change::{CopyWriter, Fault, Lsn, failpoint, internal};
 use tailrace_crds::OnUnrepresentable;
 use tailrace_postgres::Endpoint;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 
+pub use self::job::{Job, Outcome};
+use self::queue::Queue;
+use crate::bookmark::Place;
 use crate::pace::Pace;
-use crate::plan::Plan;
 use crate::shaping::Shaper;
-use crate::status::{Status, TableCounters};
+use crate::status::Status;
 
 /// Each column of each lane has an encoder of some 150 KiB, which no budget can shrink.
 const OPEN_COLUMNS: usize = 1200;
-/// A server that sends no batch for this long is taken for gone.
-const SILENCE: Duration = Duration::from_secs(180);
-
-/// The copy of one table.
-pub struct Job {
-    pub plan: Arc<Plan>,
-    pub sink: Arc<dyn CopySink>,
-    pub counters: Arc<TableCounters>,
-    /// Set once the copy is no longer wanted, or has failed.
-    pub ended: CancellationToken,
-    /// The snapshot's position, once all rows are written.
-    pub outcome: OnceLock<Result<Lsn, Fault>>,
-    /// Chunks that are not yet in closed files.
-    unfinished: AtomicUsize,
-}
-
-impl Job {
-    pub fn new(plan: Arc<Plan>, sink: Arc<dyn CopySink>, counters: Arc<TableCounters>) -> Self {
-        let (ended, outcome, unfinished) = Default::default();
-        Self { plan, sink, counters, ended, outcome, unfinished }
-    }
-
-    async fn in_time<T>(&self, answer: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let limit = if failpoint_is_set("short-silence") { Duration::from_secs(1) } else { SILENCE };
-        tokio::time::timeout(limit, answer).await.unwrap_or_else(|_| {
-            Err(Fault::retry(
-                Reason::SourceUnreachable,
-                format!("the copy of {} got no rows for {} s", self.plan.shape.name, limit.as_secs()),
-                "check the network to PostgreSQL, and whether a session holds a lock on the table",
-            ))
-        })
-    }
-}
 
 pub struct Wave {
     pub endpoint: Endpoint,
@@ -61,12 +36,14 @@ pub struct Wave {
     pub policy: OnUnrepresentable,
     /// Whether a stream follows, which the snapshot has to meet.
     pub streams: bool,
+    /// For how long new chunks are begun. `None` if all must be read under this snapshot.
+    pub snapshot_time: Option<Duration>,
+    /// How far the stream has come.
+    pub reached: watch::Receiver<Lsn>,
     pub status: Status,
     /// Told whenever a job has its outcome.
     pub news: Arc<Notify>,
 }
-
-type Queue = Mutex<VecDeque<(Arc<Job>, Chunk)>>;
 
 /// A connection, and the files that it is filling for one job.
 #[derive(Default)]
@@ -85,7 +62,7 @@ impl Wave {
         wave.news.notify_one();
     }
 
-    fn settle(&self, job: &Job, outcome: Result<Lsn, Fault>) {
+    fn settle(&self, job: &Job, outcome: Result<Outcome, Fault>) {
         if job.outcome.set(outcome).is_ok() {
             job.ended.cancel();
             self.news.notify_one();
@@ -97,40 +74,90 @@ impl Wave {
             Some(snapshot) => snapshot,
             None => ExportedSnapshot::take(&self.endpoint, self.streams).await?,
         };
-        let mut queue = VecDeque::new();
+        let mut queue = Queue::default();
         for job in &self.jobs {
-            let columns = job.plan.read_columns();
-            let split = snapshot.chunks(&job.plan.shape, &columns, self.pace.lanes, self.pace.chunk_bytes());
+            let (columns, first_page) = (job.plan.read_columns(), job.from.map_or(0, |from| from.page));
+            let split = snapshot.chunks_from(
+                first_page,
+                &job.plan.shape,
+                &columns,
+                self.pace.lanes,
+                self.pace.chunk_bytes(),
+            );
             let (chunks, estimate) = job.in_time(split).await?;
-            job.counters.copied_rows.store(0, Ordering::Relaxed);
+            if job.from.is_none() {
+                job.counters.copied_rows.store(0, Ordering::Relaxed);
+                job.touched.iter().filter(|_| chunks.len() == 1).for_each(|touched| touched.close());
+            }
             job.counters.estimated_rows.store(estimate.unwrap_or(0), Ordering::Relaxed);
             job.unfinished.store(chunks.len(), Ordering::Relaxed);
-            queue.extend(chunks.into_iter().map(|chunk| (job.clone(), chunk)));
+            queue.add(job.clone(), chunks);
+            if let Some(Err(fault)) = job.ended.run_until_cancelled(self.mend(&snapshot, job)).await {
+                self.settle(job, Err(fault));
+            }
         }
+        queue.deadline = self.snapshot_time.map(|time| Instant::now() + time);
+
         let widest = self.jobs.iter().map(|job| job.plan.table.columns.len()).fold(1, usize::max);
-        let lanes = self.pace.lanes.min(queue.len()).min((OPEN_COLUMNS / widest).max(1));
-        let (snapshot, queue) = (Arc::new(snapshot), Arc::new(Mutex::new(queue)));
+        let lanes = self.pace.lanes.min(queue.chunks()).min((OPEN_COLUMNS / widest).max(1));
+        let (position, snapshot, queue) =
+            (snapshot.position, Arc::new(snapshot), Arc::new(Mutex::new(queue)));
         let mut tasks = JoinSet::new();
         for _ in 0..lanes {
             let (wave, snapshot, queue) = (self.clone(), snapshot.clone(), queue.clone());
             tasks.spawn(async move { wave.drive(&snapshot, &queue).await });
         }
+        drop(snapshot);
         while let Some(finished) = tasks.join_next().await {
             finished.map_err(internal)?;
+        }
+
+        let left = queue.lock().unwrap_or_else(PoisonError::into_inner).take_left();
+        for (job, page) in left {
+            let saving = async {
+                let Some(page) = page else { return Ok(Outcome::PutOff) };
+                Ok(Outcome::Paused(Place { position, page }, job.resumable()?.0.save().await?))
+            };
+            if let Some(outcome) = job.ended.run_until_cancelled(saving).await {
+                self.settle(&job, outcome);
+            }
         }
         Ok(())
     }
 
-    async fn drive(&self, snapshot: &ExportedSnapshot, queue: &Queue) {
+    /// Brings the rows that a job has read under earlier snapshots up to this one.
+    async fn mend(&self, snapshot: &ExportedSnapshot, job: &Arc<Job>) -> Result<(), Fault> {
+        let Some(from) = job.from else { return Ok(()) };
+        let ((copy, touched), plan) = (job.resumable()?, &job.plan);
+        self.reached.clone().wait_for(|reached| *reached >= snapshot.position).await.map_err(internal)?;
+        let mut connection = job.in_time(snapshot.connect(&self.endpoint)).await?;
+        let key: Vec<i16> = plan.key_columns().map(|column| column.attnum).collect();
+        let mut lookup = job.in_time(KeyLookup::new(&mut connection, &plan.shape, &key)).await?;
+        let (mut writer, columns) = (job.sink.clone().writer(snapshot.position), plan.read_columns());
+        for keys in touched.between(from.position, snapshot.position)? {
+            let keys = keys?;
+            copy.forget(&keys.before(plan)?).await?;
+            let keys = keys.after();
+            if !keys.is_empty()
+                && let Some(chunk) =
+                    job.in_time(lookup.chunk(&mut connection, &keys, from.page, &columns)).await?
+            {
+                self.read(&mut connection, &mut *writer, job, &chunk, |_| ()).await?;
+            }
+        }
+        writer.close().await
+    }
+
+    async fn drive(&self, snapshot: &ExportedSnapshot, queue: &Mutex<Queue>) {
         let mut lane = Lane::default();
         loop {
-            let next = queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+            let next = queue.lock().unwrap_or_else(PoisonError::into_inner).next(Instant::now());
             let continues = |job: &Arc<Job>| next.as_ref().is_some_and(|(next, _)| Arc::ptr_eq(job, next));
             if let Some((job, writer, chunks)) = lane.open.take_if(|(job, ..)| !continues(job)) {
                 match job.ended.run_until_cancelled(writer.close()).await {
                     Some(Err(fault)) => self.settle(&job, Err(fault)),
                     Some(Ok(())) if job.unfinished.fetch_sub(chunks, Ordering::AcqRel) == chunks => {
-                        self.settle(&job, Ok(snapshot.position));
+                        self.settle(&job, Ok(Outcome::Whole(snapshot.position)));
                     }
                     _ => {}
                 }
@@ -158,6 +185,21 @@ impl Wave {
             Some(connection) => connection,
             None => job.in_time(snapshot.connect(&self.endpoint)).await?,
         };
+        let count = |rows| _ = job.counters.copied_rows.fetch_add(rows, Ordering::Relaxed);
+        self.read(&mut connection, &mut *writer, job, chunk, count).await?;
+        failpoint("copy-chunk-written");
+        *lane = Lane { connection: Some(connection), open: Some((job.clone(), writer, chunks + 1)) };
+        Ok(())
+    }
+
+    async fn read(
+        &self,
+        connection: &mut CopyConnection,
+        writer: &mut dyn CopyWriter,
+        job: &Job,
+        chunk: &Chunk,
+        count: impl Fn(u64),
+    ) -> Result<(), Fault> {
         job.in_time(connection.start(chunk)).await?;
         let shaper = Shaper { plan: &job.plan, policy: self.policy, counters: &job.counters };
         let mut builder = job.plan.rows_builder();
@@ -166,12 +208,10 @@ impl Wave {
             more = job.in_time(connection.read(chunk, &mut builder, self.pace.batch_bytes())).await?;
             let (rows, blemishes) = builder.finish()?;
             writer.write(shaper.copied(&rows, &blemishes)?).await?;
-            job.counters.copied_rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
+            count(rows.num_rows() as u64);
             self.status.lock().totals.copied_rows += rows.num_rows() as u64;
             self.pace.pay_for(connection.take_received()).await;
         }
-        failpoint("copy-chunk-written");
-        *lane = Lane { connection: Some(connection), open: Some((job.clone(), writer, chunks + 1)) };
         Ok(())
     }
 }

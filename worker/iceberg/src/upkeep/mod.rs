@@ -7,7 +7,8 @@ mod expiry;
 mod garbage;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::{StreamExt, stream};
 use tailrace_change::{Fault, Reason, internal};
@@ -31,7 +32,7 @@ pub struct Policy {
     pub max_snapshots: usize,
     period: Duration,
     /// No file of this worker's own, committed or not, is older.
-    started_ms: i64,
+    started_ms: AtomicI64,
 }
 
 impl Policy {
@@ -41,8 +42,13 @@ impl Policy {
             retention_ms: retention.as_millis().try_into().unwrap_or(i64::MAX),
             max_snapshots: spec.max_snapshots.max(1) as usize,
             period: (retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(60)),
-            started_ms: now_ms(),
+            started_ms: now_ms().into(),
         })
+    }
+
+    pub fn spare_files_since(&self, time: SystemTime) {
+        self.started_ms
+            .fetch_min(chrono::DateTime::<chrono::Utc>::from(time).timestamp_millis(), Ordering::Relaxed);
     }
 }
 
@@ -143,7 +149,8 @@ async fn tend(context: &Context, policy: &Policy, shared: &SharedTable) -> Resul
         shared.lock().await.ledger.trash.push((removable_from(&version, policy), files));
     }
     if sweep {
-        let old = garbage::old_files(&version, policy.started_ms.min(now_ms() - ORPHAN_AGE_MS)).await?;
+        let before = policy.started_ms.load(Ordering::Relaxed).min(now_ms() - ORPHAN_AGE_MS);
+        let old = garbage::old_files(&version, before).await?;
         let files = garbage::orphans(&version, old).await?;
         shared.lock().await.ledger.trash.push((removable_from(&version, policy), files));
     }

@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Session, in_time};
 use crate::pace::Pace;
 use crate::spool::{Spool, Spooled};
-use crate::table::{Recopy, Route, Running, State};
-use crate::wave::{Job, Wave};
+use crate::table::{Earlier, Recopy, Route, Running, State};
+use crate::wave::{Job, Outcome, Wave};
 
 impl Session<'_> {
     /// Puts a table in line for a copy, ending any that is running. With `replace`, its history goes too.
@@ -26,7 +26,7 @@ impl Session<'_> {
         if let Some(why) = &why {
             tracing::info!(table = %table.plan.shape.name, "copying it again, because {why}");
         }
-        let mut recopy = Recopy { why, merge, gap_from: None, running: None };
+        let mut recopy = Recopy { why, merge, gap_from: None, running: None, earlier: None };
         let mut running = None;
         match std::mem::replace(&mut table.state, State::Streaming) {
             State::Streaming => recopy.gap_from = table.committed.map(|_| self.cut),
@@ -91,32 +91,53 @@ impl Session<'_> {
             return Ok(());
         }
         self.wave = None;
-        if recopies().all(|recopy| recopy.running.is_some()) {
+        if recopies().all(|recopy| recopy.running.is_some()) || self.copy_awaits_stream() {
             return Ok(());
         }
         let started_at =
             in_time(&self.database, wal_position(&self.database.endpoint, &self.database.client)).await?;
         let mut jobs = Vec::new();
-        for table in &mut self.tables {
-            let State::Recopying(recopy @ Recopy { running: None, .. }) = &mut table.state else { continue };
-            table.record.partial = false;
-            let sink = self.destination.begin_copy(&table.record.table(&table.plan)).await?;
-            let job = Arc::new(Job::new(table.plan.clone(), sink, table.counters.clone()));
+        for index in 0..self.tables.len() {
+            jobs.extend(self.start_job(index, started_at).await?);
+        }
+        if jobs.iter().all(|job| job.from.is_none()) {
+            tracing::info!(
+                tables = jobs.len(),
+                "copying, once the write transactions that are running have ended"
+            );
+        }
+        self.wave = Some(AbortOnDropHandle::new(tokio::spawn(self.wave_of(jobs).run(None))));
+        Ok(())
+    }
+
+    async fn start_job(&mut self, index: usize, started_at: Lsn) -> Result<Option<Arc<Job>>, Fault> {
+        let table = &self.tables[index];
+        let Some(recopy) = table.recopy().filter(|recopy| recopy.running.is_none()) else { return Ok(None) };
+        let (sink, touched, from) = match recopy.earlier.as_deref() {
+            Some(Earlier { bookmark, sink, touched, .. }) => {
+                (sink.clone(), Some(touched.clone()), Some(bookmark.place))
+            }
+            None => {
+                let sink = self.destination.begin_copy(&table.record.copied_table(&table.plan)).await?;
+                let touched =
+                    self.track_keys(&table.plan, recopy.merge).filter(|_| sink.resumable().is_some());
+                (sink, touched, None)
+            }
+        };
+        let job =
+            Arc::new(Job { touched, from, ..Job::new(table.plan.clone(), sink, table.counters.clone()) });
+
+        let table = &mut self.tables[index];
+        (table.record.partial, table.route) = (false, Route::Unbound);
+        if let State::Recopying(recopy) = &mut table.state {
             let (spool, _cancel) =
                 (Box::new(Spool::new(self.worker.scratch.clone())), job.ended.clone().drop_guard());
             recopy.running = Some(Running { job: job.clone(), started_at, spool, _cancel });
-            table.route = Route::Unbound;
-            if recopy.gap_from.is_none() {
+            if recopy.gap_from.is_none() && from.is_none() {
                 table.skip_below = started_at;
             }
-            jobs.push(job);
         }
-        tracing::info!(
-            tables = jobs.len(),
-            "copying, once the write transactions that are running have ended"
-        );
-        self.wave = Some(AbortOnDropHandle::new(tokio::spawn(self.wave_of(jobs).run(None))));
-        Ok(())
+        Ok(Some(job))
     }
 
     pub(super) fn wave_of(&self, jobs: Vec<Arc<Job>>) -> Wave {
@@ -127,15 +148,18 @@ impl Session<'_> {
             pace: Pace::new(&spec.source.copy),
             policy: spec.on_unrepresentable,
             streams: self.stream.is_some(),
+            snapshot_time: (self.stream.is_some() && !self.sends_messages())
+                .then(|| spec.source.copy.checkpoint_interval.get()),
+            reached: self.reached.subscribe(),
             status: self.worker.status.clone(),
             news: self.wave_news.clone(),
         }
     }
 
-    /// The copies that have failed, or that are whole and that the stream has reached.
+    /// The copies that have failed, or that have stopped at a position which the stream has reached.
     pub(super) fn ended_copies(&self) -> Vec<Arc<Job>> {
         let jobs = self.tables.iter().filter_map(|table| Some(&table.recopy()?.running.as_ref()?.job));
-        let is_ahead = |position: &Lsn| self.stream.is_some() && *position > self.position;
+        let is_ahead = |outcome: &Outcome| self.stream.is_some() && outcome.position() > Some(self.position);
         jobs.filter(|job| job.outcome.get().is_some_and(|outcome| !outcome.as_ref().is_ok_and(is_ahead)))
             .cloned()
             .collect()
@@ -147,8 +171,18 @@ impl Session<'_> {
             let State::Recopying(recopy) = &mut self.tables[index].state else { continue };
             let ended = |running: &mut Running| jobs.iter().any(|job| Arc::ptr_eq(job, &running.job));
             let Some(Running { job, spool, .. }) = recopy.running.take_if(ended) else { continue };
-            let Some(position) = job.outcome.get().cloned().transpose()? else { continue };
+            let Some(outcome) = job.outcome.get().cloned().transpose()? else { continue };
             let (merge, keeps_gap, spooled) = (recopy.merge, recopy.gap_from.is_some(), spool.finish()?);
+            let Outcome::Whole(position) = outcome else {
+                // The next snapshot is later than all of these.
+                if keeps_gap {
+                    self.replay(index, &spooled, |_| true).await?;
+                }
+                if let Outcome::Paused(place, saved) = outcome {
+                    self.bookmark(index, &job, place, saved)?;
+                }
+                continue;
+            };
             if keeps_gap {
                 self.replay(index, &spooled, |commit| commit < position).await?;
             }
@@ -156,6 +190,7 @@ impl Session<'_> {
             let table = &mut self.tables[index];
             (table.state, table.skip_below, table.dirty) = (State::Streaming, position, true);
             table.record.earlier.clear();
+            table.record.copied_at = Some(position);
             if self.replay(index, &spooled, |commit| commit >= position).await? {
                 self.copy_for_unfilled(index).await?;
                 continue;

@@ -79,11 +79,12 @@ impl Session<'_> {
         if self.sends_messages() {
             self.flush().await?;
         }
+        self.reached.send_replace(self.position);
         Ok(())
     }
 
     /// Gives a change, or with `None` a TRUNCATE, to the relation's tables. False if one has to be bound first.
-    fn push(&mut self, oid: u32, change: Option<&RowChange>) -> Result<bool, Malformed> {
+    fn push(&mut self, oid: u32, change: Option<&RowChange>) -> Result<bool, Fault> {
         let within = self.transaction.as_ref().ok_or(Malformed)?;
         let Some(indexes) = self.by_oid.get(&oid) else { return Ok(true) };
         let mut tables = indexes.iter().map(|&index| &self.tables[index]);
@@ -101,6 +102,9 @@ impl Session<'_> {
                     None => table.builder.push_truncate(within),
                 }
                 self.buffered_bytes += table.builder.bytes() - before;
+                if let Some((touched, change)) = table.recopy().and_then(Recopy::touched).zip(change) {
+                    touched.push(&table.key_binding, within, change)?;
+                }
             }
         }
         Ok(true)
@@ -160,8 +164,8 @@ impl Session<'_> {
 
     /// Whether the change now arriving may be one that follows the table's running copy.
     fn is_spooling(&self, index: usize) -> bool {
-        let running = self.tables[index].recopy().and_then(|recopy| recopy.running.as_ref());
-        running.zip(self.transaction).is_some_and(|(running, within)| within.commit() >= running.started_at)
+        let from = self.tables[index].recopy().and_then(Recopy::reads_from);
+        from.zip(self.transaction).is_some_and(|(from, within)| within.commit() >= from)
     }
 
     /// Binds the tables that a known shape explains the relation for, and lists the others.
@@ -209,6 +213,8 @@ impl Session<'_> {
             match &mut table.state {
                 _ if changes.is_empty() => {}
                 State::Recopying(Recopy { running: Some(running), .. }) => running.spool.push(&changes)?,
+                // The copy's next snapshot will have them.
+                State::Recopying(Recopy { gap_from: None, .. }) => {}
                 _ => batches.push((index, changes)),
             }
         }

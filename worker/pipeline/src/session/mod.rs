@@ -9,6 +9,7 @@ mod intake;
 mod messages;
 mod renaming;
 mod report;
+mod resuming;
 mod retiring;
 mod review;
 mod round;
@@ -23,7 +24,7 @@ use tailrace_capture::pgoutput::Relation;
 use tailrace_capture::{ExportedSnapshot, Frames, ReplicationStream, Transaction};
 use tailrace_change::{Destination, Fault, Lsn, TableName};
 use tailrace_postgres::Database;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -81,6 +82,10 @@ pub struct Session<'a> {
     goal: Option<Lsn>,
     wave: Option<AbortOnDropHandle<()>>,
     wave_news: Arc<Notify>,
+    /// Tells copies of `position`.
+    reached: watch::Sender<Lsn>,
+    /// The positions of the bookmarks that the destination has.
+    bookmarked: Vec<Lsn>,
     /// For messages, the snapshot at which the stream is to stop for a copy.
     snapshot: Option<ExportedSnapshot>,
     /// Whether messages were sent before, and the record of that is gone.
@@ -107,8 +112,8 @@ impl Session<'_> {
     async fn follow(&mut self) -> Result<(), Fault> {
         let stop = self.worker.stop.clone();
         let news = self.wave_news.clone();
-        let mut watch = tokio::time::interval(Duration::from_secs(1));
-        watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut ticks = tokio::time::interval(Duration::from_secs(1));
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while !self.is_done() {
             if self.round_is_due() {
                 self.round().await?;
@@ -128,7 +133,7 @@ impl Session<'_> {
                 }
                 () = news.notified() => self.next_round = Instant::now(),
                 // A server that is shutting down closes this connection, and then waits for the stream to end.
-                _ = watch.tick() => self.check_catalog_connection()?,
+                _ = ticks.tick() => self.check_catalog_connection()?,
                 frames = next_frames(&mut self.stream) => self.take_in(frames?).await?,
                 () = tokio::time::sleep_until(self.next_round), if between_transactions => {}
             }

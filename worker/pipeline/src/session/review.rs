@@ -55,6 +55,7 @@ impl Session<'_> {
             {
                 self.recall(listed, now).await?;
             }
+            self.resume_copies().await?;
         }
         self.gone.retain(|listed| !selected.contains(&listed.target));
         for (name, fault) in selection.skipped.iter().filter(|(name, _)| !self.skipped.contains_key(name)) {

@@ -32,6 +32,7 @@ impl Session<'_> {
         let committed = self.commit().await?;
         self.cut = self.position;
         self.forget_gone_tables();
+        self.record_bookmarks().await?;
         self.record_progress(committed).await?;
         if marks_source {
             self.mark_followed().await?;
@@ -44,7 +45,9 @@ impl Session<'_> {
             interval = interval.min(LONGEST_ROUND_INTERVAL);
         }
         let is_whole = |table: &Table| table.recopy()?.running.as_ref()?.job.outcome.get().map(drop);
-        if !self.behind && self.tables.iter().any(|table| is_whole(table).is_some()) {
+        if !self.behind
+            && (self.copy_awaits_stream() || self.tables.iter().any(|table| is_whole(table).is_some()))
+        {
             interval = interval.min(LANDING_POLL);
         }
         self.behind = false;
@@ -87,7 +90,7 @@ impl Session<'_> {
     /// Writes down how far the slot may go, and only then lets it.
     pub(super) async fn record_progress(&mut self, urgent: bool) -> Result<(), Fault> {
         let Some(stream) = self.stream.as_ref().filter(|_| self.reviewed) else { return Ok(()) };
-        let position = self.tables.iter().filter_map(Table::gap_from).fold(self.cut, Ord::min);
+        let position = self.tables.iter().filter_map(Table::holds_slot_at).fold(self.cut, Ord::min);
         let tables: Vec<ListedTable> =
             self.tables.iter().map(Table::listed).chain(self.gone.clone()).collect();
         let mut progress =

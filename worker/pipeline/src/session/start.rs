@@ -6,6 +6,7 @@ use tailrace_capture::{ReplicationConnection, reachable_position, wal_position};
 use tailrace_change::{Destination, Fault, Lsn, Reason};
 use tailrace_crds::{CdcPipeline, Class, StartMode};
 use tailrace_postgres::{Database, Selection};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::messages::lost_state;
@@ -116,6 +117,8 @@ impl<'a> Session<'a> {
             goal,
             wave: None,
             wave_news: Arc::default(),
+            reached: watch::Sender::new(confirmed),
+            bookmarked: Vec::new(),
             snapshot: None,
             state_lost,
         })

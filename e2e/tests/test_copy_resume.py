@@ -1,0 +1,151 @@
+"""A long copy takes one snapshot after another, and goes on from its bookmark after a crash."""
+
+import random
+import threading
+
+import pytest
+from harness import assert_mirrors
+
+# A chunk is a quarter of a lane's share, so each snapshot reads a few of about ten.
+SHORT_SNAPSHOTS = {"copy": {"parallelism": 2, "checkpointInterval": "1ms"}}
+ROWS = 5000
+SECOND_BOOKMARK = "copy-bookmarked=1*off->panic"
+
+
+def create(source, key="int", value="g", extra=""):
+    """One row a page, with room for updates to move rows both ways. A tenth have a value that updates leave out."""
+    source.execute(f"""
+        create table t (id {key} primary key, n int, x float8, pad char(500) default '', body text) {extra};
+        alter table t alter body set storage external""")
+    tables = ["t"]
+    if extra:
+        tables = [f"t{n}" for n in range(3)]
+        for n, table in enumerate(tables):
+            source.execute(f"create table {table} partition of t for values with (modulus 3, remainder {n})")
+    for table in tables:
+        source.execute(f"alter table {table} set (fillfactor = 10)")
+    source.execute(f"""insert into t select {value}, g, g / 7.0, '', case when g % 10 = 0 then repeat(md5(g::text), 99) end
+                       from generate_series(1, {ROWS}) g""")
+    for table in tables:
+        source.execute(f"alter table {table} set (fillfactor = 100)")
+
+
+class Churn(threading.Thread):
+    """Moves rows between pages, changes their keys, deletes them and inserts others."""
+
+    def __init__(self, source, value="g"):
+        super().__init__()
+        self.source, self.value, self.done, self.failure = source, value, threading.Event(), None
+
+    def __enter__(self):
+        self.start()
+
+    def __exit__(self, *_):
+        self.done.set()
+        self.join()
+        assert not self.failure
+
+    def run(self):
+        choose, fresh = random.Random(1), ROWS
+        try:
+            with self.source.connect() as session:
+                while not self.done.wait(0.02):
+                    fresh += 2
+                    key = [f"(select {self.value} from (values ({fresh - n})) v(g))" for n in range(2)]
+                    some = [f"n = {choose.randint(1, ROWS)}" for _ in range(4)]
+                    session.execute(f"""
+                        with moved as (delete from t where {some[0]} returning *) insert into t select * from moved;
+                        update t set x = x + 1 where n % 50 = {choose.randrange(5) * 10};
+                        update t set id = {key[0]} where {some[1]};
+                        delete from t where {some[2]};
+                        insert into t values ({key[1]}, -{fresh})""")
+                    if fresh % 20 == 0:
+                        session.execute("vacuum t")
+        except Exception as error:
+            self.failure = error
+
+
+@pytest.mark.parametrize(
+    ("lake", "key", "value", "extra", "entry"),
+    [
+        ("iceberg-file", "smallint", "g", "", {}),
+        ("iceberg-s3", "uuid", "md5(g::text)::uuid", "partition by hash (id)", {"partitionBy": ["bucket(3, n)"]}),
+        ("ducklake-sqlite", "text", r"E'it\'s \\ ' || g", "", {"partitionBy": ["bucket(3, n)"]}),
+        ("iceberg-file", "public.citext", "'Key ' || g", "", {}),
+    ],
+    ids=["smallint", "partitioned", "ducklake", "citext"],
+    indirect=["lake"],
+)
+def test_a_copy_under_writes_resumes_after_each_crash_and_is_exact(key, value, extra, entry, source, lake, pipeline):
+    source.execute("create extension citext")
+    create(source, key, value, extra)
+    pipeline.configure(source=SHORT_SNAPSHOTS, tables=[{"name": "t"} | entry])
+    with Churn(source, value):
+        for _ in range(2):
+            pipeline.start(failpoints="copy-bookmarked=panic").wait_crash()
+            pipeline.lose_disk()
+        worker = pipeline.start_synced()
+    worker.wait_synced()
+    assert "resuming its copy" in worker.log and "starts over" not in worker.log
+    assert_mirrors(source, lake)
+
+
+def test_a_resumed_copy_reads_only_the_rest_and_under_several_snapshots(own_postgres, source, lake, pipeline):
+    create(source)
+    own_postgres.configure(log_statement="all")
+    crashed = pipeline.configure(source=SHORT_SNAPSHOTS).start(failpoints=SECOND_BOOKMARK)
+    crashed.wait_crash()
+    saved = int(crashed.log.rsplit("copied so far", 1)[1].split("rows=")[1].split()[0])
+    worker = pipeline.start_synced()
+    assert 0 < saved < ROWS and worker.copied_rows() == ROWS - saved
+    assert worker.table("public.t")["copiedRows"] == ROWS
+    assert (own_postgres.home / "server.log").read_text().count("pg_export_snapshot") > 3
+    assert_mirrors(source, lake)
+
+
+def test_keys_that_are_equal_and_spelt_apart_leave_one_row(source, lake, pipeline):
+    create(source, "numeric")
+    pipeline.configure(source=SHORT_SNAPSHOTS).start(failpoints=SECOND_BOOKMARK).wait_crash()
+    source.execute("update t set id = 1.0 where id = 1")
+    # Enough keys that the two spellings are looked up apart.
+    source.execute("update t set x = 0")
+    source.execute("update t set id = 1.00 where id = 1")
+    assert "resuming its copy" in pipeline.run_once().stderr
+    assert_mirrors(source, lake)
+
+
+@pytest.mark.parametrize("event", ["vacuum full t", "alter table t add more int default 1", "resync", "files"])
+def test_a_bookmark_that_no_longer_holds_is_not_used(event, source, lake, pipeline):
+    create(source)
+    pipeline.configure(source=SHORT_SNAPSHOTS).start(failpoints=SECOND_BOOKMARK).wait_crash()
+    source.execute("delete from t where id % 3 = 0")
+    if event == "resync":
+        pipeline.call("resync", "t")
+    elif event == "files":
+        next((pipeline.folder.parent / "warehouse").rglob("*.parquet")).unlink()
+    else:
+        source.script(event)
+    assert "starts over" in pipeline.run_once().stderr
+    assert_mirrors(source, lake)
+
+
+def test_a_second_copy_that_resumes_keeps_the_deleted_rows(source, lake, pipeline):
+    create(source)
+    pipeline.configure(source=SHORT_SNAPSHOTS, tables=[{"name": "t", "mode": "SoftDelete"}]).run_once()
+    pipeline.call("resync", "t")
+    source.execute(f"insert into t values (-1); delete from t where id in (-1, 1, {ROWS})")
+    pipeline.start(failpoints=SECOND_BOOKMARK).wait_crash()
+    source.execute(f"insert into t values (-2); delete from t where id in (-2, 2, {ROWS - 1})")
+    assert "resuming its copy" in pipeline.run_once().stderr
+    rows = lake.rows("public.t")
+    assert len(rows) == ROWS + 2
+    assert {row["id"] for row in rows if row["_deleted"]} == {-2, -1, 1, 2, ROWS - 1, ROWS}
+
+
+def test_a_table_with_no_key_is_read_under_one_snapshot_and_others_wait_for_the_next(source, lake, pipeline):
+    create(source)
+    source.execute("create table keyless (like t) with (fillfactor = 10); insert into keyless select * from t")
+    source.execute("alter table keyless replica identity full; create table small (id int primary key)")
+    log = pipeline.configure(source=SHORT_SNAPSHOTS).run_once().stderr
+    assert {line.split("table=")[1].split()[0] for line in log.splitlines() if "copied so far" in line} == {"public.t"}
+    assert_mirrors(source, lake)

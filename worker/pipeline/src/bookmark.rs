@@ -1,0 +1,39 @@
+//! How far unfinished copies have come, kept in the destination so that they outlast the worker.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tailrace_change::{Lsn, Merge, SourceIdentity, TableName};
+
+use crate::key_bounds::KeyBound;
+use crate::plan::Plan;
+use crate::record::Record;
+
+/// The copy has exactly the rows that lay before `page` at `position`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub position: Lsn,
+    pub page: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bookmark {
+    pub target: TableName,
+    pub source: SourceIdentity,
+    /// See [`fingerprint`].
+    pub fingerprint: String,
+    pub place: Place,
+    pub rows: u64,
+    pub key_bounds: BTreeSet<KeyBound>,
+    /// The destination's own description of the rows.
+    pub saved: serde_json::Value,
+}
+
+/// Differs if the table was altered or rewritten, its entry was edited, or a resync was asked for.
+pub fn fingerprint(plan: &Plan, record: &Record, merge: Merge) -> String {
+    let terms =
+        serde_json::json!([Record::new(plan), plan.entry.partition_by, record.resyncs, format!("{merge:?}")]);
+    hex::encode(Sha256::digest(terms.to_string()))
+}
