@@ -25,15 +25,15 @@ impl CdcPipeline {
     }
 
     pub fn slot_name(&self) -> String {
-        self.spec.source.slot.name.clone().unwrap_or_else(|| self.derived_name())
+        self.slot_name_of(self.shard())
     }
 
     pub fn publication_name(&self) -> String {
-        self.spec.source.publication.name.clone().unwrap_or_else(|| self.derived_name())
+        self.publication_name_of(self.shard())
     }
 
     /// Never from the UID, so that a restored cluster finds its slot. The hash tells `a-b/c` from `a/b-c`.
-    fn derived_name(&self) -> String {
+    pub(crate) fn derived_name(&self) -> String {
         let id = self.id();
         let readable: String =
             id.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(45).collect();
@@ -129,6 +129,6 @@ impl CdcPipeline {
     }
 }
 
-fn short_hash(text: &str) -> String {
+pub(crate) fn short_hash(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..4])
 }

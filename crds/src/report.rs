@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Lsn};
+use crate::{Class, Fault, Lsn};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -19,10 +19,37 @@ pub struct WorkerReport {
     pub changes: u64,
     /// The token of a resync request, once its tables are copied.
     pub handled_resync: Option<String>,
+    /// What it waits for, while tables move between shards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resharding: Option<String>,
     pub tables: Vec<TableReport>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+impl WorkerReport {
+    /// What holds of two shards together. One that has completed has handed over its tables.
+    pub fn merge(mut self, other: Self) -> Self {
+        let changes = self.changes + other.changes;
+        if other.phase == WorkerPhase::Completed {
+            return Self { changes, ..self };
+        }
+        let new: Vec<Fault> = other.warnings.into_iter().filter(|new| !self.warnings.contains(new)).collect();
+        self.warnings.extend(new);
+        self.tables.extend(other.tables);
+        self.tables.sort_by(|a, b| a.name.cmp(&b.name));
+        Self {
+            phase: self.phase.min(other.phase),
+            fault: self.fault.into_iter().chain(other.fault).min_by_key(|fault| fault.class != Class::Stall),
+            synced_lsn: self.synced_lsn.min(other.synced_lsn),
+            lag_seconds: self.lag_seconds.max(other.lag_seconds),
+            changes,
+            handled_resync: self.handled_resync.filter(|token| Some(token) == other.handled_resync.as_ref()),
+            resharding: self.resharding.or(other.resharding),
+            ..self
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum WorkerPhase {
     #[default]
     Starting,
@@ -62,6 +89,9 @@ pub struct TableReport {
     /// Why the table is in this state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The shard that has it, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

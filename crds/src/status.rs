@@ -20,7 +20,7 @@ pub struct CdcPipelineStatus {
     /// The pipeline's state in one word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// The replication slot, as PostgreSQL reports it.
+    /// The replication slot, as PostgreSQL reports it. Of several, one that is lost, or else the one that retains most.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot: Option<SlotStatus>,
     /// How many seconds the destination is behind the source.
@@ -41,6 +41,28 @@ pub struct CdcPipelineStatus {
     /// The token of the last `tailrace.dev/resync` annotation whose tables have been copied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_resync: Option<String>,
+    /// Each shard's part, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<ShardStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ShardStatus {
+    /// Its number, from 0.
+    pub shard: u32,
+    /// Its state in one word. `Completed` is a shard that has handed over its tables, and is about to go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// Its replication slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<SlotStatus>,
+    /// How many seconds its tables are behind the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_seconds: Option<u64>,
+    /// How many of its tables are in each state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table_counts: Option<TableCounts>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -56,6 +56,7 @@ impl CdcPipeline {
             ),
         }
         check.messages(&self.spec);
+        check.shards(self);
         if check.0.is_empty() { Ok(()) } else { Err(check.0) }
     }
 }
@@ -145,6 +146,19 @@ impl Check {
                 &path,
                 &format!("{column} is in excludeColumns"),
             );
+        }
+    }
+
+    fn shards(&mut self, pipeline: &CdcPipeline) {
+        let (path, shards) = ("spec.worker.shards", pipeline.spec.worker.shards);
+        let lacks_slots = "must be 1 with the start modes SnapshotOnly, Slot and Lsn, which make no slot";
+        self.rule(shards <= 1 || pipeline.creates_slot(), path, lacks_slots);
+        let unordered = "must be 1 with rabbitmq, whose messages are in commit order; use several pipelines";
+        self.rule(shards <= 1 || !pipeline.sends_messages(), path, unordered);
+        for (index, entry) in pipeline.spec.tables.iter().enumerate() {
+            let exists = entry.shard.is_none_or(|shard| shard < shards);
+            let message = format!("must be below spec.worker.shards, which is {shards}; shards count from 0");
+            self.rule(exists, &format!("spec.tables[{index}].shard"), &message);
         }
     }
 

@@ -24,9 +24,19 @@ def catch_up(worker: Worker) -> Cost:
     return Cost(time.perf_counter() - started, worker.peak_memory())
 
 
+def restart(pipeline: Pipeline, statement: str) -> Cost:
+    """From an empty disk until the statement is in the lake."""
+    pipeline.lose_disk()
+    pipeline.source.execute(statement)
+    worker = pipeline.start()
+    cost = catch_up(worker)
+    worker.stop()
+    return cost
+
+
 def many_rows(rig: Rig) -> Iterator[Line]:
     """The backlog meets a worker that has its index, and is frozen while the source is written."""
-    changes, restarts, backlogs = rig.scaled(BACKLOG_CHANGES) // 4, [], []
+    changes, inserts, restarts, backlogs = rig.scaled(BACKLOG_CHANGES) // 4, [], [], []
     small, large = map(rig.scaled, ROW_COUNTS)
     rig.server.configure(wal_sender_timeout="0")
     for rows in (small, large):
@@ -34,11 +44,14 @@ def many_rows(rig: Rig) -> Iterator[Line]:
             NARROW.create(source, rows)
             with rig.job(source, NARROW.name) as job:
                 job.run()
-                job.pipeline.lose_disk()
-                source.execute("update narrow set balance = 0 where id = 1")
-                worker = job.pipeline.configure(commitInterval="1s").start()
+                job.pipeline.configure(commitInterval="1s")
+                insert, update = "insert into narrow select max(id) + 1 from narrow", "update narrow set balance = balance + 1 where id = 1"
+                for statement, medians in (insert, inserts), (update, restarts):
+                    medians.append(Cost.of_repeats([restart(job.pipeline, statement) for _ in range(rig.repeats)]))
+                source.execute(update)
+                worker = job.pipeline.start()
                 try:
-                    restarts.append(catch_up(worker))
+                    catch_up(worker)
                     costs = []
                     for _ in range(rig.repeats):
                         worker.freeze()
@@ -49,8 +62,9 @@ def many_rows(rig: Rig) -> Iterator[Line]:
                 finally:
                     worker.kill()
                 job.check()
-    work = f"Restart with an empty disk, until the first update is committed, at {large:,} rows"
-    yield Line(work, restarts[1], f"{small:,} rows", restarts[0])
+    for change, costs in ("insert", inserts), ("update", restarts):
+        work = f"Restart with an empty disk, until the first {change} is committed, at {large:,} rows"
+        yield Line(work, costs[1], f"{small:,} rows", costs[0])
     yield Line(f"{changes:,} changes to {large:,} rows", backlogs[1], f"{small:,} rows", backlogs[0])
 
 

@@ -15,11 +15,17 @@ from typing import NamedTuple
 class Cost(NamedTuple):
     seconds: float
     peak_bytes: int = 0
+    # Until a worker has committed all, which is before the compaction that `--once` ends with.
+    caught_up: float = 0
+
+    def until_caught_up(self) -> "Cost":
+        return self._replace(seconds=self.caught_up)
 
     @staticmethod
     def of_repeats(costs: list["Cost"]) -> "Cost":
         """The median time and the highest peak."""
-        return Cost(statistics.median(cost.seconds for cost in costs), max(cost.peak_bytes for cost in costs))
+        seconds, peaks, caught_up = zip(*costs, strict=True)
+        return Cost(statistics.median(seconds), max(peaks), statistics.median(caught_up))
 
 
 class Line(NamedTuple):
@@ -37,7 +43,12 @@ def measure(command: list[str], env: dict[str, str]) -> Cost:
 
 
 if __name__ == "__main__":
-    started = time.perf_counter()
-    code = subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    print([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024])
-    sys.exit(code)
+    started, caught_up = time.perf_counter(), 0.0
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(sys.argv[1:], stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, text=True) as program:
+        for line in program.stderr or ():
+            sys.stderr.write(line)
+            if "caught up" in line:
+                caught_up = time.perf_counter() - started
+    print([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, caught_up])
+    sys.exit(program.returncode)

@@ -14,6 +14,7 @@ from .tables import ORDERS, WIDE, Table
 TABLE_ROWS = 10_000_000
 BACKLOG_CHANGES = 2_000_000
 LARGE_TRANSACTION_ROWS = 5_000_000
+MEMORY_LIMITS = ("512Mi", "128Mi")
 
 
 def initial_copy(
@@ -46,8 +47,9 @@ def backlog(table: Table, per_transaction: int, rig: Rig) -> Iterator[Line]:
         table.change(source, changes, per_transaction)
         ours, receiver, server = rig.side_by_side(job.drain, job.pg_recvlogical, job.server_alone)
         job.check()
-    yield Line(work, ours, "pg_recvlogical to /dev/null", receiver)
-    yield Line(work, ours, "the server's decoding alone", server)
+    yield Line(work, ours.until_caught_up(), "pg_recvlogical to /dev/null", receiver)
+    yield Line(work, ours.until_caught_up(), "the server's decoding alone", server)
+    yield Line(f"{work}, and the compaction after it", ours, "pg_recvlogical to /dev/null", receiver)
 
 
 def beside_debezium(rig: Rig) -> Iterator[Line]:
@@ -55,10 +57,12 @@ def beside_debezium(rig: Rig) -> Iterator[Line]:
     with rig.job(source, WIDE.name) as job:
         job.copy_and_save()
         WIDE.change(source, changes, 100_000)
-        ours, theirs = rig.side_by_side(job.drain, lambda: job.debezium(changes))
+        drains = [partial(job.drain, "--memory-limit", limit) for limit in MEMORY_LIMITS]
+        *ours, theirs = rig.side_by_side(*drains, lambda: job.debezium(changes))
         job.check()
     beside = f"Debezium, discarding them, in {theirs.peak_bytes / 2**20:.0f} MiB"
-    yield Line(f"Backlog of {changes:,} wide changes", ours, beside, theirs)
+    for limit, cost in zip(MEMORY_LIMITS, ours, strict=True):
+        yield Line(f"Backlog of {changes:,} wide changes, --memory-limit {limit}", cost.until_caught_up(), beside, theirs)
 
 
 def transform(rig: Rig) -> Iterator[Line]:

@@ -135,3 +135,13 @@ def test_a_stalled_worker_that_waits_goes_on_once_the_source_is_mended(source, l
     worker.wait_synced()
     assert (worker.status()["fault"], worker.metric("stalled")) == (None, 0)
     assert_mirrors(source, lake)
+
+
+def test_only_a_table_that_has_updates_gets_a_key_index(source, lake, pipeline):
+    source.execute("create table t (id int primary key); insert into t values (1)")
+    pipeline.run_once()
+    source.execute("insert into t values (2)")
+    assert "key index" not in pipeline.run_once().stderr
+    source.execute("update t set id = 3 where id = 1")
+    assert "built the key index" in pipeline.run_once().stderr
+    assert_mirrors(source, lake)

@@ -172,7 +172,7 @@ async fn apply_workload(
     match context.workloads(pipeline).patch(&name, &params, &Patch::Apply(desired)).await {
         Ok(applied) => {
             context.memory(pipeline, |memory| {
-                memory.applied = Some((applied.uid(), applied.metadata.generation))
+                memory.applied.insert(pipeline.shard(), (applied.uid(), applied.metadata.generation))
             });
             let revision = desired["spec"]["template"]["metadata"]["annotations"][REVISION].as_str();
             let revision = revision.unwrap_or_default().to_owned();

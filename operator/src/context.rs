@@ -40,8 +40,8 @@ pub struct Context {
 #[derive(Default)]
 pub struct Memory {
     uid: Option<String>,
-    /// The workload's UID and generation after the last apply.
-    pub applied: Option<(Option<String>, Option<i64>)>,
+    /// By shard, the workload's UID and generation after the last apply.
+    pub applied: HashMap<u32, (Option<String>, Option<i64>)>,
     pub status_written: Option<Instant>,
     /// The last source login that worked, for dropping the slot when its Secret is deleted first.
     pub login: Option<Secrets>,

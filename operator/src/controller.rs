@@ -1,6 +1,7 @@
 //! What sets off a pass, and the pass itself.
 
 use std::{
+    collections::BTreeMap,
     fmt::Debug,
     hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState},
     sync::Arc,
@@ -32,7 +33,7 @@ use crate::{
     context::Context,
     observe::observe,
     plan::{
-        SourceStep, has_finalizer, is_deleted, plan, status,
+        FINALIZER, SourceStep, had_slot, has_finalizer, is_deleted, plan, shards, status,
         workload::{ALL_WORKERS, PIPELINE},
     },
     publish::publish,
@@ -126,22 +127,40 @@ fn retry(header: Arc<Header>, error: &kube::Error, context: Arc<Context>) -> Act
 /// Returns how long to wait for the next.
 async fn pass(namespace: &str, name: &str, context: &Context) -> kube::Result<Duration> {
     let poll_interval = context.settings.poll_interval;
-    let Some(pipeline) = fetch(namespace, name, context).await? else {
+    let Some(mut pipeline) = fetch(namespace, name, context).await? else {
         context.forget(namespace, name);
         return Ok(poll_interval * 4);
     };
-    let (mut seen, access) = observe(&pipeline, context).await?;
-    let plan = plan(&pipeline, &seen, &context.settings);
-    let interim = (plan.source == SourceStep::Provision).then(|| status::status(&pipeline, &seen));
-    let outcome = tokio::select! {
-        outcome = apply(&pipeline, plan, &mut seen, access, context) => outcome?,
-        Err(error) = publish_if_slow(&pipeline, interim, context) => return Err(error),
-    };
-    if outcome == Outcome::Released {
-        context.forget(namespace, name);
-        return Ok(poll_interval * 4);
+    let (mut waiting, mut statuses) = (shards::known_shards(&pipeline), BTreeMap::new());
+    // One at a time, since each takes one of the few turns at the source.
+    while let Some(shard) = waiting.pop_first() {
+        let view = shards::view(&pipeline, shard);
+        let (mut seen, access) = observe(&view, context).await?;
+        seen.shards_had_slots = had_slot(&pipeline);
+        waiting.extend(seen.other_shards.iter().filter(|_| shard == 0));
+        let plan = plan(&view, &seen, &context.settings);
+        if plan.add_finalizer {
+            pipeline.finalizers_mut().push(FINALIZER.into());
+        }
+        let interim = (plan.source == SourceStep::Provision).then(|| {
+            let recorded = |&other: &u32| {
+                let status = shards::view(&pipeline, other).status.unwrap_or_default();
+                (other, CdcPipelineStatus { conditions: Vec::new(), ..status })
+            };
+            let so_far = statuses.clone().into_iter().chain([(shard, status::status(&view, &seen))]);
+            shards::join(&pipeline, so_far.chain(waiting.iter().map(recorded)).collect())
+        });
+        let outcome = tokio::select! {
+            outcome = apply(&view, plan, &mut seen, access, context) => outcome?,
+            Err(error) = publish_if_slow(&pipeline, interim, context) => return Err(error),
+        };
+        if outcome == Outcome::Released {
+            context.forget(namespace, name);
+            return Ok(poll_interval * 4);
+        }
+        statuses.insert(shard, status::status(&view, &seen));
     }
-    let status = status::status(&pipeline, &seen);
+    let status = shards::join(&pipeline, statuses);
     context.metrics.record(&pipeline, &status);
     publish(&pipeline, &status, context).await?;
     Ok(status::pause(&status, poll_interval))

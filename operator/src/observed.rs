@@ -1,5 +1,7 @@
 //! All that a pass knows of the world, as plain data.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::ResourceExt;
 use tailrace_crds::{Fault, SlotStatus, WorkerReport};
@@ -15,6 +17,10 @@ pub struct Observed {
     pub pods: Vec<Pod>,
     /// What `pod()` answered, or why it did not. `None` if it is not running.
     pub report: Option<Result<WorkerReport, String>>,
+    /// For shard 0, the others that have a pod, a slot or a publication. In a deletion, those that have a workload.
+    pub other_shards: BTreeSet<u32>,
+    /// Whether any shard has had a slot.
+    pub shards_had_slots: bool,
     /// Read only for a pipeline that is being deleted.
     pub namespace_terminating: bool,
     /// Why this pass's plan could not be carried out.

@@ -93,6 +93,10 @@ impl Visit {
         }))
     }
 
+    pub async fn shards(&self) -> Result<Vec<u32>, Fault> {
+        self.database.endpoint.within(QUERY_LIMIT, self.database.shards_in_source()).await
+    }
+
     /// The same by whatever name the server is reached, and not shared with a clone of it, as the system id is.
     pub async fn server_identity(&self) -> Result<String, Fault> {
         self.database.server_start_time().await

@@ -1,8 +1,10 @@
 //! One pipeline's view of its source.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, quote_literal, spell_ident};
+use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, TableName, quote_literal, spell_ident};
+use tokio::sync::watch;
 use tokio_postgres::Client;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,6 +27,8 @@ pub struct Database {
     pub(crate) matchers: Matchers,
     /// The server's major version.
     pub(crate) version: i32,
+    /// See [`Self::keep`].
+    pub(crate) kept: watch::Sender<Option<HashSet<TableName>>>,
     _connection: AbortOnDropHandle<()>,
 }
 
@@ -38,7 +42,15 @@ impl Database {
         let Login { client, connection, .. } = endpoint.log_in().await?;
         let sql = "SELECT current_setting('server_version_num')::int / 10000";
         let version = Session::new(&endpoint, &client).query_one(sql, &[]).await?.get(0);
-        Ok(Self { endpoint, client, pipeline: pipeline.clone(), matchers, version, _connection: connection })
+        Ok(Self {
+            endpoint,
+            client,
+            pipeline: pipeline.clone(),
+            matchers,
+            version,
+            kept: watch::Sender::new(None),
+            _connection: connection,
+        })
     }
 
     pub(crate) fn session(&self) -> Session<'_> {

@@ -20,6 +20,7 @@ mod publication;
 mod selection;
 mod server;
 mod session;
+mod shards;
 mod slot;
 mod socket;
 mod teardown;

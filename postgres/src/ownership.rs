@@ -111,7 +111,7 @@ impl Database {
             }
         }
         // Nobody else would choose the derived name.
-        let derived = self.pipeline.spec.source.slot.name.is_none();
-        Ok(if derived && self.pipeline.creates_slot() { SlotOwner::Us } else { SlotOwner::Unknown })
+        let derived = self.pipeline.spec.source.slot.name.is_none() && self.pipeline.creates_slot();
+        Ok(if derived || self.pipeline.shard() > 0 { SlotOwner::Us } else { SlotOwner::Unknown })
     }
 }

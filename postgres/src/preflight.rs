@@ -48,7 +48,8 @@ impl Database {
                 Some(fault) => found.faults.push(fault),
                 None => self.check_slot_state(slot.as_ref(), &mut found),
             }
-            self.check_capacity(&server, slot.as_ref(), &mut found);
+            let other_new_shards = if slot.is_none() { self.other_new_shards().await? } else { 0 };
+            self.check_capacity(&server, slot.as_ref(), other_new_shards, &mut found);
             found.warnings.extend(server.check_retention());
             found.warnings.extend(fragile_partitions(&survey));
             found.harms_a_table = self.harms_a_table(&survey);
@@ -122,12 +123,18 @@ impl Database {
     }
 
     /// A copy takes a second slot and sender for a moment. A pipeline that has its slot may never need them.
-    fn check_capacity(&self, server: &Server, slot: Option<&FoundSlot>, found: &mut Preflight) {
+    fn check_capacity(
+        &self,
+        server: &Server,
+        slot: Option<&FoundSlot>,
+        other_new_shards: i64,
+        found: &mut Preflight,
+    ) {
         let copies_now = slot.is_none() && self.pipeline.spec.source.start.mode == StartMode::Initial;
         let active = slot.is_some_and(|slot| slot.consumer.is_some());
         for (capacity, held) in [(&server.slots, slot.is_some()), (&server.senders, active)] {
             let for_stream = i64::from(!held);
-            match server.check_room(capacity, for_stream + i64::from(copies_now)) {
+            match server.check_room(capacity, (for_stream + i64::from(copies_now)) * (1 + other_new_shards)) {
                 Some(fault) => found.faults.push(fault),
                 None => found.warnings.extend(server.check_room(capacity, for_stream + 1)),
             }

@@ -23,6 +23,8 @@ pub struct Selected {
 pub struct Selection {
     /// Safe to copy, and to stream after [`Database::sync_publication`].
     pub tables: Vec<Selected>,
+    /// Those of other shards, fit or not.
+    pub elsewhere: Vec<Selected>,
     /// Matched by a pattern, but unfit.
     pub skipped: Vec<(TableName, Fault)>,
     /// Named, but absent. That blocks only a first start; later it is a dropped table.
@@ -38,7 +40,8 @@ pub(crate) struct Survey {
     pub publication: Option<Publication>,
     /// Every table that the spec means, fit or not.
     pub matched: HashMap<u32, Table>,
-    /// Unfit tables that stall the pipeline. They stay published, so that it can go on without a new copy.
+    /// Unfit tables that stall the pipeline, and those that may be on their way to another shard. They stay
+    /// published, so that they can go on without a new copy.
     pub held: HashSet<u32>,
     pub set_full: Vec<TableName>,
     /// Entries that select nothing.
@@ -63,7 +66,7 @@ impl Database {
         let oids: Vec<u32> = chosen.iter().flat_map(|oid| lineage(*oid)).collect();
         let mut tables = catalog::tables(session, &oids, self.version).await?;
 
-        let mut survey = Survey::default();
+        let (mut survey, kept) = (Survey::default(), self.kept.borrow().clone());
         for &(found, entry) in &entries {
             let Some(table) = tables.get(&found.oid) else { continue };
             if let Some(fault) = check_kind(found) {
@@ -80,11 +83,23 @@ impl Database {
                 ));
                 continue;
             }
-            let fitness = self.fitness(session, table, &ancestors, publication.as_ref()).await?;
             let spec = &self.pipeline.spec.tables[entry];
+            let selected = Selected {
+                oid: found.oid,
+                name: found.name.clone(),
+                entry,
+                target: spec.target_of(&found.name),
+            };
+            if self.pipeline.shard_of(spec, &selected.target) != self.pipeline.shard()
+                && kept.as_ref().is_none_or(|kept| !kept.contains(&selected.target))
+            {
+                survey.held.extend((kept.is_none() && !table.is_harmed_by_publishing()).then_some(found.oid));
+                survey.selection.elsewhere.push(selected);
+                continue;
+            }
+            let fitness = self.fitness(session, table, &ancestors, publication.as_ref()).await?;
             if fitness.faults.is_empty() {
-                let (oid, name) = (found.oid, found.name.clone());
-                survey.selection.tables.push(Selected { oid, target: spec.target_of(&name), name, entry });
+                survey.selection.tables.push(selected);
                 survey.set_full.extend(fitness.set_full);
             } else if spec.name.is_some() {
                 survey.held.extend((!table.is_harmed_by_publishing()).then_some(found.oid));
@@ -156,6 +171,7 @@ impl Database {
                     format!("spec.tables[{index}] has no effect: spec.tables[{first}] matches {name} first"),
                     format!("move spec.tables[{index}] above spec.tables[{first}]"),
                 )),
+                None if self.pipeline.shard_of(entry, &entry.target_of(&name)) != self.pipeline.shard() => {}
                 None => {
                     let hint = meant(&name, listed).map(|meant| format!(": did you mean {meant}?"));
                     let fix = format!(
@@ -182,7 +198,8 @@ impl Survey {
 
     fn refuse_shared_targets(&mut self) {
         let mut first_source: BTreeMap<&TableName, &Selected> = BTreeMap::new();
-        for table in &self.selection.tables {
+        let mut shared = HashSet::new();
+        for table in self.selection.tables.iter().chain(&self.selection.elsewhere) {
             let Some(other) = first_source.insert(&table.target, table) else { continue };
             let renamed = if table.target == table.name { other } else { table };
             self.selection.faults.push(Fault::stall(
@@ -190,9 +207,10 @@ impl Survey {
                 format!("{} and {} both have the target {}", other.name, table.name, table.target),
                 format!("change spec.tables[{}].target", renamed.entry),
             ));
-            self.held.extend([other.oid, table.oid]);
+            shared.extend([other.oid, table.oid]);
         }
-        self.selection.tables.retain(|table| !self.held.contains(&table.oid));
+        self.selection.tables.retain(|table| !shared.contains(&table.oid));
+        self.held.extend(shared);
     }
 }
 

@@ -5,9 +5,22 @@ use tailrace_crds::Fault;
 use crate::{Database, ownership::SlotOwner};
 
 impl Database {
+    /// [`Self::teardown_shard`] for every shard that has left something.
+    pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
+        let mut said = self.teardown_shard().await?;
+        for shard in
+            self.shards_in_source().await?.into_iter().filter(|shard| *shard != self.pipeline.shard())
+        {
+            let mut more = self.of_shard(shard).await?.teardown_shard().await?;
+            more.retain(|sentence| !said.contains(sentence));
+            said.append(&mut more);
+        }
+        Ok(said)
+    }
+
     /// Drops the slot and the publication if this pipeline created them, whatever `reclaimPolicy` says. Gives a
     /// sentence for each that it dropped or left. A slot that is being read is `SlotInUse`.
-    pub async fn teardown(&self) -> Result<Vec<String>, Fault> {
+    pub async fn teardown_shard(&self) -> Result<Vec<String>, Fault> {
         let mut said = Vec::new();
         let turn = self.take_turn().await?;
         // The slot goes first: the publication's comment is the proof that it is ours.

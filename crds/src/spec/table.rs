@@ -67,6 +67,11 @@ pub struct TableEntry {
     /// For RabbitMQ, sends one column of each inserted row as the body, and nothing for other changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outbox: Option<Outbox>,
+    /// The shard that follows this entry's tables, from 0 to below `worker.shards`. By default, a hash of each
+    /// target's name decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 63))]
+    pub shard: Option<u32>,
 }
 
 impl Default for TableEntry {
@@ -87,6 +92,7 @@ impl Default for TableEntry {
             remember: Vec::new(),
             routing_key: None,
             outbox: None,
+            shard: None,
         }
     }
 }

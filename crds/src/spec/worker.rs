@@ -6,9 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Size;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Worker {
+    /// How many pods share the tables, each with a slot of its own. It may be changed at any time.
+    #[schemars(range(min = 1, max = 64))]
+    pub shards: u32,
+    /// Set by `CdcPipeline::for_shard`.
+    #[serde(skip)]
+    pub shard: u32,
     /// CPU and memory. The worker sizes its buffers from the memory limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
@@ -42,6 +48,26 @@ pub struct Worker {
     /// The pod's priority class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self {
+            shards: 1,
+            shard: 0,
+            resources: None,
+            storage: None,
+            service_account_name: None,
+            env: Vec::new(),
+            labels: BTreeMap::new(),
+            annotations: BTreeMap::new(),
+            image_pull_secrets: Vec::new(),
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            affinity: None,
+            priority_class_name: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

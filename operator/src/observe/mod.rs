@@ -12,7 +12,7 @@ use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets};
 use crate::{
     context::Context,
     observed::Observed,
-    plan::{had_slot, is_completed, is_deleted, is_snapshot},
+    plan::{had_slot, is_completed, is_deleted, is_snapshot, workload::shard_of},
     source::Visit,
 };
 
@@ -67,6 +67,13 @@ async fn read_namespace(
 ) -> kube::Result<Secrets> {
     seen.workload = worker::workload(pipeline, context).await?;
     seen.pods = worker::pods(pipeline, context).await?;
+    if pipeline.shard() == 0 && is_deleted(pipeline) {
+        // It waits for the pods of all shards.
+        seen.other_shards = worker::other_shards(pipeline, context).await?;
+    } else {
+        let others = seen.pods.extract_if(.., |pod| shard_of(pod.labels()) != pipeline.shard());
+        seen.other_shards = others.map(|pod| shard_of(pod.labels())).collect();
+    }
     secrets::read(pipeline, context).await
 }
 
@@ -78,13 +85,18 @@ async fn read_source(
 ) -> Result<(), Fault> {
     // A slot whose name is derived is nobody else's. With an administrator's publication, one that is named
     // has no owner on record in PostgreSQL.
-    let contestable = pipeline.spec.source.slot.name.is_some() && !is_snapshot(pipeline);
+    let contestable =
+        pipeline.spec.source.slot.name.is_some() && !is_snapshot(pipeline) && pipeline.shard() == 0;
     if contestable && !had_slot(pipeline) {
         tokio::time::sleep_until((context.started + HOLDERS_HEAD_START).into()).await;
     }
     let visit = access.visit.insert(Visit::begin(pipeline, &access.secrets, &context.source_turns).await?);
     context.memory(pipeline, |memory| memory.login = Some(secrets::login(pipeline, &access.secrets)));
     visit.inspect(pipeline, &mut seen.source).await?;
+    if pipeline.shard() == 0 && !is_snapshot(pipeline) {
+        // The status may not know of them, as in a cluster that was restored.
+        seen.other_shards.extend(visit.shards().await?.into_iter().filter(|shard| *shard > 0));
+    }
     if !contestable || !(had_slot(pipeline) || seen.source.checked && seen.source.faults.is_empty()) {
         return Ok(());
     }

@@ -1,6 +1,9 @@
 //! The worker's workload, its pods and its own report.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
@@ -25,11 +28,11 @@ pub async fn workload(pipeline: &CdcPipeline, context: &Context) -> kube::Result
         let mut conditions = found.data["status"]["conditions"].as_array()?.iter();
         conditions.find(|condition| condition["type"] == name && condition["status"] == "True")
     };
-    let version = Some((found.uid(), found.metadata.generation));
+    let version = (found.uid(), found.metadata.generation);
     Ok(Some(Workload {
         revision: annotation(REVISION),
         run: annotation(RUN),
-        untouched: context.memory(pipeline, |memory| memory.applied == version)
+        untouched: context.memory(pipeline, |memory| memory.applied.get(&pipeline.shard()) == Some(&version))
             && found.labels().contains_key(PIPELINE),
         foreign: found.data["spec"]["template"]["metadata"]["labels"].get(PIPELINE).is_none(),
         terminating: found.metadata.deletion_timestamp.is_some(),
@@ -45,6 +48,14 @@ pub async fn workload(pipeline: &CdcPipeline, context: &Context) -> kube::Result
     }))
 }
 
+/// The shards past 0 that have a workload.
+pub async fn other_shards(pipeline: &CdcPipeline, context: &Context) -> kube::Result<BTreeSet<u32>> {
+    let selected = ListParams::default().labels(&workload::pod_selector(pipeline));
+    let found = context.workloads(pipeline).list_metadata(&selected).await?;
+    Ok(found.iter().map(|each| workload::shard_of(each.labels())).filter(|shard| *shard > 0).collect())
+}
+
+/// Of all shards.
 pub async fn pods(pipeline: &CdcPipeline, context: &Context) -> kube::Result<Vec<Pod>> {
     let selected = ListParams::default().labels(&workload::pod_selector(pipeline));
     Ok(context.api::<Pod>(pipeline).list(&selected).await?.items)

@@ -9,7 +9,7 @@ use tailrace_crds::CdcPipeline;
 use super::Problem;
 
 /// Kubernetes allows 32768, and three conditions may hold the same text.
-const MAX_MESSAGE_BYTES: usize = 16 << 10;
+pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// A condition without its name and times. `holds` is `None` for Unknown.
 #[derive(Clone)]

@@ -6,9 +6,10 @@ use super::conditions::{previous, shorten};
 
 /// Kubernetes' limit.
 const MAX_NOTE_BYTES: usize = 1024;
-const UNALARMING: [&str; 9] = [
+const UNALARMING: [&str; 10] = [
     "Starting",
     "Copying",
+    "Resharding",
     "Streaming",
     "Completed",
     "Suspending",

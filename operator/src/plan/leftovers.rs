@@ -5,7 +5,7 @@ use serde_json::json;
 use tailrace_crds::{CdcPipeline, Fault, quote_literal, spell_ident};
 use tailrace_postgres::Endpoint;
 
-use super::Problem;
+use super::{Problem, shards::known_shards};
 
 pub fn stuck(pipeline: &CdcPipeline, fault: &Fault) -> Problem {
     let retain = json!({"spec": {"source": {"slot": {"reclaimPolicy": "Retain"}}}});
@@ -24,10 +24,18 @@ pub fn stuck(pipeline: &CdcPipeline, fault: &Fault) -> Problem {
 
 pub fn left_behind(pipeline: &CdcPipeline) -> String {
     let source = &pipeline.spec.source;
-    let mut sql = format!("SELECT pg_drop_replication_slot({});", quote_literal(&pipeline.slot_name()));
-    if source.publication.manage {
-        sql += &format!(" DROP PUBLICATION {};", spell_ident(&pipeline.publication_name()));
+    let mut statements = Vec::new();
+    for shard in known_shards(pipeline) {
+        statements.push(format!(
+            "SELECT pg_drop_replication_slot({});",
+            quote_literal(&pipeline.slot_name_of(shard))
+        ));
+        if source.publication.manage {
+            statements
+                .push(format!("DROP PUBLICATION {};", spell_ident(&pipeline.publication_name_of(shard))));
+        }
     }
+    let sql = statements.join(" ");
     let named = source.uri.as_deref().and_then(Endpoint::address_in);
     let address = slot_address(pipeline).or(named.as_deref()).unwrap_or("the source");
     format!("The slot holds WAL on {address} until you run: {sql}")

@@ -6,6 +6,7 @@ pub mod leftovers;
 mod pod_health;
 mod problem;
 mod refusals;
+pub mod shards;
 pub mod status;
 pub mod workload;
 
@@ -65,8 +66,15 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
     if is_completed(pipeline, seen) {
         return Plan::default();
     }
+    if shards::is_retired(pipeline, seen) {
+        return Plan { worker: stop_worker(seen), ..Plan::default() };
+    }
     let may_start = seen.source.checked && blockers(pipeline, seen).is_empty();
-    let provision = may_start && !pipeline.spec.suspend && !is_snapshot(pipeline) && !had_slot(pipeline);
+    let provision = may_start
+        && !pipeline.spec.suspend
+        && !is_snapshot(pipeline)
+        && !had_slot(pipeline)
+        && !pipeline.is_surplus_shard();
     let limit = pipeline.spec.source.slot.max_retained_wal.as_ref();
     let source = match own_slot(pipeline, seen) {
         Some(slot) if limit.is_some_and(|limit| slot.retained_bytes > limit.get()) => SourceStep::GiveUpSlot,
@@ -123,7 +131,8 @@ fn stop_worker(seen: &Observed) -> WorkerStep {
 
 /// The worker goes first: one that outlived its slot could make a new one, which nobody would drop.
 fn deletion(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Plan {
-    if !worker_is_gone(seen) {
+    // Shard 0 reclaims for all.
+    if !worker_is_gone(seen) || pipeline.shard() > 0 || !seen.other_shards.is_empty() {
         return Plan { worker: stop_worker(seen), ..Plan::default() };
     }
     let waited = pipeline.metadata.deletion_timestamp.as_ref().map_or(0, |since| seconds_since(since, seen));
@@ -158,7 +167,8 @@ fn blockers(pipeline: &CdcPipeline, seen: &Observed) -> Vec<Problem> {
 
 fn source_faults<'a>(pipeline: &CdcPipeline, seen: &'a Observed) -> impl Iterator<Item = &'a Fault> {
     // Later on, a missing table is one that was dropped.
-    let first_start = !had_slot(pipeline) && !matches!(seen.source.slot, SlotState::Present(_));
+    let any_had_slot = had_slot(pipeline) || seen.shards_had_slots;
+    let first_start = !any_had_slot && !matches!(seen.source.slot, SlotState::Present(_));
     let missing = seen.source.missing.iter().filter(move |_| first_start);
     // It is the worker that recovers from a lost slot, so that must not hold the worker back.
     let had_slot = had_slot(pipeline);
@@ -196,7 +206,8 @@ pub(crate) fn is_snapshot(pipeline: &CdcPipeline) -> bool {
 pub(crate) fn is_completed(pipeline: &CdcPipeline, seen: &Observed) -> bool {
     let recorded = pipeline.status.as_ref().is_some_and(|status| {
         let request = pipeline.resync_request();
-        status.phase == Some(Phase::Completed)
+        !pipeline.is_surplus_shard()
+            && status.phase == Some(Phase::Completed)
             && status.observed_generation == pipeline.metadata.generation
             && request.is_none_or(|request| Some(request.token) == status.last_handled_resync)
     });

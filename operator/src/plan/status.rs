@@ -13,7 +13,9 @@ use super::{
     conditions::{Verdict, previous, shorten},
     is_completed, is_deleted, is_snapshot, own_slot,
     pod_health::pod_problem,
-    seconds_since, source_faults, worker_is_gone, worker_makes_rounds,
+    seconds_since,
+    shards::is_retired,
+    source_faults, worker_is_gone, worker_makes_rounds,
 };
 use crate::observed::{Observed, SlotState};
 
@@ -22,6 +24,10 @@ const MAX_TABLE_MESSAGE_BYTES: usize = 512;
 pub(crate) const LOST: &str = "lost";
 
 pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
+    if !is_deleted(pipeline) && is_retired(pipeline, seen) {
+        let phase = (!worker_is_gone(seen)).then_some(Phase::Completed);
+        return CdcPipelineStatus { phase, ..CdcPipelineStatus::default() };
+    }
     let mut status = pipeline.status.clone().unwrap_or_default();
     let completed = !is_deleted(pipeline) && is_completed(pipeline, seen);
     status.observed_generation = pipeline.metadata.generation;
@@ -31,7 +37,7 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
         (status.tables, status.table_counts) = (Vec::new(), None);
         status.last_handled_resync = pipeline.resync_request().map(|request| request.token);
     } else if let Some(report) = seen.current_report() {
-        if !report.tables.is_empty() {
+        if !report.tables.is_empty() || report.phase != WorkerPhase::Starting {
             (status.tables, status.table_counts) = (listed(&report.tables), Some(counted(&report.tables)));
         }
         status.last_handled_resync = report.handled_resync.clone().or(status.last_handled_resync);
@@ -115,13 +121,18 @@ fn summary(
     {
         verdict.message += "\n\nMeanwhile the worker goes on with the last spec and Secrets that passed.";
     }
+    let resharding = seen.current_report().and_then(|report| report.resharding.as_deref());
+    let resharding = resharding.or(pipeline.is_surplus_shard().then_some("handing over its tables"));
     match (verdict, phase) {
         (Some(verdict), _) if problems[0].class == Class::Stall => (Phase::Stalled, verdict, Some("Stalled")),
         (Some(verdict), Phase::Streaming | Phase::Copying) if !worker_makes_rounds(seen) => {
             (Phase::Retrying, verdict, Some("Reconciling"))
         }
         (Some(verdict), _) => (phase, verdict, Some("Reconciling")),
-        (None, Phase::Streaming) => (phase, Verdict::new(true, "Streaming", "changes are flowing"), None),
+        (None, Phase::Streaming) => match resharding {
+            Some(what) => (phase, Verdict::new(false, "Resharding", what), Some("Reconciling")),
+            None => (phase, Verdict::new(true, "Streaming", "changes are flowing"), None),
+        },
         (None, Phase::Copying) => busy(phase, "Copying", "copying tables"),
         (None, Phase::Pending) => {
             busy(phase, "Starting", "creating the slot, which waits for open transactions")
@@ -170,6 +181,8 @@ fn slot(pipeline: &CdcPipeline, seen: &Observed, recorded: Option<SlotStatus>) -
         _ if is_snapshot(pipeline) => None,
         SlotState::Present(_) => own_slot(pipeline, seen).cloned(),
         SlotState::Unknown => recorded,
+        // Its worker drops it at the end, and says so if it was lost before.
+        SlotState::Missing if pipeline.is_surplus_shard() => recorded,
         SlotState::Missing => recorded.map(|slot| SlotStatus {
             name: slot.name,
             address: slot.address,
@@ -237,7 +250,7 @@ fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStat
 }
 
 /// When there are too many, those that simply stream are left out first.
-fn listed(tables: &[TableReport]) -> Vec<TableReport> {
+pub(super) fn listed(tables: &[TableReport]) -> Vec<TableReport> {
     let mut tables: Vec<&TableReport> = tables.iter().collect();
     tables.sort_by_key(|table| match table.state {
         TableState::Copying => (0, &table.name),
@@ -269,7 +282,9 @@ pub fn is_worth_writing(old: &CdcPipelineStatus, new: &CdcPipelineStatus, interv
         let conditions: Vec<[String; 3]> = (status.conditions.iter())
             .map(|condition| [&condition.type_, &condition.status, &condition.reason].map(String::clone))
             .collect();
-        (status.observed_generation, status.phase, status.last_handled_resync.clone(), conditions)
+        let shards =
+            Vec::from_iter(status.shards.iter().map(|part| (part.shard, part.phase, part.slot.is_some())));
+        (status.observed_generation, status.phase, status.last_handled_resync.clone(), conditions, shards)
     };
     old != new && (interval_has_passed || state(old) != state(new))
 }
@@ -280,7 +295,7 @@ pub fn pause(status: &CdcPipelineStatus, poll_interval: Duration) -> Duration {
         let mut conditions = status.conditions.iter();
         conditions.any(|condition| condition.type_ == name && reasons.contains(&condition.reason.as_str()))
     };
-    if holds("Reconciling", &["Starting", "Suspending", "Terminating"]) {
+    if holds("Reconciling", &["Starting", "Resharding", "Suspending", "Terminating"]) {
         poll_interval.min(Duration::from_secs(3))
     } else if holds("Ready", &["Suspended", "Completed"]) {
         poll_interval * 4

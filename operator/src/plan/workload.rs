@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tailrace_crds::{CdcPipeline, CdcPipelineSpec, RESYNC_ANNOTATION, Size};
+use tailrace_crds::{CdcPipeline, CdcPipelineSpec, RESYNC_ANNOTATION, Size, Worker};
 
 use super::is_snapshot;
 use crate::{observed::MountedSecrets, settings::Settings};
@@ -15,6 +15,7 @@ pub const PORT: u16 = 8080;
 pub const ALL_WORKERS: &str = "app.kubernetes.io/name=tailrace-worker";
 /// The pipeline's name: whole as an annotation, and shortened if need be as a label.
 pub const PIPELINE: &str = "tailrace.dev/pipeline";
+pub const SHARD: &str = "tailrace.dev/shard";
 pub const REVISION: &str = "tailrace.dev/revision";
 pub const RUN: &str = "tailrace.dev/run";
 pub const MANIFEST: &str = "tailrace.dev/manifest";
@@ -39,9 +40,18 @@ pub fn kind(pipeline: &CdcPipeline) -> &'static str {
 }
 
 pub fn name(pipeline: &CdcPipeline) -> String {
-    format!("{}-worker", short_name(pipeline))
+    match pipeline.shard() {
+        0 => format!("{}-worker", short_name(pipeline)),
+        shard => format!("{}-worker-{shard}", short_name(pipeline)),
+    }
 }
 
+/// Of a worker's pod or workload.
+pub fn shard_of(labels: &BTreeMap<String, String>) -> u32 {
+    labels.get(SHARD).and_then(|shard| shard.parse().ok()).unwrap_or(0)
+}
+
+/// Of all its shards.
 pub fn pod_selector(pipeline: &CdcPipeline) -> String {
     format!("{ALL_WORKERS},{PIPELINE}={}", short_name(pipeline))
 }
@@ -68,7 +78,8 @@ pub fn run(pipeline: &CdcPipeline) -> String {
 
 /// Only what the worker acts on, so that nothing else restarts it.
 pub fn manifest(pipeline: &CdcPipeline) -> String {
-    let spec = CdcPipelineSpec { suspend: false, worker: Default::default(), ..pipeline.spec.clone() };
+    let worker = Worker { shards: pipeline.spec.worker.shards, ..Worker::default() };
+    let spec = CdcPipelineSpec { suspend: false, worker, ..pipeline.spec.clone() };
     let mut bare = CdcPipeline::new(&pipeline.name_any(), spec);
     bare.metadata.namespace = pipeline.namespace();
     // By this the worker knows its publication and slot after the destination has changed.
@@ -101,7 +112,11 @@ pub fn may_mount_at(path: &str) -> bool {
 /// The object to apply, and its revision, which changes whenever the pod has to.
 pub fn desired(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Settings) -> (String, Value) {
     let worker = &pipeline.spec.worker;
-    let selector = json!({"app.kubernetes.io/name": "tailrace-worker", PIPELINE: short_name(pipeline)});
+    let (mut selector, shard) = (pipeline_labels(pipeline), json!({SHARD: pipeline.shard().to_string()}));
+    // A selector cannot change, and shard 0 may have been the only one. Pods are told apart by their owners.
+    if pipeline.shard() > 0 {
+        extend(&mut selector, &shard);
+    }
     let mut template = json!({
         "metadata": {"labels": worker.labels, "annotations": worker.annotations},
         "spec": pod_spec(pipeline, secrets, settings),
@@ -113,6 +128,7 @@ pub fn desired(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Sett
         annotations[RUN] = run(pipeline).into();
     }
     extend(&mut template["metadata"]["labels"], &selector);
+    extend(&mut template["metadata"]["labels"], &shard);
     extend(&mut template["metadata"]["annotations"], &annotations);
     let revision = hash(&template.to_string());
     template["metadata"]["annotations"][REVISION] = revision.as_str().into();
@@ -138,6 +154,10 @@ pub fn desired(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Sett
         "ownerReferences": pipeline.controller_owner_ref(&()).as_slice(),
     });
     (revision, json!({"apiVersion": api_version, "kind": kind(pipeline), "metadata": metadata, "spec": spec}))
+}
+
+fn pipeline_labels(pipeline: &CdcPipeline) -> Value {
+    json!({"app.kubernetes.io/name": "tailrace-worker", PIPELINE: short_name(pipeline)})
 }
 
 fn extend(object: &mut Value, fields: &Value) {
@@ -170,6 +190,14 @@ fn pod_spec(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Setting
             &json!({"fsGroup": IMAGE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}),
         );
     }
+    if pipeline.spec.worker.shards > 1 {
+        spec["topologySpreadConstraints"] = json!([{
+            "topologyKey": "kubernetes.io/hostname",
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": pipeline_labels(pipeline)},
+        }]);
+    }
     let worker = json!(pipeline.spec.worker);
     for field in PASSED_ON {
         if let Some(value) = worker.get(field) {
@@ -201,6 +229,7 @@ fn container(pipeline: &CdcPipeline, settings: &Settings) -> Value {
             "--state-dir", format!("{SCRATCH_DIR}/state"),
             "--listen", format!("0.0.0.0:{PORT}"),
             "--log-format", settings.log_format,
+            "--shard", pipeline.shard().to_string(),
             "--wait-on-stall",
         ],
         "env": env,

@@ -154,15 +154,14 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
 /// A position that every transaction committed so far lies before.
 pub async fn wal_position(endpoint: &Endpoint, client: &Client) -> Result<Lsn, Fault> {
     let sql = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint";
-    let rows = client.query_typed(sql, &[]).await.map_err(|error| endpoint.fault(&error))?;
-    Ok(Lsn(rows.first().map_or(0, |row| row.get::<_, i64>(0) as u64)))
+    Ok(Lsn(number(endpoint, client, sql).await? as u64))
 }
 
 /// Like [`wal_position`], and makes sure that the stream gets there, even on an idle server.
 pub async fn reachable_position(endpoint: &Endpoint, client: &Client) -> Result<Lsn, Fault> {
     let position = wal_position(endpoint, client).await?;
     // A transaction with an id logs its commit, and needs no privilege.
-    client.batch_execute("SELECT txid_current()").await.map_err(|error| endpoint.fault(&error))?;
+    next_transaction(endpoint, client).await?;
     Ok(position)
 }
 
@@ -171,4 +170,41 @@ pub async fn any_has_rows(endpoint: &Endpoint, client: &Client, oids: &[u32]) ->
     let sql = "SELECT FROM unnest($1) leaves(oid) WHERE pg_relation_size(oid) IS DISTINCT FROM 0";
     let rows = client.query_typed(sql, &[(&oids, Type::OID_ARRAY)]).await;
     Ok(!rows.map_err(|error| endpoint.fault(&error))?.is_empty())
+}
+
+/// A transaction id above those of all write transactions that are running.
+pub async fn next_transaction(endpoint: &Endpoint, client: &Client) -> Result<i64, Fault> {
+    number(endpoint, client, "SELECT txid_current()").await
+}
+
+/// Every transaction with a lower id has ended.
+pub async fn oldest_transaction(endpoint: &Endpoint, client: &Client) -> Result<i64, Fault> {
+    number(endpoint, client, "SELECT txid_snapshot_xmin(txid_current_snapshot())").await
+}
+
+async fn number(endpoint: &Endpoint, client: &Client, sql: &str) -> Result<i64, Fault> {
+    Ok(client.query_typed_one(sql, &[]).await.map_err(|error| endpoint.fault(&error))?.get(0))
+}
+
+/// Any DDL writes or removes a catalog row, and a new row has a new `xmin`. Temporary tables come and go all day.
+const STAMP_SQL: &str = "
+    WITH classes AS MATERIALIZED (SELECT oid, xmin, relkind FROM pg_class WHERE relpersistence <> 't'),
+         tables AS (SELECT $1 || ARRAY(SELECT oid FROM classes WHERE relkind = 'c') AS oids)
+    SELECT concat_ws(' ', count(*), sum(xmin::text::bigint),
+                     (SELECT roles::text FROM pg_roles roles WHERE rolname = current_user))
+    FROM (SELECT xmin FROM classes
+          UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY((SELECT oids FROM tables)::oid[]) AND attnum > 0
+          UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY($1)
+          UNION ALL SELECT xmin FROM pg_inherits
+          UNION ALL SELECT xmin FROM pg_namespace
+          UNION ALL SELECT xmin FROM pg_enum
+          UNION ALL SELECT xmin FROM pg_auth_members
+          UNION ALL SELECT xmin FROM pg_publication
+          UNION ALL SELECT xmin FROM pg_publication_rel) rows";
+
+/// Differs after nearly any DDL that bears on which tables are followed, or on these ones' shapes. It is far
+/// cheaper than [`describe`], and proves nothing.
+pub async fn catalog_stamp(endpoint: &Endpoint, client: &Client, oids: &[u32]) -> Result<String, Fault> {
+    let row = client.query_typed_one(STAMP_SQL, &[(&oids, Type::OID_ARRAY)]).await;
+    Ok(row.map_err(|error| endpoint.fault(&error))?.get(0))
 }

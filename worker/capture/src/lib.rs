@@ -18,7 +18,10 @@ mod wire;
 
 pub use builder::{AtBound, Blemishes, RowsBuilder, Unfit};
 pub use by_key::KeyLookup;
-pub use catalog::{any_has_rows, describe, reachable_position, wal_position};
+pub use catalog::{
+    any_has_rows, catalog_stamp, describe, next_transaction, oldest_transaction, reachable_position,
+    wal_position,
+};
 pub use copy::{Chunk, CopyConnection, ExportedSnapshot};
 pub use decoder::{Binding, ChangeBuilder, Transaction};
 pub use drift::{drift, mixes_adds_and_drops, new_leaves};

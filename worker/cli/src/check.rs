@@ -5,19 +5,24 @@ use std::path::PathBuf;
 
 use tailrace_change::TableDef;
 use tailrace_crds::{Manifest, Reason, spell_ident};
+use tailrace_pipeline::Findings;
 use tailrace_postgres::Database;
 
 use crate::destination;
 use crate::exit::{Exit, spell};
 
 pub async fn check(manifest: Manifest, state_dir: Option<PathBuf>) -> Result<(), Exit> {
-    let database = Database::connect(&manifest.pipeline, &manifest.secrets).await;
-    let findings = tailrace_pipeline::check(
-        &manifest.pipeline,
-        database,
-        destination::open_to_read(&manifest, state_dir).await,
-    )
-    .await;
+    let mut findings = Findings::default();
+    for shard in 0..manifest.pipeline.spec.worker.shards {
+        let pipeline = manifest.pipeline.for_shard(shard);
+        let database = Database::connect(&pipeline, &manifest.secrets).await;
+        let destination = destination::open_to_read(&manifest, state_dir.clone()).await;
+        let is_connected = database.is_ok();
+        findings.add(tailrace_pipeline::check(&pipeline, database, destination).await);
+        if !is_connected {
+            break;
+        }
+    }
     let mut out = io::stdout();
     for table in &findings.tables {
         print_schema(&mut out, table)?;

@@ -12,6 +12,7 @@ mod resync;
 mod rows;
 mod run;
 mod serve;
+mod shards;
 mod teardown;
 mod verify;
 

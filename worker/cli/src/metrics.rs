@@ -6,9 +6,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tailrace_crds::Class;
-use tailrace_pipeline::Status;
 
-pub fn render(status: Status) -> String {
+use crate::shards::Shards;
+
+pub fn render(status: Shards) -> String {
     let (report, totals) = (status.report(), status.totals());
     let mut registry = Registry::with_prefix("tailrace_worker");
     let counters = [

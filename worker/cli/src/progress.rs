@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tailrace_crds::TableState;
-use tailrace_pipeline::Status;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::shards::Shards;
 
 const TEMPLATE: &str = "Copying {msg} {wide_bar} {human_pos}/{human_len} rows, {eta} left";
 
@@ -16,7 +17,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn start(status: Status) -> Self {
+    pub fn start(status: Shards) -> Self {
         let screen = MultiProgress::new();
         let drawing = (!screen.is_hidden()).then(|| tokio::spawn(draw(screen.clone(), status)));
         Self { screen, _drawing: drawing.map(AbortOnDropHandle::new) }
@@ -35,7 +36,7 @@ impl Drop for Progress {
     }
 }
 
-async fn draw(screen: MultiProgress, status: Status) {
+async fn draw(screen: MultiProgress, status: Shards) {
     let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
     let mut bar: Option<ProgressBar> = None;
     loop {

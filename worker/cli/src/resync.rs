@@ -31,7 +31,8 @@ pub async fn resync(manifest: Manifest, state_dir: Option<PathBuf>, names: &[Tab
 /// A table may be named by its target too.
 async fn source_tables(manifest: &Manifest, names: &[TableName]) -> Result<Vec<TableName>, Exit> {
     let database = Database::connect(&manifest.pipeline, &manifest.secrets).await?;
-    let selected = database.select_tables().await?.tables;
+    let selection = database.select_tables().await?;
+    let selected = [selection.tables, selection.elsewhere].concat();
     if manifest.pipeline.streams() && database.slot().await?.is_none_or(|slot| slot.lost) {
         eprintln!(
             "warning: the slot is missing or invalid. After SlotLost, only a resync that names no table helps."

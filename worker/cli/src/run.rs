@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tailrace_change::Patience;
-use tailrace_crds::Size;
+use tailrace_crds::{MAX_SHARDS, Size};
 use tailrace_pipeline::{Status, Worker};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -17,6 +17,7 @@ use crate::exit::Exit;
 use crate::manifest::Input;
 use crate::progress::Progress;
 use crate::serve;
+use crate::shards::Shards;
 
 const LARGEST_BATCH_BYTES: u64 = 32 << 20;
 
@@ -41,6 +42,9 @@ pub struct Options {
     /// The memory to size buffers for [default: 512Mi]
     #[arg(long, env = "TAILRACE_MEMORY_LIMIT", value_name = "SIZE", value_parser = |text: &str| Size::try_from(text.to_owned()))]
     memory_limit: Option<Size>,
+    /// Run only this shard, from 0, and leave the others to other processes [default: all]
+    #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(..i64::from(MAX_SHARDS)))]
+    shard: Option<u32>,
     /// How log lines look; RUST_LOG sets their level
     #[arg(long, value_enum, default_value_t)]
     log_format: LogFormat,
@@ -57,8 +61,8 @@ pub async fn run(options: Options) -> Result<(), Exit> {
     let manifest = Arc::new(options.input.read()?);
     let _failpoints = cfg!(debug_assertions).then(fail::FailScenario::setup);
     let stop = stop_on_signals()?;
-    let status = Status::default();
-    let progress = Progress::start(status.clone());
+    let shards = Shards::default();
+    let progress = Progress::start(shards.clone());
     start_logging(options.log_format, &progress);
     if manifest.pipeline.spec.suspend {
         tracing::warn!("spec.suspend stops only a worker that the operator runs, so this one goes on");
@@ -69,32 +73,38 @@ pub async fn run(options: Options) -> Result<(), Exit> {
         Exit::Usage(format!("cannot write to --state-dir {}: {error}", scratch.display()))
     })?;
     if let Some(address) = options.listen {
-        serve::start(address, status.clone()).await?;
+        serve::start(address, shards.clone()).await?;
     }
 
-    let memory_limit = options.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |size| size.get()).max(64 << 20);
-    let reported = status.clone();
-    let patience = Patience {
-        with_stalls: options.wait_on_stall,
-        with_outages: options.wait_on_stall || !options.once,
-        report: Some(Arc::new(move |fault| reported.hold_up(fault))),
+    let count = manifest.pipeline.spec.worker.shards;
+    let memory_limit = options.memory_limit.map_or(DEFAULT_MEMORY_LIMIT, |size| size.get());
+    let memory_limit =
+        (memory_limit / if options.shard.is_some() { 1 } else { u64::from(count) }).max(64 << 20);
+    let worker_of = |shard| {
+        let (manifest, status) = (manifest.clone(), Status::default());
+        let reported = status.clone();
+        let patience = Patience {
+            with_stalls: options.wait_on_stall,
+            with_outages: options.wait_on_stall || !options.once,
+            report: Some(Arc::new(move |fault| reported.hold_up(fault))),
+        };
+        let settings = destination::Settings { state_dir: scratch.clone(), memory_limit, patience };
+        Worker {
+            pipeline: manifest.pipeline.for_shard(shard),
+            secrets: manifest.secrets.clone(),
+            open_destination: Box::new(move || {
+                let (manifest, settings) = (manifest.clone(), settings.clone());
+                Box::pin(async move { destination::open(&manifest, settings).await })
+            }),
+            scratch: scratch.clone(),
+            batch_bytes: (memory_limit / 32).min(LARGEST_BATCH_BYTES) as usize,
+            once: options.once,
+            wait_on_stall: options.wait_on_stall,
+            status,
+            stop: stop.clone(),
+        }
     };
-    let settings = destination::Settings { state_dir: scratch.clone(), memory_limit, patience };
-    let worker = Worker {
-        pipeline: manifest.pipeline.clone(),
-        secrets: manifest.secrets.clone(),
-        open_destination: Box::new(move || {
-            let (manifest, settings) = (manifest.clone(), settings.clone());
-            Box::pin(async move { destination::open(&manifest, settings).await })
-        }),
-        scratch,
-        batch_bytes: (memory_limit / 32).min(LARGEST_BATCH_BYTES) as usize,
-        once: options.once,
-        wait_on_stall: options.wait_on_stall,
-        status,
-        stop,
-    };
-    Ok(worker.run().await?)
+    Ok(shards.run(options.shard, count, &stop, worker_of).await?)
 }
 
 fn stop_on_signals() -> Result<CancellationToken, Exit> {

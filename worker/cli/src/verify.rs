@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tailrace_crds::{Manifest, TableName};
+use tailrace_crds::{Lsn, Manifest, TableName};
 use tailrace_pipeline::{Comparison, NotCompared, Verified};
 use tailrace_postgres::Database;
 
@@ -42,6 +42,7 @@ fn print(verified: &Verified, out: &mut impl Write) -> io::Result<()> {
     }
     match verified.tables.as_slice() {
         [] => writeln!(out, "the pipeline selects no table"),
+        _ if verified.position == Lsn(0) => Ok(()),
         _ => writeln!(out, "the source was read at {}", verified.position),
     }
 }

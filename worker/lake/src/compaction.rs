@@ -49,6 +49,10 @@ impl Contents {
         if (self.layout.uncommitted && !self.compactor.layout_committed) || !self.files.is_committed() {
             return Ok(());
         }
+        if to_the_end {
+            // No key is looked up again, so the new files need no index.
+            self.drop_index();
+        }
         loop {
             if let Some(running) =
                 self.compactor.running.take_if(|running| to_the_end || running.is_finished())

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
@@ -152,7 +153,10 @@ impl Contents {
     async fn build_index(&mut self) -> Result<KeyIndex, Fault> {
         self.close_files().await?;
         let mut index = KeyIndex::new(self.resources.scratch.clone());
-        self.index_files(&mut index, self.files.closed()).await?;
+        let (files, started) = (self.files.closed(), Instant::now());
+let rows: u64 = files.iter().map(|(_, file, _)| file.rows).sum();
+self.index_files(&mut index, files).await?;
+tracing::info!(table = %self.table.target, rows, took = ?started.elapsed(), "built the key index");
         Ok(index)
     }
 

@@ -20,6 +20,16 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// Takes in another shard's, each once.
+    pub fn add(&mut self, other: Self) {
+        for (known, mut new) in [(&mut self.faults, other.faults), (&mut self.warnings, other.warnings)] {
+            new.retain(|fault| !known.contains(fault));
+            known.append(&mut new);
+        }
+        self.tables.extend(other.tables);
+        self.tables.sort_by(|a, b| a.source.cmp(&b.source));
+    }
+
     fn note<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
         result.map_err(|fault| self.faults.extend((!self.faults.contains(&fault)).then_some(fault))).ok()
     }
@@ -87,7 +97,7 @@ pub async fn examine(
     }));
     for (name, fault) in &selection.missing {
         let was_followed =
-            journal.is_some_and(|journal| journal.listed().iter().any(|table| table.source == *name));
+            journal.is_some_and(|journal| journal.listed_by_any_shard().any(|table| table.source == *name));
         if was_followed { &mut findings.warnings } else { &mut findings.faults }.push(fault.clone());
     }
     let plans = plans(pipeline, database, &selection, findings).await;
@@ -126,7 +136,7 @@ async fn plans(
     selection: &Selection,
     findings: &mut Findings,
 ) -> Vec<Plan> {
-    let oids: Vec<u32> = selection.tables.iter().map(|table| table.oid).collect();
+    let oids = StrayExclusions::tables_to_describe(pipeline, selection);
     // Before a managed publication exists, it is taken to send every column that it can.
     let publication = pipeline.streams().then(|| pipeline.publication_name());
     let shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await;

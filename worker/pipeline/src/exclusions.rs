@@ -11,9 +11,18 @@ use tailrace_postgres::Selection;
 pub struct StrayExclusions(BTreeMap<usize, Vec<String>>);
 
 impl StrayExclusions {
+    /// The selected tables, and those of other shards that may have an excluded column.
+    pub fn tables_to_describe(pipeline: &CdcPipeline, selection: &Selection) -> Vec<u32> {
+        let others = selection
+            .elsewhere
+            .iter()
+            .filter(|table| !pipeline.spec.tables[table.entry].exclude_columns.is_empty());
+        selection.tables.iter().chain(others).map(|table| table.oid).collect()
+    }
+
     pub fn find(pipeline: &CdcPipeline, selection: &Selection, shapes: &HashMap<u32, Shape>) -> Self {
         let mut strays = BTreeMap::new();
-        for table in &selection.tables {
+        for table in selection.tables.iter().chain(&selection.elsewhere) {
             let entry = &pipeline.spec.tables[table.entry];
             let Some(shape) = shapes.get(&table.oid).filter(|_| entry.pattern.is_some()) else { continue };
             let names = strays.entry(table.entry).or_insert_with(|| entry.exclude_columns.clone());

@@ -1,5 +1,5 @@
 //! The pipeline's records in the destination that belong to no table: its progress, resync requests, and
-//! the bookmarks of unfinished copies.
+//! the bookmarks of unfinished copies. Each shard has its own progress and bookmarks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,11 +10,13 @@ use tailrace_change::{Fault, Lsn, Note, Notes, Reason, SourceIdentity, TableName
 use tailrace_crds::CdcPipeline;
 
 use crate::bookmark::Bookmark;
+use crate::handover::{Hold, Waiting};
 
 const VERSION: u32 = 1;
 const PROGRESS: &str = "progress";
 const RESYNC: &str = "resync";
 const COPIES: &str = "copies";
+const SHARDS: &str = "shards";
 
 /// Written before each acknowledgement, so a slot that is further on was moved by someone else.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,11 @@ pub struct Progress {
     pub tables: Vec<ListedTable>,
     /// The requests to copy every table that have been acted on.
     pub full_resyncs: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Waiting>,
+    /// The shard has handed over all its tables, and may drop its slot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retired: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +53,13 @@ impl Progress {
         tables: Vec<ListedTable>,
         full_resyncs: BTreeSet<String>,
     ) -> Self {
-        Self { version: VERSION, source, position, tables, full_resyncs }
+        Self { version: VERSION, source, position, tables, full_resyncs, waiting: Vec::new(), retired: false }
+    }
+
+    pub fn holds(&self) -> impl Iterator<Item = (&TableName, Hold)> {
+        let followed = self.tables.iter().filter(|listed| listed.gone_by.is_none());
+        let followed = followed.map(|listed| (&listed.target, Hold::Follows(self.position)));
+        followed.chain(self.waiting.iter().map(|waiting| (&waiting.target, waiting.hold())))
     }
 }
 
@@ -70,7 +83,17 @@ struct Copies {
     bookmarks: Vec<Bookmark>,
 }
 
+/// The most that the pipeline has ever had.
+#[derive(Serialize, Deserialize)]
+struct Shards {
+    version: u32,
+    count: u32,
+}
+
 pub struct Journal {
+    shard: u32,
+    /// The other shards' progress, as it was last polled.
+    pub peers: BTreeMap<u32, Progress>,
     notes: Arc<dyn Notes>,
     revision: u64,
     /// `None` before the pipeline's first commit round.
@@ -88,6 +111,10 @@ async fn write(notes: &dyn Notes, name: &str, revision: u64, value: &impl Serial
     notes.write(name, &Note { revision, text: serde_json::to_string(value).map_err(internal)? }).await
 }
 
+fn name_for(shard: u32, note: &str) -> String {
+    if shard == 0 { note.into() } else { format!("{note}-{shard}") }
+}
+
 fn fenced() -> Fault {
     Fault::retry(
         Reason::Fenced,
@@ -98,19 +125,45 @@ fn fenced() -> Fault {
 
 impl Journal {
     pub async fn read(notes: Arc<dyn Notes>, pipeline: &CdcPipeline) -> Result<Self, Fault> {
-        let (revision, progress) = read(&*notes, PROGRESS).await?;
-        let annotation = pipeline.resync_request();
-        let mut journal = Self { notes, revision, progress, resyncs: Resyncs::default(), annotation };
+        let (shard, annotation) = (pipeline.shard(), pipeline.resync_request());
+        let (revision, progress) = read::<Progress>(&*notes, &name_for(shard, PROGRESS)).await?;
+        // A shard that is wanted again starts as a new one.
+        let progress = progress.filter(|progress| !progress.retired);
+        let (peers, resyncs) = Default::default();
+        let mut journal = Self { shard, peers, notes, revision, progress, resyncs, annotation };
         journal.poll_resyncs().await?;
+        journal.poll_peers().await?;
         Ok(journal)
     }
 
     pub async fn reread_progress(&self) -> Result<Option<Progress>, Fault> {
-        Ok(read(&*self.notes, PROGRESS).await?.1)
+        Ok(read(&*self.notes, &name_for(self.shard, PROGRESS)).await?.1)
+    }
+
+    pub async fn poll_peers(&mut self) -> Result<(), Fault> {
+        let count = read::<Shards>(&*self.notes, SHARDS).await?.1.map_or(1, |shards| shards.count);
+        for shard in (0..count).filter(|shard| *shard != self.shard) {
+            let progress = read(&*self.notes, &name_for(shard, PROGRESS)).await?.1;
+            self.peers.extend(progress.map(|progress| (shard, progress)));
+        }
+        Ok(())
+    }
+
+    /// Has the other shards look for this one's progress.
+    pub async fn introduce_shard(&self) -> Result<(), Fault> {
+        loop {
+            let (revision, known) = read::<Shards>(&*self.notes, SHARDS).await?;
+            let shards = Shards { version: VERSION, count: self.shard + 1 };
+            if known.map_or(1, |known| known.count) >= shards.count
+                || write(&*self.notes, SHARDS, revision + 1, &shards).await?
+            {
+                return Ok(());
+            }
+        }
     }
 
     pub async fn record(&mut self, progress: Progress) -> Result<(), Fault> {
-        if !write(&*self.notes, PROGRESS, self.revision + 1, &progress).await? {
+        if !write(&*self.notes, &name_for(self.shard, PROGRESS), self.revision + 1, &progress).await? {
             return Err(fenced());
         }
         self.revision += 1;
@@ -119,13 +172,15 @@ impl Journal {
     }
 
     pub async fn bookmarks(&self) -> Result<Vec<Bookmark>, Fault> {
-        Ok(read::<Copies>(&*self.notes, COPIES).await?.1.map_or(Vec::new(), |copies| copies.bookmarks))
+        let copies = read::<Copies>(&*self.notes, &name_for(self.shard, COPIES)).await?.1;
+        Ok(copies.map_or(Vec::new(), |copies| copies.bookmarks))
     }
 
     pub async fn record_bookmarks(&self, bookmarks: Vec<Bookmark>) -> Result<(), Fault> {
-        let revision = self.notes.read(COPIES).await?.map_or(0, |note| note.revision);
+        let name = name_for(self.shard, COPIES);
+        let revision = self.notes.read(&name).await?.map_or(0, |note| note.revision);
         let written =
-            write(&*self.notes, COPIES, revision + 1, &Copies { version: VERSION, bookmarks }).await?;
+            write(&*self.notes, &name, revision + 1, &Copies { version: VERSION, bookmarks }).await?;
         if written { Ok(()) } else { Err(fenced()) }
     }
 
@@ -163,6 +218,10 @@ impl Journal {
     pub fn vouches_for(&self, target: &TableName, position: Lsn) -> bool {
         let mut listed = self.listed().iter().filter(|listed| listed.target == *target);
         listed.any(|listed| listed.committed.is_some_and(|committed| committed <= position))
+    }
+
+    pub fn listed_by_any_shard(&self) -> impl Iterator<Item = &ListedTable> {
+        self.peers.values().flat_map(|progress| &progress.tables).chain(self.listed())
     }
 
     pub fn listed(&self) -> &[ListedTable] {

@@ -23,6 +23,10 @@ impl StrangeLabels {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Forgets them, and says whether a plan that is newer than the rows lacks one too.
     pub fn outlast(&mut self, plan: &Plan) -> bool {
         std::mem::take(&mut self.0).into_iter().any(|(attnum, label)| {

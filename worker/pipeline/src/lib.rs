@@ -4,6 +4,7 @@ mod bookmark;
 mod check;
 mod continuity;
 mod exclusions;
+mod handover;
 mod journal;
 mod key_bounds;
 mod labels;

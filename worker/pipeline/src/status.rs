@@ -39,6 +39,7 @@ pub(crate) struct Shared {
     pub totals: Totals,
     /// When the oldest thing happened that the destination lacks.
     pub behind_since: Option<SystemTime>,
+    pub other_shards: Vec<u32>,
     counters: HashMap<String, Arc<TableCounters>>,
     last_turn: Instant,
 }
@@ -52,6 +53,7 @@ impl Default for Status {
             report: WorkerReport::default(),
             totals: Totals::default(),
             behind_since: None,
+            other_shards: Vec::new(),
             counters: HashMap::new(),
             last_turn: Instant::now(),
         })))
@@ -80,6 +82,11 @@ impl Status {
 
     pub fn totals(&self) -> Totals {
         self.lock().totals.clone()
+    }
+
+    /// The shards that may have tables or a slot, as the last session found them.
+    pub fn other_shards(&self) -> Vec<u32> {
+        self.lock().other_shards.clone()
     }
 
     pub fn is_stuck(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use tailrace_change::{Destination, Fault, Reason};
-use tailrace_crds::{CdcPipeline, Class, Secrets};
+use tailrace_crds::{CdcPipeline, Class, Secrets, WorkerPhase, WorkerReport};
 use tokio_util::sync::CancellationToken;
 
 use crate::session::{Ending, Session};
@@ -40,11 +40,30 @@ pub struct Worker {
 impl Worker {
     pub async fn run(&self) -> Result<(), Fault> {
         let has_an_end = self.once || !self.pipeline.streams();
-        if self.keep_trying().await? == Ending::Stopped && has_an_end {
-            let message = "the worker was stopped before it had finished";
-            return Err(Fault::retry(Reason::Interrupted, message, "run it again"));
+        match self.keep_trying().await? {
+            Ending::Stopped if has_an_end => {
+                let message = "the worker was stopped before it had finished";
+                Err(Fault::retry(Reason::Interrupted, message, "run it again"))
+            }
+            Ending::Retired => {
+                self.retire().await;
+                Ok(())
+            }
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    async fn retire(&self) {
+        tracing::info!("shard {} has no table left, and no slot", self.pipeline.shard());
+        {
+            let mut shared = self.status.lock();
+            (shared.report, shared.behind_since) =
+                (WorkerReport { phase: WorkerPhase::Completed, ..WorkerReport::default() }, None);
+        }
+        // A pod that exited would be started again, and the operator has yet to read this report.
+        while self.wait_on_stall && !self.once && !self.stop.is_cancelled() {
+            self.stop.run_until_cancelled(self.pause(LONGEST_DELAY)).await;
+        }
     }
 
     async fn keep_trying(&self) -> Result<Ending, Fault> {
@@ -52,6 +71,7 @@ impl Worker {
         loop {
             let (started, synced) = (Instant::now(), self.status.lock().report.synced_lsn);
             let fault = match self.attempt().await {
+                Ok(Ending::Again) => continue,
                 Ok(ending) => return Ok(ending),
                 Err(fault) => fault,
             };
@@ -84,7 +104,9 @@ impl Worker {
     async fn attempt(&self) -> Result<Ending, Fault> {
         let mut session = pin!(async {
             match self.stop.run_until_cancelled(Session::start(self)).await {
-                Some(session) => session?.run().await,
+                Some(Ok(Some(session))) => session.run().await,
+                Some(Ok(None)) => Ok(Ending::Retired),
+                Some(Err(fault)) => Err(fault),
                 None => Ok(Ending::Stopped),
             }
         });

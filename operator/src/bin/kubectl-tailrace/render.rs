@@ -3,7 +3,9 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Size, TableReport, TableState, spell_seconds};
+use tailrace_crds::{
+    CdcPipeline, CdcPipelineStatus, ShardStatus, Size, TableReport, TableState, spell_seconds,
+};
 
 const NONE: &str = "-";
 
@@ -80,6 +82,11 @@ pub fn in_full(pipeline: &CdcPipeline, now: Timestamp) -> String {
         ]
     });
     text += &format!("\n{}", columns(["CONDITION", "STATUS", "REASON", "FOR"], conditions.collect()));
+    if !status.shards.is_empty() {
+        let shards = status.shards.iter().map(shard_row).collect();
+        text +=
+            &format!("\n{}", columns(["SHARD", "PHASE", "LAG", "RETAINED WAL", "STREAMING", "SLOT"], shards));
+    }
     if !status.tables.is_empty() {
         let tables = status.tables.iter().map(table_row).collect();
         text += &format!("\n{}", columns(["TABLE", "TARGET", "STATE", "COPIED", "CHANGES", "NOTE"], tables));
@@ -120,13 +127,30 @@ fn seconds_left(tables: &[TableReport], elapsed: u64) -> Option<u64> {
     (copied > 0 && left > 0).then(|| (elapsed as f64 * left as f64 / copied as f64) as u64)
 }
 
+fn shard_row(shard: &ShardStatus) -> [String; 6] {
+    let slot = shard.slot.as_ref();
+    [
+        Some(shard.shard.to_string()),
+        shard.phase.map(|phase| format!("{phase:?}")),
+        shard.lag_seconds.map(spell_seconds),
+        slot.map(|slot| slot.retained.clone()),
+        shard.table_counts.as_ref().map(|counts| format!("{}/{}", counts.streaming, counts.total)),
+        slot.map(|slot| slot.name.clone()),
+    ]
+    .map(|cell| cell.unwrap_or(NONE.into()))
+}
+
 fn table_row(table: &TableReport) -> [String; 6] {
     let share = table.estimated_rows.filter(|rows| *rows > 0 && table.state == TableState::Copying);
     let share = share.map(|rows| format!(" ({}%)", (table.copied_rows.saturating_mul(100) / rows).min(99)));
     [
         table.name.clone(),
         table.target.clone(),
-        format!("{:?}", table.state),
+        format!(
+            "{:?}{}",
+            table.state,
+            table.shard.map(|shard| format!(" on shard {shard}")).unwrap_or_default()
+        ),
         format!("{}{}", table.copied_rows, share.unwrap_or_default()),
         table.changes.to_string(),
         table.message.as_deref().unwrap_or_default().replace('\n', " "),

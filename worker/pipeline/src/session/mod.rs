@@ -5,6 +5,7 @@
 //! the tables that the catalog proves right. The others are copied again.
 
 mod copying;
+mod glance;
 mod intake;
 mod messages;
 mod renaming;
@@ -13,6 +14,7 @@ mod resuming;
 mod retiring;
 mod review;
 mod round;
+mod sharing;
 mod start;
 mod survey;
 
@@ -28,6 +30,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::glance::Stamp;
+use self::sharing::Moves;
 use crate::Worker;
 use crate::continuity::History;
 use crate::journal::{Journal, ListedTable};
@@ -40,6 +44,10 @@ const CATALOG_TIMEOUT: Duration = Duration::from_secs(45);
 pub enum Ending {
     Finished,
     Stopped,
+    /// The next session is to start at once.
+    Again,
+    /// A surplus shard has handed over its tables and dropped its slot.
+    Retired,
 }
 
 pub struct Session<'a> {
@@ -59,6 +67,7 @@ pub struct Session<'a> {
     by_oid: HashMap<u32, Vec<usize>>,
     /// Tables whose source is gone, and that need no more attention.
     gone: Vec<ListedTable>,
+    moves: Moves,
     skipped: BTreeMap<TableName, Fault>,
     preflight_warnings: Vec<Fault>,
     exclusion_warnings: Vec<Fault>,
@@ -76,6 +85,7 @@ pub struct Session<'a> {
     /// The position of the last round, or at first the slot's.
     cut: Lsn,
     reviewed: bool,
+    stamp: Option<Stamp>,
     next_round: Instant,
     last_recorded: Instant,
     /// Under `--once`, the position to reach.
@@ -106,7 +116,11 @@ impl Session<'_> {
         if let Some(stream) = self.stream.take() {
             stream.close().await;
         }
-        outcome.map(|()| if self.is_done() { Ending::Finished } else { Ending::Stopped })
+        outcome.map(|()| match self {
+            _ if self.must_start_again() => Ending::Again,
+            _ if self.is_done() => Ending::Finished,
+            _ => Ending::Stopped,
+        })
     }
 
     async fn follow(&mut self) -> Result<(), Fault> {
@@ -114,7 +128,7 @@ impl Session<'_> {
         let news = self.wave_news.clone();
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        while !self.is_done() {
+        while !self.is_done() && !self.must_start_again() {
             if self.round_is_due() {
                 self.round().await?;
                 continue;
@@ -139,6 +153,12 @@ impl Session<'_> {
             }
         }
         self.record_progress(true).await?;
+        if self.must_start_again() {
+            return Ok(());
+        }
+        if self.is_done() {
+            tracing::info!("caught up; finishing maintenance");
+        }
         stop.run_until_cancelled(self.destination.maintain()).await.unwrap_or(Ok(()))
     }
 
@@ -147,7 +167,13 @@ impl Session<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.reviewed && self.goal.is_some_and(|goal| self.cut >= goal) && !self.is_copying()
+        let has_work =
+            self.is_copying() || self.moves.are_under_way() || self.worker.pipeline.is_surplus_shard();
+        self.reviewed && self.goal.is_some_and(|goal| self.cut >= goal) && !has_work
+    }
+
+    fn must_start_again(&self) -> bool {
+        self.moves.needs_new_session || self.may_retire()
     }
 
     fn round_is_due(&self) -> bool {

@@ -36,9 +36,10 @@ impl Session<'_> {
     }
 
     async fn stored_former(&mut self, plan: &Plan, selection: &Selection) -> Result<Option<Former>, Fault> {
-        let mut targets: Vec<_> = self.journal.listed().iter().map(|listed| listed.target.clone()).collect();
+        let mut targets: Vec<_> =
+            self.journal.listed_by_any_shard().map(|listed| listed.target.clone()).collect();
         targets.retain(|target| {
-            selection.tables.iter().all(|table| table.target != *target)
+            selection.tables.iter().chain(&selection.elsewhere).all(|table| table.target != *target)
                 && self.tables.iter().all(|table| table.plan.table.target != *target)
         });
         for target in targets.iter().rev() {

@@ -38,7 +38,9 @@ impl Session<'_> {
         warnings.extend(self.tables.iter().filter_map(|table| table.plan.generated_columns_warning()));
         let request = self.worker.pipeline.resync_request();
         for name in request.iter().flat_map(|request| &request.tables) {
-            if self.tables.iter().all(|table| table.plan.shape.name != *name) {
+            if self.tables.iter().all(|table| table.plan.shape.name != *name)
+                && !self.moves.elsewhere.contains(name)
+            {
                 let message = format!("the resync request names {name}, which the pipeline does not follow");
                 warnings.push(Fault::stall(
                     Reason::TableNotFound,
@@ -48,6 +50,10 @@ impl Session<'_> {
             }
         }
         tables.sort_by(|a, b| a.name.cmp(&b.name));
+        let pipeline = &self.worker.pipeline;
+        if pipeline.spec.worker.shards > 1 || pipeline.is_surplus_shard() {
+            tables.iter_mut().for_each(|table| table.shard = Some(pipeline.shard()));
+        }
 
         let copying = self.is_copying();
         let mut shared = self.worker.status.lock();
@@ -55,13 +61,13 @@ impl Session<'_> {
             shared.behind_since = None;
         }
         let report = &mut shared.report;
-        (report.tables, report.warnings) = (tables, warnings);
+        (report.tables, report.warnings, report.resharding) = (tables, warnings, self.moves.summary());
         report.phase = match (copying, streams) {
             (true, _) => WorkerPhase::Copying,
             (false, true) => WorkerPhase::Streaming,
             (false, false) => WorkerPhase::Completed,
         };
-        if !copying {
+        if !copying && !self.moves.hide_a_table() {
             report.synced_lsn = streams.then_some(self.cut);
             report.handled_resync = request.map(|request| request.token);
         }

@@ -18,7 +18,7 @@ use crate::verdict::Verdict;
 impl Session<'_> {
     pub(super) async fn review(&mut self) -> Result<(), Fault> {
         self.flush().await?;
-        let Survey { selection, plans, strays, now } = in_time(&self.database, self.survey()).await?;
+        let Survey { selection, plans, strays, now } = in_time(&self.database.clone(), self.survey()).await?;
         let mut known: HashMap<TableName, usize> = self
             .tables
             .iter()
@@ -49,15 +49,18 @@ impl Session<'_> {
                 self.distrust(index, "the stream shows an enum label that the catalog no longer has").await?;
             }
         }
+        let matched: HashSet<&TableName> =
+            selection.elsewhere.iter().map(|table| &table.target).chain(selected.iter().copied()).collect();
         if !self.reviewed {
             for listed in
-                self.journal.listed().to_vec().into_iter().filter(|listed| !selected.contains(&listed.target))
+                self.journal.listed().to_vec().into_iter().filter(|listed| !matched.contains(&listed.target))
             {
                 self.recall(listed, now).await?;
             }
             self.resume_copies().await?;
         }
-        self.gone.retain(|listed| !selected.contains(&listed.target));
+        self.gone.retain(|listed| !matched.contains(&listed.target));
+        self.moves.waiting.retain(|target, _| !selected.contains(target));
         for (name, fault) in selection.skipped.iter().filter(|(name, _)| !self.skipped.contains_key(name)) {
             tracing::warn!(table = %name, fix = fault.fix, "skipped: {fault}");
         }
@@ -90,6 +93,7 @@ impl Session<'_> {
                 doubt = Some("the slot no longer has the changes that it lacks");
             } else {
                 (table.skip_below, table.committed) = (checkpoint.position, Some(checkpoint.position));
+                self.take_up(&mut table);
                 if *tampered && table.record.merge(&table.plan) == Merge::Replace {
                     doubt = Some("another writer has changed its rows");
                 } else if *tampered {

@@ -15,6 +15,7 @@ const IDLE_BYTES: u64 = 16 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// How soon to look again for a finished copy that the stream has yet to reach.
 const LANDING_POLL: Duration = Duration::from_millis(250);
+const HANDOVER_POLL: Duration = Duration::from_secs(1);
 
 impl Session<'_> {
     pub(super) async fn round(&mut self) -> Result<(), Fault> {
@@ -24,13 +25,17 @@ impl Session<'_> {
         let marks_source = self.sends_messages() && self.stream.is_some() && !self.reviewed;
         let ended_copies = self.ended_copies();
         let requested = self.reviewed && self.journal.poll_resyncs().await?;
-        // DDL writes WAL, so while the stream stands still the catalog does too.
-        if !self.reviewed || self.position > self.cut || requested || !ended_copies.is_empty() {
+        if !self.reviewed || requested || !ended_copies.is_empty() || self.moves.are_under_way() {
             self.review().await?;
+        } else if self.position > self.cut {
+            // DDL writes WAL, so while the stream stands still the catalog does too.
+            self.review_if_needed().await?;
         }
         self.land(&ended_copies).await?;
+        let offers = self.mark_offers();
         let committed = self.commit().await?;
         self.cut = self.position;
+        self.offer(&offers);
         self.forget_gone_tables();
         self.record_bookmarks().await?;
         self.record_progress(committed).await?;
@@ -43,6 +48,9 @@ impl Session<'_> {
         let mut interval = self.worker.pipeline.spec.commit_interval.get();
         if self.sends_messages() {
             interval = interval.min(LONGEST_ROUND_INTERVAL);
+        }
+        if self.moves.are_brisk() {
+            interval = interval.min(HANDOVER_POLL);
         }
         let is_whole = |table: &Table| table.recopy()?.running.as_ref()?.job.outcome.get().map(drop);
         if !self.behind
@@ -90,11 +98,18 @@ impl Session<'_> {
     /// Writes down how far the slot may go, and only then lets it.
     pub(super) async fn record_progress(&mut self, urgent: bool) -> Result<(), Fault> {
         let Some(stream) = self.stream.as_ref().filter(|_| self.reviewed) else { return Ok(()) };
-        let position = self.tables.iter().filter_map(Table::holds_slot_at).fold(self.cut, Ord::min);
+        let waiting = self.moves.waiting.values();
+        let holds = self
+            .tables
+            .iter()
+            .filter_map(Table::holds_slot_at)
+            .chain(waiting.clone().map(|waiting| waiting.since));
+        let position = holds.fold(self.cut, Ord::min);
         let tables: Vec<ListedTable> =
             self.tables.iter().map(Table::listed).chain(self.gone.clone()).collect();
         let mut progress =
             Progress::new(self.history.source.clone(), position, tables, self.journal.full_resyncs());
+        (progress.waiting, progress.retired) = (waiting.cloned().collect(), self.may_retire());
         let mut recorded = position;
         let is_due = match self.journal.progress.as_ref().filter(|_| self.journal_holds) {
             None => true,
@@ -105,6 +120,7 @@ impl Session<'_> {
                 let idle_time = IDLE_TIME.min(self.worker.pipeline.spec.commit_interval.get() * 10);
                 let moved = progress.position.0 - last.position.0;
                 (&progress.tables, &progress.full_resyncs) != (&last.tables, &last.full_resyncs)
+                    || (&progress.waiting, progress.retired) != (&last.waiting, last.retired)
                     || (moved > 0
                         && (urgent || moved >= IDLE_BYTES || self.last_recorded.elapsed() >= idle_time))
             }

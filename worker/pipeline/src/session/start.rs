@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use tailrace_capture::{ReplicationConnection, reachable_position, wal_position};
-use tailrace_change::{Destination, Fault, Lsn, Reason};
+use tailrace_change::{Destination, Fault, Lsn, Reason, failpoint};
 use tailrace_crds::{CdcPipeline, Class, StartMode};
 use tailrace_postgres::{Database, Selection};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::messages::lost_state;
+use super::sharing::Moves;
 use super::{Session, in_time};
 use crate::Worker;
 use crate::check::{Findings, examine};
@@ -17,7 +18,8 @@ use crate::continuity::{History, check_start_position, may_start_afresh};
 use crate::journal::Journal;
 
 impl<'a> Session<'a> {
-    pub async fn start(worker: &'a Worker) -> Result<Self, Fault> {
+    /// `None` for a surplus shard that has no table left.
+    pub async fn start(worker: &'a Worker) -> Result<Option<Self>, Fault> {
         let database = Arc::new(Database::connect(&worker.pipeline, &worker.secrets).await?);
         let session = Self::open(worker, database.clone()).await;
         // Whatever keeps a round from running must not keep the application from updating its tables.
@@ -29,13 +31,25 @@ impl<'a> Session<'a> {
         session
     }
 
-    async fn open(worker: &'a Worker, database: Arc<Database>) -> Result<Self, Fault> {
+    async fn open(worker: &'a Worker, database: Arc<Database>) -> Result<Option<Self>, Fault> {
         let pipeline = &worker.pipeline;
         let mut destination = (worker.open_destination)().await?;
         let mut journal = Journal::read(destination.notes(), pipeline).await?;
+        if pipeline.is_surplus_shard() && journal.progress.is_none() {
+            failpoint("before-retiring");
+            return database.teardown_shard().await.map(|_| None);
+        }
+        let unretired =
+            journal.peers.iter().filter(|(_, progress)| !progress.retired).map(|(shard, _)| *shard);
+        let with_slots = in_time(&database, database.shards_in_source()).await?;
+        worker.status.lock().other_shards =
+            unretired.chain(with_slots.into_iter().filter(|_| pipeline.streams())).collect();
         let (selection, mut preflight_warnings) =
             validate(pipeline, &database, &mut *destination, &journal).await?;
 
+        if journal.progress.is_none() {
+            journal.introduce_shard().await?;
+        }
         let lost = if journal.progress.is_none() { lost_state(worker, &database).await? } else { None };
         let state_lost = lost.is_some();
         preflight_warnings.extend(lost.inspect(|fault| tracing::warn!(fix = fault.fix, "{fault}")));
@@ -89,10 +103,11 @@ impl<'a> Session<'a> {
             Some(_) => None,
         };
         tracing::info!(source = %database.endpoint, position = %confirmed, "connected");
-        Ok(Self {
+        Ok(Some(Self {
             worker,
             database,
             destination,
+            moves: Moves::resume(&journal, confirmed).await?,
             journal,
             journal_holds,
             history,
@@ -112,6 +127,7 @@ impl<'a> Session<'a> {
             behind: false,
             cut: confirmed,
             reviewed: false,
+            stamp: None,
             next_round: Instant::now(),
             last_recorded: Instant::now(),
             goal,
@@ -121,7 +137,7 @@ impl<'a> Session<'a> {
             bookmarked: Vec::new(),
             snapshot: None,
             state_lost,
-        })
+        }))
     }
 }
 

@@ -21,11 +21,12 @@ pub struct Survey {
 }
 
 impl Session<'_> {
-    pub(super) async fn survey(&self) -> Result<Survey, Fault> {
-        let (pipeline, database) = (&self.worker.pipeline, &self.database);
-        let selection = database.select_tables().await?;
+    pub(super) async fn survey(&mut self) -> Result<Survey, Fault> {
+        let (pipeline, database) = (&self.worker.pipeline, self.database.clone());
+        database.keep(self.kept_targets());
+        let mut selection = database.select_tables().await?;
         let was_followed = |name: &TableName| {
-            self.journal.listed().iter().any(|listed| listed.source == *name)
+            self.journal.listed_by_any_shard().any(|listed| listed.source == *name)
                 || self.tables.iter().any(|table| table.plan.shape.name == *name)
         };
         let never_seen =
@@ -36,6 +37,7 @@ impl Session<'_> {
         }
         if self.stream.is_some() {
             database.sync_publication(&selection).await?;
+            self.share(&mut selection).await?;
         }
         let (mut plans, strays) = self.changed_plans(&selection).await?;
         let lacking: Vec<_> =
@@ -52,7 +54,7 @@ impl Session<'_> {
 
     async fn changed_plans(&self, selection: &Selection) -> Result<(Vec<Plan>, StrayExclusions), Fault> {
         let (pipeline, database) = (&self.worker.pipeline, &self.database);
-        let oids: Vec<u32> = selection.tables.iter().map(|table| table.oid).collect();
+        let oids = StrayExclusions::tables_to_describe(pipeline, selection);
         let publication = self.stream.is_some().then(|| pipeline.publication_name());
         let mut shapes =
             describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;

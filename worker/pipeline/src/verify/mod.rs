@@ -10,6 +10,7 @@ mod backlog;
 mod compare;
 mod tally;
 
+use std::collections::HashSet;
 use std::fmt;
 
 use tailrace_capture::{ExportedSnapshot, ReplicationConnection, describe};
@@ -84,28 +85,48 @@ pub async fn verify(
     destination: &mut dyn Destination,
     only: &[TableName],
 ) -> Result<Verified, Fault> {
-    let selection = database.select_tables().await?;
-    let is_named = |table: &Selected, name: &TableName| table.name == *name || table.target == *name;
-    let mut tables = Vec::new();
-    for (name, fault) in selection.skipped.iter().chain(&selection.missing) {
-        if only.is_empty() || only.contains(name) {
-            tables.push((name.clone(), Err(NotCompared::Never(fault.to_string()))));
+    let (mut verified, mut known) = (Verified { position: Lsn(0), tables: Vec::new() }, HashSet::new());
+    let mut shards = Vec::new();
+    for shard in 0..pipeline.spec.worker.shards {
+        let selection = match shard {
+            0 => database.select_tables().await?,
+            _ => database.of_shard(shard).await?.select_tables().await?,
+        };
+        if let Some(fault) = selection.faults.first() {
+            return Err(fault.clone());
         }
+        for (name, fault) in selection.skipped.into_iter().chain(selection.missing) {
+            if only.is_empty() || only.contains(&name) {
+                verified.tables.push((name.clone(), Err(NotCompared::Never(fault.to_string()))));
+            }
+            known.insert(name);
+        }
+        let mut selected = selection.tables;
+        selected
+            .retain(|table| only.is_empty() || only.contains(&table.name) || only.contains(&table.target));
+        known.extend(selected.iter().flat_map(|table| [table.name.clone(), table.target.clone()]));
+        shards.extend((!selected.is_empty()).then(|| (pipeline.for_shard(shard), selected)));
     }
-    let is_known = |name: &&TableName| {
-        selection.tables.iter().any(|table| is_named(table, name))
-            || tables.iter().any(|(other, _)| other == *name)
-    };
-    if let Some(fault) = selection.faults.first() {
-        return Err(fault.clone());
-    }
-    if let Some(name) = only.iter().find(|name| !is_known(name)) {
+    if let Some(name) = only.iter().find(|name| !known.contains(name)) {
         let message = format!("the pipeline has no table {name}");
         return Err(Fault::stall(Reason::TableNotFound, message, "name a table that `tailrace check` lists"));
     }
-    let is_wanted = |table: &&Selected| only.is_empty() || only.iter().any(|name| is_named(table, name));
-    let selected: Vec<&Selected> = selection.tables.iter().filter(is_wanted).collect();
+    for (pipeline, selected) in shards {
+        let Verified { position, tables } = verify_shard(&pipeline, database, destination, &selected).await?;
+        verified.position = position;
+        verified.tables.extend(tables);
+    }
+    verified.tables.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(verified)
+}
 
+async fn verify_shard(
+    pipeline: &CdcPipeline,
+    database: &Database,
+    destination: &mut dyn Destination,
+    selected: &[Selected],
+) -> Result<Verified, Fault> {
+    let (database, mut tables) = (&database.of_shard(pipeline.shard()).await?, Vec::new());
     let stream = if pipeline.streams() {
         Some(Continuity::read(pipeline, database, destination).await?)
     } else {
@@ -140,7 +161,6 @@ pub async fn verify(
     for subject in subjects {
         tables.push((subject.table.plan.shape.name.clone(), comparer.compare(subject).await));
     }
-    tables.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(Verified { position: comparer.snapshot.position, tables })
 }
 
