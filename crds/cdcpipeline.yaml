@@ -711,9 +711,19 @@ spec:
                     type: object
                   copy:
                     default:
+                      checkpointInterval: 120s
                       parallelism: 4
                     description: How tables are copied.
                     properties:
+                      checkpointInterval:
+                        default: 120s
+                        description: >-
+                          How long a copy into a lake reads under one snapshot. Then it saves its place,
+                          which it resumes from after a crash, and takes a new snapshot.
+                        example: 10s
+                        maxLength: 32
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
                       maxBytesPerSecond:
                         description: >-
                           The most that they read together in a second, such as `50Mi`; at least `64Ki`.
@@ -1011,6 +1021,14 @@ spec:
                       minLength: 1
                       nullable: true
                       type: string
+                    shard:
+                      description: >-
+                        The shard that follows this entry's tables, from 0 to below `worker.shards`. By
+                        default, a hash of each target's name decides.
+                      maximum: 63.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     target:
                       description: >-
                         The table's name in the destination, as `namespace.table`. By default, the
@@ -1042,7 +1060,8 @@ spec:
                 minItems: 1
                 type: array
               worker:
-                default: {}
+                default:
+                  shards: 1
                 description: The worker's pod.
                 properties:
                   affinity:
@@ -2048,6 +2067,14 @@ spec:
                       not mounted.
                     nullable: true
                     type: string
+                  shards:
+                    default: 1
+                    description: >-
+                      How many pods share the tables, each with a slot of its own. It may be changed
+                      at any time.
+                    maximum: 64.0
+                    minimum: 1.0
+                    type: integer
                   storage:
                     description: The worker's disks.
                     nullable: true
@@ -2217,8 +2244,111 @@ spec:
                 - null
                 nullable: true
                 type: string
+              shards:
+                description: Each shard's part, if there are several.
+                items:
+                  properties:
+                    lagSeconds:
+                      description: How many seconds its tables are behind the source.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    phase:
+                      description: >-
+                        Its state in one word. `Completed` is a shard that has handed over its tables,
+                        and is about to go.
+                      enum:
+                      - Pending
+                      - Starting
+                      - Copying
+                      - Streaming
+                      - Retrying
+                      - Completed
+                      - Suspended
+                      - Stalled
+                      - Terminating
+                      - null
+                      nullable: true
+                      type: string
+                    shard:
+                      description: Its number, from 0.
+                      minimum: 0.0
+                      type: integer
+                    slot:
+                      description: Its replication slot.
+                      nullable: true
+                      properties:
+                        active:
+                          default: false
+                          description: Whether a connection is reading from the slot.
+                          type: boolean
+                        address:
+                          default: ""
+                          description: The server and database where it was last seen.
+                          type: string
+                        confirmedLsn:
+                          description: The position up to which changes have been acknowledged.
+                          example: 16/B374D848
+                          maxLength: 17
+                          nullable: true
+                          pattern: ^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$
+                          type: string
+                        lagBytes:
+                          default: 0
+                          description: Bytes of WAL written since `confirmedLsn`.
+                          minimum: 0.0
+                          type: integer
+                        name:
+                          default: ""
+                          description: The slot's name.
+                          type: string
+                        retained:
+                          default: ""
+                          description: "`retainedBytes` for people to read, such as `1.5Gi`."
+                          type: string
+                        retainedBytes:
+                          default: 0
+                          description: Bytes of WAL that the slot keeps on the source.
+                          minimum: 0.0
+                          type: integer
+                        walStatus:
+                          default: ""
+                          description: "PostgreSQL's `wal_status`: `reserved`, `extended`, `unreserved` or `lost`."
+                          type: string
+                      type: object
+                    tableCounts:
+                      description: How many of its tables are in each state.
+                      nullable: true
+                      properties:
+                        copying:
+                          default: 0
+                          description: Tables that are being copied or wait for their copy.
+                          minimum: 0.0
+                          type: integer
+                        skipped:
+                          default: 0
+                          description: Tables that match a pattern and cannot be followed.
+                          minimum: 0.0
+                          type: integer
+                        streaming:
+                          default: 0
+                          description: Tables whose changes flow.
+                          minimum: 0.0
+                          type: integer
+                        total:
+                          default: 0
+                          description: All tables that the spec selects.
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                  required:
+                  - shard
+                  type: object
+                type: array
               slot:
-                description: The replication slot, as PostgreSQL reports it.
+                description: >-
+                  The replication slot, as PostgreSQL reports it. Of several, one that is lost,
+                  or else the one that retains most.
                 nullable: true
                 properties:
                   active:
@@ -2320,6 +2450,11 @@ spec:
                       default: 0
                       description: "Values stored as NULL under `onUnrepresentable: SetNull`."
                       minimum: 0.0
+                      type: integer
+                    shard:
+                      description: The shard that has it, if there are several.
+                      minimum: 0.0
+                      nullable: true
                       type: integer
                     state:
                       description: >-

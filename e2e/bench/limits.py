@@ -36,7 +36,8 @@ def restart(pipeline: Pipeline, statement: str) -> Cost:
 
 def many_rows(rig: Rig) -> Iterator[Line]:
     """The backlog meets a worker that has its index, and is frozen while the source is written."""
-    changes, inserts, restarts, backlogs = rig.scaled(BACKLOG_CHANGES) // 4, [], [], []
+    changes = rig.scaled(BACKLOG_CHANGES) // 4
+    inserts, restarts, backlogs = list[Cost](), list[Cost](), list[Cost]()
     small, large = map(rig.scaled, ROW_COUNTS)
     rig.server.configure(wal_sender_timeout="0")
     for rows in (small, large):
@@ -45,7 +46,10 @@ def many_rows(rig: Rig) -> Iterator[Line]:
             with rig.job(source, NARROW.name) as job:
                 job.run()
                 job.pipeline.configure(commitInterval="1s")
-                insert, update = "insert into narrow select max(id) + 1 from narrow", "update narrow set balance = balance + 1 where id = 1"
+                insert, update = (
+                    "insert into narrow select max(id) + 1 from narrow",
+                    "update narrow set balance = balance + 1 where id = 1",
+                )
                 for statement, medians in (insert, inserts), (update, restarts):
                     medians.append(Cost.of_repeats([restart(job.pipeline, statement) for _ in range(rig.repeats)]))
                 source.execute(update)

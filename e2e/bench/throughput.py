@@ -62,7 +62,9 @@ def beside_debezium(rig: Rig) -> Iterator[Line]:
         job.check()
     beside = f"Debezium, discarding them, in {theirs.peak_bytes / 2**20:.0f} MiB"
     for limit, cost in zip(MEMORY_LIMITS, ours, strict=True):
-        yield Line(f"Backlog of {changes:,} wide changes, --memory-limit {limit}", cost.until_caught_up(), beside, theirs)
+        yield Line(
+            f"Backlog of {changes:,} wide changes, --memory-limit {limit}", cost.until_caught_up(), beside, theirs
+        )
 
 
 def transform(rig: Rig) -> Iterator[Line]:

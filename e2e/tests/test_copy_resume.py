@@ -4,6 +4,7 @@ import random
 import threading
 
 import pytest
+
 from harness import assert_mirrors
 
 # A chunk is a quarter of a lane's share, so each snapshot reads a few of about ten.
@@ -24,8 +25,8 @@ def create(source, key="int", value="g", extra=""):
             source.execute(f"create table {table} partition of t for values with (modulus 3, remainder {n})")
     for table in tables:
         source.execute(f"alter table {table} set (fillfactor = 10)")
-    source.execute(f"""insert into t select {value}, g, g / 7.0, '', case when g % 10 = 0 then repeat(md5(g::text), 99) end
-                       from generate_series(1, {ROWS}) g""")
+    toasted = "case when g % 10 = 0 then repeat(md5(g::text), 99) end"
+    source.execute(f"insert into t select {value}, g, g / 7.0, '', {toasted} from generate_series(1, {ROWS}) g")
     for table in tables:
         source.execute(f"alter table {table} set (fillfactor = 100)")
 

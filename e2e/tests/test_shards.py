@@ -82,7 +82,9 @@ def test_a_transaction_that_began_before_a_table_was_published_is_not_missed(own
         worker = pin(1).start()
         worker.wait(lambda: published(source) == ["public.t"] * 2, "shard 1 to publish the table")
         source.execute("insert into t values (2)")
-        worker.wait(lambda: worker.metric("commits_total") and worker.metric("changes_total"), "shard 0 to go on meanwhile")
+        worker.wait(
+            lambda: worker.metric("commits_total") and worker.metric("changes_total"), "shard 0 to go on meanwhile"
+        )
         assert placement(worker) == {"public.t": 0} and "public.t" in worker.status()["resharding"]
         slow.execute("commit")
     assert settled(worker) == {"public.t": 1} and worker.copied_rows() == 0
@@ -136,7 +138,9 @@ def test_a_stalled_table_holds_up_only_its_shard(source, lake, pipeline):
 
 def test_an_excluded_column_stays_out_when_its_table_is_renamed_onto_another_shard(source, pipeline):
     source.execute("create table old (id int primary key, card text)")
-    entries = [{"pattern": f"public.{name}", "shard": n, "excludeColumns": ["card"]} for n, name in enumerate(["old", "new"])]
+    entries = [
+        {"pattern": f"public.{name}", "shard": n, "excludeColumns": ["card"]} for n, name in enumerate(["old", "new"])
+    ]
     shards(pipeline, 2).configure(tables=entries).run_once()
     source.execute("alter table old rename card to number; alter table old rename to new")
     assert "now named number" in pipeline.run_to_stall("SchemaChanged")

@@ -18,7 +18,9 @@ def wait_shards(pipeline, source, count):
 
 def wait_logged(pipeline, source, lake):
     rows = source.value("select n from c0") + 1
-    pipeline.wait(lambda: all(len(lake.read(table)["DuckDB"]) >= rows for table in source.tables()), "the lake to catch up")
+    pipeline.wait(
+        lambda: all(len(lake.read(table)["DuckDB"]) >= rows for table in source.tables()), "the lake to catch up"
+    )
 
 
 def test_shards_are_added_and_removed_under_writes_and_all_are_reclaimed(source, lake, pipeline):
