@@ -2,6 +2,7 @@
 #![no_main]
 
 use chrono::NaiveDate;
+use tailrace_fuzz::binary;
 use tailrace_fuzz::text::{self, Moment};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -32,6 +33,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let _ = (text::timestamp(input), text::uuid(input), text::float::<f64>(input), text::boolean(input));
 
+    if let Ok(value) = binary::decimal(input, *precision, *scale) {
+        assert!(value.unsigned_abs() < 10u128.pow((*precision).min(38).into()));
+    }
+    let _ = (binary::date(input), binary::time(input), binary::timestamp(input));
+    let _ = binary::copy_row(input, usize::from(*scale), |_, _| ());
     let mut fields = 0;
     text::copy_line(input, &mut Vec::new(), |_| fields += 1);
     assert_eq!(fields, input.split(|&byte| byte == b'\t').count());

@@ -1,5 +1,7 @@
 //! The parsers' own source files, compiled apart from their crate so that fuzzing builds no Arrow.
 
+#[path = "../../worker/capture/src/binary.rs"]
+pub mod binary;
 #[path = "../../worker/capture/src/pgoutput.rs"]
 pub mod pgoutput;
 #[path = "../../worker/capture/src/text.rs"]

@@ -1,4 +1,4 @@
-//! Fills Arrow arrays straight from PostgreSQL's text.
+//! Fills Arrow arrays straight from what PostgreSQL sends.
 
 use std::sync::Arc;
 
@@ -9,8 +9,9 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use tailrace_change::{Fault, Scalar, internal};
+use tailrace_change::{ColumnType, Fault, Scalar, internal};
 
+use crate::binary::{self, exactly};
 use crate::text::{self, DATE_BOUNDS, Misfit, Moment, TIME_BOUNDS, TIMESTAMP_BOUNDS};
 use crate::types::ValueType;
 
@@ -76,13 +77,33 @@ impl RowsBuilder {
         self.bytes
     }
 
+    pub(crate) fn column_type(&self, column: usize) -> ColumnType {
+        self.columns[column].ty
+    }
+
     /// Each column takes one value before [`Self::end_row`].
     pub fn push(&mut self, column: usize, text: Option<&[u8]>) {
+        self.push_by(column, text, ColumnBuilder::push);
+    }
+
+    /// Not for a list.
+    pub(crate) fn push_binary(&mut self, column: usize, bytes: Option<&[u8]>) {
+        self.push_by(column, bytes, |ColumnBuilder { values, .. }, bytes| {
+            values.push_binary(bytes).inspect_err(|_| values.push_null())
+        });
+    }
+
+    fn push_by(
+        &mut self,
+        column: usize,
+        value: Option<&[u8]>,
+        push: impl FnOnce(&mut ColumnBuilder, &[u8]) -> Result<Fit, Misfit>,
+    ) {
         let builder = &mut self.columns[column];
         self.bytes += 8;
-        let Some(text) = text else { return builder.push_null() };
-        self.bytes += text.len();
-        match builder.push(text) {
+        let Some(value) = value else { return builder.push_null() };
+        self.bytes += value.len();
+        match push(builder, value) {
             Ok(Fit::Exact) => {}
             Ok(Fit::AtBound { bound, clamped }) => {
                 self.blemishes.at_bounds.push(AtBound { row: self.rows, column, bound, clamped });
@@ -112,6 +133,7 @@ enum Fit {
 }
 
 struct ColumnBuilder {
+    ty: ColumnType,
     values: ScalarBuilder,
     list: Option<ListShape>,
 }
@@ -126,7 +148,7 @@ impl ColumnBuilder {
     fn new(ValueType { ty, delimiter, .. }: ValueType) -> Self {
         let list =
             ty.list.then(|| ListShape { delimiter, lengths: Vec::new(), nulls: NullBufferBuilder::new(0) });
-        Self { values: ScalarBuilder::new(ty.scalar), list }
+        Self { ty, values: ScalarBuilder::new(ty.scalar), list }
     }
 
     fn push_null(&mut self) {
@@ -261,6 +283,35 @@ impl ScalarBuilder {
             Self::String(builder) => builder.append_value(text::string(text)?),
             Self::Uuid(builder) => builder.append_value(text::uuid(text)?).map_err(|_| Misfit::Syntax)?,
             Self::Binary(builder) => builder.append_value(text::bytea(text)?),
+        }
+        Ok(Fit::Exact)
+    }
+
+    fn push_binary(&mut self, bytes: &[u8]) -> Result<Fit, Misfit> {
+        match self {
+            Self::Boolean(builder) => builder.append_value(exactly(bytes)? != [0]),
+            Self::SmallInt(builder) => builder.append_value(i16::from_be_bytes(exactly(bytes)?)),
+            Self::Int(builder) => builder.append_value(i32::from_be_bytes(exactly(bytes)?)),
+            Self::Long(builder) => builder.append_value(i64::from_be_bytes(exactly(bytes)?)),
+            Self::Float(builder) => builder.append_value(binary::float(bytes)?),
+            Self::Double(builder) => builder.append_value(binary::double(bytes)?),
+            Self::Decimal(builder, precision, scale) => {
+                builder.append_value(binary::decimal(bytes, *precision, *scale)?);
+            }
+            Self::Date(builder) => {
+                return Ok(push_moment(binary::date(bytes)?, &DATE_BOUNDS, |v| builder.append_value(v)));
+            }
+            Self::Time(builder) => {
+                return Ok(push_moment(binary::time(bytes)?, &TIME_BOUNDS, |v| builder.append_value(v)));
+            }
+            Self::Timestamp(builder) => {
+                return Ok(push_moment(binary::timestamp(bytes)?, &TIMESTAMP_BOUNDS, |v| {
+                    builder.append_value(v)
+                }));
+            }
+            Self::String(builder) => builder.append_value(text::string(bytes)?),
+            Self::Uuid(builder) => builder.append_value(bytes).map_err(|_| Misfit::Syntax)?,
+            Self::Binary(builder) => builder.append_value(bytes),
         }
         Ok(Fit::Exact)
     }

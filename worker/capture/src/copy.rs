@@ -1,15 +1,15 @@
 //! Reads tables under an exported snapshot, in ranges of pages that several connections share.
 
-use postgres_protocol::message::backend::Message;
-use tailrace_change::{Fault, Lsn, Reason};
+mod connection;
+
+use tailrace_change::{Fault, Lsn};
 use tailrace_crds::{quote_ident, quote_literal};
 use tailrace_postgres::Endpoint;
 
-use crate::builder::RowsBuilder;
+pub use self::connection::CopyConnection;
 use crate::replication::ReplicationConnection;
 use crate::shape::Shape;
-use crate::text::copy_line;
-use crate::wire::{Row, Wire, split_body};
+use crate::wire::Wire;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const SMALLEST_CHUNK_BYTES: u64 = 8 << 20;
@@ -24,7 +24,9 @@ pub struct ExportedSnapshot {
 /// One query's worth of a table.
 #[derive(Clone, Debug)]
 pub struct Chunk {
-    sql: String,
+    select: String,
+    /// The same columns, and no row.
+    probe: String,
     /// The builder column that each field goes to.
     columns: Vec<usize>,
     table: String,
@@ -43,7 +45,8 @@ impl Chunk {
     ) -> Self {
         let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
         Self {
-            sql: format!("COPY (SELECT {list} {}) TO STDOUT", from_where(shape, conditions)),
+            select: format!("SELECT {list} {}", from_where(shape, conditions)),
+            probe: format!("SELECT {list} {} LIMIT 0", from_where(shape, &[])),
             columns: columns.iter().map(|(_, column)| *column).collect(),
             table: shape.name.quoted(),
             oid: shape.oid,
@@ -139,76 +142,6 @@ impl ExportedSnapshot {
         &self,
         endpoint: &Endpoint,
     ) -> impl Future<Output = Result<CopyConnection, Fault>> + use<> {
-        let (endpoint, snapshot) = (endpoint.clone(), self.name.clone());
-        async move {
-            let mut wire = Wire::connect(&endpoint, false).await?;
-            wire.query("SET max_parallel_workers_per_gather = 0").await?;
-            Ok(CopyConnection { wire, snapshot, unescaped: Vec::new(), received: 0 })
-        }
-    }
-}
-
-pub struct CopyConnection {
-    wire: Wire,
-    snapshot: String,
-    unescaped: Vec<u8>,
-    received: usize,
-}
-
-impl CopyConnection {
-    /// The bytes of rows that have been read since the last call.
-    pub fn take_received(&mut self) -> usize {
-        std::mem::take(&mut self.received)
-    }
-
-    /// Runs one statement under the snapshot.
-    pub(crate) async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Fault> {
-        self.wire.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}; {sql}; COMMIT", self.snapshot)).await
-    }
-
-    pub async fn start(&mut self, chunk: &Chunk) -> Result<(), Fault> {
-        self.wire.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", self.snapshot)).await?;
-        self.wire.start_copy(&chunk.sql).await
-    }
-
-    /// Adds rows of the started chunk until `rows` holds `bytes`. False once the chunk has ended.
-    pub async fn read(&mut self, chunk: &Chunk, rows: &mut RowsBuilder, bytes: usize) -> Result<bool, Fault> {
-        let unread: Vec<usize> = (0..rows.width()).filter(|column| !chunk.columns.contains(column)).collect();
-        while rows.bytes() < bytes {
-            let data = self.wire.take_copy_data();
-            self.received += data.len();
-            let mut rest = &data[..];
-            while let Some((line, after)) = split_body(rest) {
-                rest = after;
-                let mut columns = chunk.columns.iter();
-                copy_line(line, &mut self.unescaped, |text| {
-                    if let Some(&column) = columns.next() {
-                        rows.push(column, text);
-                    }
-                });
-                for &column in &unread {
-                    rows.push(column, None);
-                }
-                rows.end_row();
-            }
-            match self.wire.take_message()? {
-                Some(Message::CopyDone) => return self.finish(chunk).await.map(|()| false),
-                Some(_) => {}
-                None => self.wire.fill().await?,
-            }
-        }
-        Ok(true)
-    }
-
-    /// COPY goes by name, so make sure, while its lock is still held, which table that was.
-    async fn finish(&mut self, chunk: &Chunk) -> Result<(), Fault> {
-        self.wire.results().await?;
-        let sql = format!("SELECT {}::regclass::oid; COMMIT", quote_literal(&chunk.table));
-        let rows = self.wire.query(&sql).await?;
-        if self.wire.value::<u32>(&rows, 0)? == chunk.oid {
-            return Ok(());
-        }
-        let message = format!("another table took the name {} during its copy", chunk.table);
-        Err(Fault::retry(Reason::SchemaChanged, message, "none: it is copied again"))
+        CopyConnection::open(endpoint.clone(), self.name.clone())
     }
 }

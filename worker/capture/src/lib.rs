@@ -1,8 +1,9 @@
 //! Reads PostgreSQL: the replication stream, the initial copy, and the catalog that explains both.
 //!
-//! Stream and copy both deliver PostgreSQL's text under the same pinned settings, and one parser reads it,
-//! so they give identical values for every type.
+//! Stream and copy deliver PostgreSQL's text under the same pinned settings, and one parser reads it. A table whose
+//! types are all plain ones is copied in binary, which gives the same values for less of the server's time.
 
+mod binary;
 mod builder;
 mod by_key;
 mod catalog;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-const DAY_MICROS: i64 = 86_400_000_000;
+pub(crate) const DAY_MICROS: i64 = 86_400_000_000;
 const FIRST_DAY: i32 = -719_162; // 0001-01-01
 const LAST_DAY: i32 = 2_932_896; // 9999-12-31
 

@@ -110,6 +110,17 @@ impl Types {
     }
 }
 
+/// How many bytes precede the value in a type's binary form, if a column of `ty` can be read from that.
+pub(crate) fn binary_prefix(oid: u32, ty: ColumnType) -> Option<usize> {
+    match (Type::from_oid(oid).filter(|_| !ty.list)?, ty.scalar) {
+        (Type::JSONB, Scalar::String) => Some(1),
+        (Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::JSON, Scalar::String) => Some(0),
+        (Type::NUMERIC, Scalar::Decimal { .. }) => Some(0),
+        (_, Scalar::String) => None,
+        (_, wanted) => (scalar(oid, -1) == wanted).then_some(0),
+    }
+}
+
 fn scalar(oid: u32, typmod: i32) -> Scalar {
     match Type::from_oid(oid).unwrap_or(Type::TEXT) {
         Type::BOOL => Scalar::Boolean,

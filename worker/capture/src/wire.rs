@@ -203,6 +203,22 @@ impl Wire {
         }
     }
 
+    /// The type of each column of a query's last result. A domain shows as its base type.
+    pub async fn result_types(&mut self, sql: &str) -> Result<Vec<u32>, Fault> {
+        self.send(|out| frontend::query(sql, out)).await?;
+        let mut types = Vec::new();
+        loop {
+            match self.receive().await? {
+                Message::RowDescription(body) => {
+                    let listed = body.fields().map(|field| Ok(field.type_oid())).collect();
+                    types = listed.map_err(|cause| self.broken(cause))?;
+                }
+                Message::ReadyForQuery(_) => return Ok(types),
+                _ => {}
+            }
+        }
+    }
+
     /// One value of a query's first row.
     pub fn value<T: std::str::FromStr>(&self, rows: &[Row], column: usize) -> Result<T, Fault> {
         let text = rows.first().and_then(|row| row.get(column)).and_then(Option::as_deref);

@@ -154,9 +154,11 @@ impl Contents {
         self.close_files().await?;
         let mut index = KeyIndex::new(self.resources.scratch.clone());
         let (files, started) = (self.files.closed(), Instant::now());
-let rows: u64 = files.iter().map(|(_, file, _)| file.rows).sum();
-self.index_files(&mut index, files).await?;
-tracing::info!(table = %self.table.target, rows, took = ?started.elapsed(), "built the key index");
+        let rows: u64 = files.iter().map(|(_, file, _)| file.rows).sum();
+        self.index_files(&mut index, files).await?;
+        // Now, while no entry needs checking.
+        index.merge_runs(&|_| true).map_err(scratch_fault)?;
+        tracing::info!(table = %self.table.target, rows, took = ?started.elapsed(), "built the key index");
         Ok(index)
     }
 

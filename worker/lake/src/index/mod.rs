@@ -60,12 +60,8 @@ impl KeyIndex {
         Ok(())
     }
 
-    /// Live locations, each with the index of its probe. Sorted probes are quickest.
-    pub fn find(
-        &mut self,
-        probes: &[Probe],
-        is_live: &impl Fn(Location) -> bool,
-    ) -> io::Result<Vec<(usize, Location)>> {
+    /// Keeps the runs few, since a lookup may read each.
+    pub fn merge_runs(&mut self, is_live: &impl Fn(Location) -> bool) -> io::Result<()> {
         self.sort();
         if let Some(due) = due_for_merging(&mut self.in_memory) {
             let mut entries = Vec::with_capacity(due.iter().map(Run::len).sum());
@@ -77,7 +73,16 @@ impl KeyIndex {
         if let Some(due) = due_for_merging(&mut self.on_disk) {
             self.on_disk.push(Run::on_disk(&self.scratch, merge(due, is_live)?)?);
         }
+        Ok(())
+    }
 
+    /// Live locations, each with the index of its probe. Sorted probes are quickest.
+    pub fn find(
+        &mut self,
+        probes: &[Probe],
+        is_live: &impl Fn(Location) -> bool,
+    ) -> io::Result<Vec<(usize, Location)>> {
+        self.merge_runs(is_live)?;
         let mut wanted: Vec<usize> = probes.iter().map(|probe| probe.wanted).collect();
         let mut found = Vec::with_capacity(probes.len());
         for run in self.in_memory.iter().rev().chain(self.on_disk.iter().rev()) {
