@@ -774,7 +774,8 @@ spec:
                         default: 120s
                         description: How long a copy into a lake reads under one snapshot.
                           Then it saves its place, which it resumes from after a crash,
-                          and takes a new snapshot.
+                          and takes a new snapshot. Chunks that are being read are
+                          finished first.
                         example: 10s
                         maxLength: 32
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$

@@ -1,6 +1,6 @@
 //! Names as SQL spells them.
 
-use std::{fmt, str::FromStr};
+use std::{collections::HashSet, fmt, str::FromStr, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -90,11 +90,8 @@ pub fn quote_literal(text: &str) -> String {
 
 /// An identifier, quoted only if SQL needs that.
 pub fn spell_ident(name: &str) -> String {
-    if is_bare(name, |_| false) && !RESERVED.split_ascii_whitespace().any(|word| word == name) {
-        name.to_owned()
-    } else {
-        quote_ident(name)
-    }
+    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| RESERVED.split_ascii_whitespace().collect());
+    if is_bare(name, |_| false) && !WORDS.contains(name) { name.to_owned() } else { quote_ident(name) }
 }
 
 /// PostgreSQL's key words of the categories R and T, which cannot name a table or a column unquoted.

@@ -24,6 +24,17 @@ def catch_up(worker: Worker) -> Cost:
     return Cost(time.perf_counter() - started, worker.peak_memory())
 
 
+def until_acknowledged(worker: Worker, statement: str) -> float:
+    """Asks the slot, since polling the status of many tables would be most of the worker's work."""
+    source = worker.source
+    source.execute(f"{statement}; set local synchronous_commit = on")
+    started, position = time.perf_counter(), source.value("select pg_current_wal_flush_lsn()::text")
+    while source.slot(f"confirmed_flush_lsn < '{position}'"):
+        assert worker.running, worker.log[-4000:]
+        time.sleep(0.002)
+    return time.perf_counter() - started
+
+
 def restart(pipeline: Pipeline, statement: str) -> Cost:
     """From an empty disk until the statement is in the lake."""
     pipeline.lose_disk()
@@ -82,10 +93,8 @@ def many_tables(rig: Rig) -> Iterator[Line]:
             lake = IcebergLake(source.name, rig.s3) if rig.s3 else IcebergLake(rig.folder / source.name)
             worker = Pipeline(source, lake, rig.folder).configure(commitInterval="1ms").start()
             try:
-                copied, times = catch_up(worker), []
-                for _ in range(30):
-                    source.execute("set local synchronous_commit = on; update t0 set v = v + 1")
-                    times.append(catch_up(worker).seconds)
+                copied = catch_up(worker)
+                times = [until_acknowledged(worker, "update t0 set v = v + 1") for _ in range(30)]
                 rounds.append(Cost(statistics.median(times), worker.peak_memory()))
             finally:
                 worker.kill()

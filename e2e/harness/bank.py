@@ -3,14 +3,13 @@
 import contextlib
 import random
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
 from .lake import Lake
 from .oracle import assert_mirrors
 from .source import Source
+from .waiting import in_background
 
 TABLES = ("accounts", "ledger")
 
@@ -43,24 +42,16 @@ class Bank:
             insert into ledger values ({entry}, {amount});
             update accounts set amount = amount + {amount} where id = {payee}"""
 
-    @contextlib.contextmanager
-    def busy(self) -> Iterator[None]:
+    def busy(self) -> contextlib.AbstractContextManager[None]:
         """Transfers go on in the background throughout the block, and across restarts of the server."""
-        done = threading.Event()
 
-        def write() -> None:
+        def write(done: threading.Event) -> None:
             while not done.wait(0.02):
                 with contextlib.suppress(psycopg.OperationalError), self.source.connect() as connection:
                     while not done.wait(0.01):
                         connection.execute(self._transaction())
 
-        with ThreadPoolExecutor(1) as pool:
-            writer = pool.submit(write)
-            try:
-                yield
-            finally:
-                done.set()
-            writer.result()
+        return in_background(write)
 
     def assert_exact(self, lake: Lake) -> None:
         assert_mirrors(self.source, lake, TABLES)

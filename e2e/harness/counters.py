@@ -2,11 +2,10 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from .lake import Lake
 from .source import Source
+from .waiting import in_background
 
 TABLES = [f"c{n}" for n in range(6)]
 
@@ -19,22 +18,14 @@ class Counters:
         for table in TABLES:
             source.execute(f"create table {table} (id int primary key, n int); insert into {table} values (1, 0)")
 
-    @contextlib.contextmanager
-    def busy(self) -> Iterator[None]:
-        done = threading.Event()
+    def busy(self) -> contextlib.AbstractContextManager[None]:
 
-        def write() -> None:
+        def write(done: threading.Event) -> None:
             with self.source.connect() as connection:
                 while not done.wait(0.02):
                     connection.execute("; ".join(f"update {table} set n = n + 1" for table in TABLES))
 
-        with ThreadPoolExecutor(1) as pool:
-            writer = pool.submit(write)
-            try:
-                yield
-            finally:
-                done.set()
-            writer.result()
+        return in_background(write)
 
     def assert_logged_once(self, lake: Lake) -> None:
         """For tables in mode `Changelog` that were copied before the first count."""

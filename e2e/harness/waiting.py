@@ -1,6 +1,9 @@
+import contextlib
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,3 +22,16 @@ def wait_for(probe: Callable[[], T | None], what: str, timeout: float = PATIENCE
         time.sleep(pause)
         pause = min(pause * 1.3, 0.25)
     return result
+
+
+@contextlib.contextmanager
+def in_background(work: Callable[[threading.Event], None]) -> Iterator[None]:
+    """`work` is to return once the event is set, which the end of the block does."""
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work, done)
+        try:
+            yield
+        finally:
+            done.set()
+        running.result()

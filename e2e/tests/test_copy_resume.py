@@ -1,11 +1,12 @@
 """A long copy takes one snapshot after another, and goes on from its bookmark after a crash."""
 
 import random
+import re
 import threading
 
 import pytest
 
-from harness import assert_mirrors
+from harness import assert_mirrors, wait_for
 
 # A chunk is a quarter of a lane's share, so each snapshot reads a few of about ten.
 SHORT_SNAPSHOTS = {"copy": {"parallelism": 2, "checkpointInterval": "1ms"}}
@@ -150,3 +151,30 @@ def test_a_table_with_no_key_is_read_under_one_snapshot_and_others_wait_for_the_
     log = pipeline.configure(source=SHORT_SNAPSHOTS).run_once().stderr
     assert {line.split("table=")[1].split()[0] for line in log.splitlines() if "copied so far" in line} == {"public.t"}
     assert_mirrors(source, lake)
+
+
+def test_a_worker_that_dies_while_it_awaits_a_snapshot_leaves_no_slot(own_postgres, source, pipeline):
+    create(source)
+    pipeline.configure(source=SHORT_SNAPSHOTS).start(failpoints=SECOND_BOOKMARK).wait_crash()
+
+    def temporary_slots():
+        return source.value("select count(*) from pg_replication_slots where temporary")
+
+    wait_for(lambda: not temporary_slots(), "the first worker's connections to end")
+    with source.connect() as slow:
+        slow.execute("begin; insert into t values (-1)")
+        worker = pipeline.start()
+        worker.wait(temporary_slots, "the copy to ask for a snapshot")
+        assert "copying more, once the write transactions" in worker.log
+        worker.kill()
+        wait_for(lambda: not temporary_slots(), "the server to notice")
+
+
+def test_chunks_are_even_when_text_keys_crowd_together(own_postgres, source, pipeline):
+    create(source, "text", "case when g % 100 = 0 then md5(g::text) else 'hot-' || g end")
+    own_postgres.configure(log_statement="all")
+    pipeline.configure(source={"copy": {"parallelism": 2}}).run_once()
+    log = (own_postgres.home / "server.log").read_text()
+    ranges = set(re.findall(r"ctid >= '\(\d+,0\)' AND ctid < '\(\d+,0\)'", log))
+    rows = [source.value(f"select count(*) from t where {pages}") for pages in ranges]
+    assert len(rows) > 3 and min(rows) > 0.9 * max(rows)

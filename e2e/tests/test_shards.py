@@ -123,6 +123,27 @@ def test_shards_share_an_administrators_publication_and_every_command_covers_the
     assert source.slots() == [names["slot"]["name"]]
 
 
+def test_commands_tell_of_tables_that_have_yet_to_move(source, pipeline):
+    source.execute("create table stays (id int primary key); create table moves (id int primary key)")
+
+    def place(shard):
+        return shards(pipeline, shard + 1).configure(
+            tables=[{"name": "stays", "shard": 0}, {"name": "moves", "shard": shard}]
+        )
+
+    place(0).run_once()
+    for giver, receiver in (0, 1), (1, 0):
+        said = place(receiver).call("verify", expect=1).stdout
+        assert f"public.moves: not compared: it has yet to move from shard {giver} to shard {receiver}" in said
+        assert "public.stays: 0 rows equal" in said
+        assert f"public.moves to shard {receiver}" in pipeline.run_once().stderr
+
+    place(1).run_once()
+    surplus = source.slots()[1]
+    source.execute(f"select pg_drop_replication_slot('{surplus}')")
+    assert f"{surplus} is gone" in place(0).call("check", expect=1).stdout
+
+
 def test_a_stalled_table_holds_up_only_its_shard(source, lake, pipeline):
     source.execute("create table good (id int primary key); create table bad (id int primary key, n numeric(5))")
     shards(pipeline, 2).configure(tables=[{"name": "good", "shard": 0}, {"name": "bad", "shard": 1}])

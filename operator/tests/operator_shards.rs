@@ -139,10 +139,23 @@ fn a_surplus_shard_runs_until_its_worker_says_that_it_has_handed_over() {
 
     *world.report(2) = WorkerReport { phase: WorkerPhase::Completed, ..Default::default() };
     assert_eq!(world.plan(2).worker, WorkerStep::Delete);
+    // As carrying that out leaves it.
+    world.seen[2].workload = Some(Workload::default());
     assert_eq!(world.record().shards[2].phase, Some(Phase::Completed));
     (world.seen[2].workload, world.seen[2].pods, world.seen[2].report) = (None, Vec::new(), None);
     assert_eq!(world.plan(2), Plan::default());
     assert_eq!(world.record().shards.len(), 2);
+}
+
+#[test]
+fn a_shard_that_is_wanted_again_after_it_dropped_its_slot_gets_a_new_one() {
+    let mut world = World::new();
+    world.pipeline.spec.worker.shards = 2;
+    world.seen[2].source.slot = SlotState::Missing;
+    world.record();
+    world.pipeline.spec.worker.shards = 3;
+    assert_eq!(world.plan(2).source, SourceStep::Provision);
+    assert!(!world.ready().contains("SlotLost"));
 }
 
 #[test]

@@ -113,9 +113,10 @@ impl Endpoint {
                 Reason::NoFreeSlot,
                 "drop an unused slot, or raise max_replication_slots and restart PostgreSQL",
             ),
-            "55006" => {
-                retry(Reason::SlotInUse, "stop the slot's other consumer; one that has died times out")
-            }
+            "55006" => retry(
+                Reason::SlotInUse,
+                "none if a worker is being replaced or has died; otherwise stop the slot's other consumer",
+            ),
             "55P03" | "57014" | "40001" | "40P01" => {
                 retry(Reason::SourceBusy, "end the transaction that is in the way; pg_stat_activity lists it")
             }

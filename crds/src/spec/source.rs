@@ -166,7 +166,7 @@ pub struct CopySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes_per_second: Option<Size>,
     /// How long a copy into a lake reads under one snapshot. Then it saves its place, which it resumes from
-    /// after a crash, and takes a new snapshot.
+    /// after a crash, and takes a new snapshot. Chunks that are being read are finished first.
     pub checkpoint_interval: Interval,
 }
 

@@ -47,7 +47,8 @@ pub fn view(pipeline: &CdcPipeline, shard: u32) -> CdcPipeline {
 /// Whether a surplus shard has handed over its tables. Only its worker knows: a missing slot may be a lost one.
 pub fn is_retired(pipeline: &CdcPipeline, seen: &Observed) -> bool {
     let recorded = pipeline.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Completed));
-    let reported = seen.current_report().is_some_and(|report| report.phase == WorkerPhase::Completed);
+    // Not `current_report`, which is gone once this pass has deleted the workload.
+    let reported = matches!(&seen.report, Some(Ok(report)) if report.phase == WorkerPhase::Completed);
     pipeline.is_surplus_shard()
         && (recorded || reported)
         && !matches!(seen.source.slot, SlotState::Present(_))

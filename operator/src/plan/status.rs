@@ -182,7 +182,7 @@ fn slot(pipeline: &CdcPipeline, seen: &Observed, recorded: Option<SlotStatus>) -
         SlotState::Present(_) => own_slot(pipeline, seen).cloned(),
         SlotState::Unknown => recorded,
         // Its worker drops it at the end, and says so if it was lost before.
-        SlotState::Missing if pipeline.is_surplus_shard() => recorded,
+        SlotState::Missing if pipeline.is_surplus_shard() => None,
         SlotState::Missing => recorded.map(|slot| SlotStatus {
             name: slot.name,
             address: slot.address,
@@ -205,9 +205,9 @@ fn slot_lost(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> Opti
     let message = format!("the slot {} was dropped or invalidated, so changes are missing", slot.name);
     (slot.wal_status == LOST).then(|| match pipeline.spec.source.slot.on_lost {
         OnLost::Stall => {
-            Problem::stall(reason, message, "set spec.source.slot.onLost: Resync to copy all tables again")
+            Problem::stall(reason, message, "set spec.source.slot.onLost: Resync to copy its tables again")
         }
-        OnLost::Resync => Problem::retry(reason, message, "none: the worker copies all tables again"),
+        OnLost::Resync => Problem::retry(reason, message, "none: the worker copies its tables again"),
     })
 }
 

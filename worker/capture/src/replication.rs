@@ -86,6 +86,11 @@ impl ReplicationConnection {
 
     /// Makes a temporary slot for its snapshot, which lasts until the next command here.
     pub(crate) async fn export_snapshot(&mut self) -> Result<(String, Lsn), Fault> {
+        // So that the server drops the slot if we go while it waits. The check starts with the next statement, and a
+        // server on Windows refuses it.
+        if self.wire.query("SET client_connection_check_interval = '1s'; SELECT").await.is_err() {
+            self.wire.results().await?;
+        }
         let slot = format!("tailrace_copy_{}", uuid::Uuid::new_v4().simple());
         let command = format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
         let rows = self.wire.query(&command).await?;

@@ -60,8 +60,22 @@ pub async fn check(
     if let Some(journal) = journal.filter(|_| source_is_sound && pipeline.streams()) {
         let outcome = check_slot(pipeline, &database, &journal).await;
         findings.note(outcome);
+        // Shards above the count still need their slots, until they have handed over their tables.
+        for (shard, _) in journal.peers.range(pipeline.spec.worker.shards..).filter(|(_, peer)| !peer.retired)
+        {
+            findings.note(check_surplus_slot(&pipeline.for_shard(*shard), &database, &journal).await);
+        }
     }
     findings
+}
+
+async fn check_surplus_slot(
+    pipeline: &CdcPipeline,
+    database: &Database,
+    other: &Journal,
+) -> Result<(), Fault> {
+    let (database, journal) = (database.of_shard(pipeline.shard()).await?, other.of_shard(pipeline).await?);
+    check_slot(pipeline, &database, &journal).await
 }
 
 async fn check_slot(pipeline: &CdcPipeline, database: &Database, journal: &Journal) -> Result<(), Fault> {

@@ -136,6 +136,11 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Another shard's, from the same destination.
+    pub async fn of_shard(&self, pipeline: &CdcPipeline) -> Result<Self, Fault> {
+        Self::read(self.notes.clone(), pipeline).await
+    }
+
     pub async fn reread_progress(&self) -> Result<Option<Progress>, Fault> {
         Ok(read(&*self.notes, &name_for(self.shard, PROGRESS)).await?.1)
     }
@@ -218,6 +223,13 @@ impl Journal {
     pub fn vouches_for(&self, target: &TableName, position: Lsn) -> bool {
         let mut listed = self.listed().iter().filter(|listed| listed.target == *target);
         listed.any(|listed| listed.committed.is_some_and(|committed| committed <= position))
+    }
+
+    /// The other shard that has yet to hand this one the target.
+    pub fn giver_of(&self, target: &TableName) -> Option<u32> {
+        let is_held = |progress: &Progress| progress.holds().any(|(held, _)| held == target);
+        let giver = self.peers.iter().find(|(_, progress)| is_held(progress)).map(|(shard, _)| *shard);
+        giver.filter(|_| self.listed().iter().all(|listed| listed.target != *target))
     }
 
     pub fn listed_by_any_shard(&self) -> impl Iterator<Item = &ListedTable> {

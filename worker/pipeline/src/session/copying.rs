@@ -100,12 +100,11 @@ impl Session<'_> {
         for index in 0..self.tables.len() {
             jobs.extend(self.start_job(index, started_at).await?);
         }
-        if jobs.iter().all(|job| job.from.is_none()) {
-            tracing::info!(
-                tables = jobs.len(),
-                "copying, once the write transactions that are running have ended"
-            );
-        }
+        let what = if jobs.iter().all(|job| job.from.is_none()) { "copying" } else { "copying more" };
+        tracing::info!(
+            tables = jobs.len(),
+            "{what}, once the write transactions that are running have ended"
+        );
         self.wave = Some(AbortOnDropHandle::new(tokio::spawn(self.wave_of(jobs).run(None))));
         Ok(())
     }

@@ -148,7 +148,11 @@ impl Session<'_> {
         }
         moves.elsewhere = selection.elsewhere.iter().map(|table| table.name.clone()).collect();
         moves.needs_new_session |= needs_new_session;
+        let said = moves.summary();
         (moves.steps, moves.inherited) = (steps, HashSet::new());
+        if let Some(summary) = moves.summary().filter(|summary| said.as_ref() != Some(summary)) {
+            tracing::info!("{summary}");
+        }
         Ok(())
     }
 

@@ -76,7 +76,7 @@ impl<'a> Session<'a> {
                     stream.close().await;
                     return Err(fault);
                 }
-                tracing::warn!("{fault}; copying all tables again");
+                tracing::warn!("{fault}; copying its tables again");
                 journal_holds = false;
             }
             let slot = slot.ok_or_else(|| database.endpoint.lost("the slot went while it was in use"))?;

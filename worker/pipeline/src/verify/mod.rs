@@ -105,7 +105,15 @@ pub async fn verify(
         selected
             .retain(|table| only.is_empty() || only.contains(&table.name) || only.contains(&table.target));
         known.extend(selected.iter().flat_map(|table| [table.name.clone(), table.target.clone()]));
-        shards.extend((!selected.is_empty()).then(|| (pipeline.for_shard(shard), selected)));
+        let pipeline = pipeline.for_shard(shard);
+        let journal = Journal::read(destination.notes(), &pipeline).await?;
+        selected.retain(|table| {
+            let Some(giver) = journal.giver_of(&table.target) else { return true };
+            let why = awaits_worker(format!("it has yet to move from shard {giver} to shard {shard}"));
+            verified.tables.push((table.name.clone(), Err(why)));
+            false
+        });
+        shards.extend((!selected.is_empty()).then_some((pipeline, selected)));
     }
     if let Some(name) = only.iter().find(|name| !known.contains(name)) {
         let message = format!("the pipeline has no table {name}");
