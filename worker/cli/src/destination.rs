@@ -25,7 +25,7 @@ pub struct Settings {
 fn resources(manifest: &Manifest, scratch: PathBuf, memory_limit: u64) -> Resources {
     Resources {
         scratch,
-        index_bytes: memory_limit as usize / 4,
+        index_bytes: memory_limit as usize / 8,
         writer_bytes: memory_limit as usize / 6,
         copy_writers: manifest.pipeline.spec.source.copy.parallelism as usize,
     }
