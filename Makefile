@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 60
 INSTALL_TARGET_DIR ?= target
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-spark test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-spark test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -114,6 +114,10 @@ bench-aging: prerequisites ## A table after 2,000 commits, on a release build; A
 bench-operator: prerequisites build ## The operator with 500 pipelines; needs root
 	@$(INSTALL) postgres s3 readers cluster
 	e2e/with-cluster.sh python -m bench.operator $(ARGS)
+
+chart: prerequisites ## Draw docs/performance.svg from the figures in docs/performance.md
+	@$(INSTALL) readers
+	cd e2e && $(PYTHON) -m bench.chart
 
 install-yaml: ## Generate deploy/install.yaml from the chart
 	@$(INSTALL) lint

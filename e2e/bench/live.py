@@ -21,7 +21,7 @@ TRANSACTION = """update narrow set balance = balance + 1 where id = any(array({k
 
 
 def freshness(rig: Rig) -> Iterator[Line]:
-    """From a source commit until the worker reports a lake commit that has it. The first second builds the index."""
+    """From a source commit until the worker reports a lake commit that has it. The first update builds the index."""
     source, count = rig.source_with(NARROW, rig.scaled(TABLE_ROWS)), TRANSACTIONS_A_SECOND * SECONDS
     top = source.value("select max(id) from narrow")
     keys = f"select 1 + floor(random() * {top})::bigint from generate_series(1"
@@ -48,9 +48,13 @@ def freshness(rig: Rig) -> Iterator[Line]:
                     delays += [now - at for position, at in sent[len(delays) :] if position <= synced]
                     time.sleep(0.02)
                 rate = worker.metric("changes_total") / writer.result()
-            cost = Cost(statistics.quantiles(delays, n=100)[98], worker.peak_memory())
+            peak = worker.peak_memory()
         finally:
             worker.kill()
         job.check()
     work = f"p99 delay at {rate:,.0f} changes a second, commitInterval 1s; {idle / 2**20:.0f} MiB while idle"
-    yield Line(work, cost, "the median", Cost(statistics.median(delays)))
+    indexed_at = sent[0][1] + delays[0]
+    later = [delay for (_, at), delay in zip(sent, delays, strict=True) if at > indexed_at]
+    for named, sample in (work, delays), ("The same, from the first commit on, which has built the key index", later):
+        p99 = Cost(statistics.quantiles(sample, n=100)[98], peak)
+        yield Line(named, p99, "the median", Cost(statistics.median(sample)))

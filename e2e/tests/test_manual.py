@@ -12,6 +12,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from bench import chart
 from harness import ROOT
 from harness.pipeline import binary
 from harness.servers import clean_environment
@@ -145,3 +146,7 @@ def test_every_relative_link_and_anchor_resolves():
 def test_the_readme_leads_to_every_page():
     readme = ROOT / "README.md"
     assert set(ROOT.glob("docs/*.md")) - {destination(readme, link) for link in relative_links(readme)} == set()
+
+
+def test_the_chart_shows_the_figures_of_its_page():
+    assert chart.CHART.read_text() == chart.draw(chart.PAGE.read_text()), "run `make chart`"
