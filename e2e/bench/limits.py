@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from harness import IcebergLake, Pipeline, Source, Worker, assert_mirrors
 
 from .measure import Cost, Line
 from .rig import Rig
-from .tables import NARROW, Table
+from .tables import Table
 from .throughput import BACKLOG_CHANGES, initial_copy
 
 ROW_COUNTS = (5_000_000, 50_000_000)
@@ -45,42 +46,51 @@ def restart(pipeline: Pipeline, statement: str) -> Cost:
     return cost
 
 
-def many_rows(rig: Rig) -> Iterator[Line]:
+class AtSize(NamedTuple):
+    first_insert: Cost
+    first_update: Cost
+    backlog: Cost
+    server_alone: Cost
+
+
+def at_size(rig: Rig, table: Table, rows: int, changes: int) -> AtSize:
     """The backlog meets a worker that has its index, and is frozen while the source is written."""
-    changes = rig.scaled(BACKLOG_CHANGES) // 4
-    inserts, restarts, backlogs = list[Cost](), list[Cost](), list[Cost]()
-    small, large = map(rig.scaled, ROW_COUNTS)
+    with Source(rig.server) as source:
+        table.create(source, rows)
+        with rig.job(source, table.name) as job:
+            job.run()
+            job.pipeline.configure(commitInterval="500ms")
+            update = f"update {table.name} set {table.update} {table.where('1')}"
+            inserts = [restart(job.pipeline, table.insert(rows + n, rows + n)) for n in range(1, rig.repeats + 1)]
+            updates = [restart(job.pipeline, update) for _ in range(rig.repeats)]
+            source.execute(update)
+            worker, backlogs, alone = job.pipeline.start(), [], []
+            try:
+                catch_up(worker)
+                for _ in range(rig.repeats):
+                    worker.freeze()
+                    with job.saving_position():
+                        table.change(source, changes, 100_000)
+                        alone.append(job.server_alone())
+                    worker.thaw()
+                    backlogs.append(catch_up(worker))
+            finally:
+                worker.kill()
+            job.check()
+    return AtSize(*map(Cost.of_repeats, (inserts, updates, backlogs, alone)))
+
+
+def many_rows(table: Table, rig: Rig) -> Iterator[Line]:
+    changes = rig.scaled(BACKLOG_CHANGES) // 2
+    few, many = map(rig.scaled, ROW_COUNTS)
     rig.server.configure(wal_sender_timeout="0")
-    for rows in (small, large):
-        with Source(rig.server) as source:
-            NARROW.create(source, rows)
-            with rig.job(source, NARROW.name) as job:
-                job.run()
-                job.pipeline.configure(commitInterval="1s")
-                insert, update = (
-                    "insert into narrow select max(id) + 1 from narrow",
-                    "update narrow set balance = balance + 1 where id = 1",
-                )
-                for statement, medians in (insert, inserts), (update, restarts):
-                    medians.append(Cost.of_repeats([restart(job.pipeline, statement) for _ in range(rig.repeats)]))
-                source.execute(update)
-                worker = job.pipeline.start()
-                try:
-                    catch_up(worker)
-                    costs = []
-                    for _ in range(rig.repeats):
-                        worker.freeze()
-                        NARROW.change(source, changes, 100_000)
-                        worker.thaw()
-                        costs.append(catch_up(worker))
-                    backlogs.append(Cost.of_repeats(costs))
-                finally:
-                    worker.kill()
-                job.check()
-    for change, costs in ("insert", inserts), ("update", restarts):
-        work = f"Restart with an empty disk, until the first {change} is committed, at {large:,} rows"
-        yield Line(work, costs[1], f"{small:,} rows", costs[0])
-    yield Line(f"{changes:,} changes to {large:,} rows", backlogs[1], f"{small:,} rows", backlogs[0])
+    small, large = (at_size(rig, table, rows, changes) for rows in (few, many))
+    size, beside = f"{many:,} {table.name} rows", f"{few:,} rows"
+    start = "Restart with an empty disk, until the first {} is committed, at " + size
+    yield Line(start.format("insert"), large.first_insert, beside, small.first_insert)
+    yield Line(start.format("update"), large.first_update, beside, small.first_update)
+    yield Line(f"{changes:,} changes to {size}", large.backlog, beside, small.backlog)
+    yield Line("The server's decoding of them alone", large.server_alone, beside, small.server_alone)
 
 
 def many_tables(rig: Rig) -> Iterator[Line]:

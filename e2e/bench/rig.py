@@ -91,6 +91,14 @@ class Job:
         fs.copy_files(self.lake.root, str(self._saved), self.lake.files, fs.LocalFileSystem())
         self._copy_slot(self.pipeline.name, f"{self.pipeline.name}_saved")
 
+    @contextlib.contextmanager
+    def saving_position(self) -> Iterator[None]:
+        """For `server_alone`, in place of `copy_and_save`."""
+        source, slot = self.pipeline.source, f"{self.pipeline.name}_saved"
+        source.execute("select pg_create_logical_replication_slot(%s, 'pgoutput')", slot)
+        yield
+        source.execute("select pg_drop_replication_slot(%s)", slot)
+
     def drain(self, *arguments: str) -> Cost:
         """From the saved state, with an empty disk."""
         self.lake.files.delete_dir_contents(self.lake.root)

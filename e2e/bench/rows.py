@@ -6,7 +6,7 @@ from functools import partial
 from . import ducklake, limits, live, throughput
 from .measure import Line
 from .rig import Rig
-from .tables import NARROW, WIDE
+from .tables import NARROW, SCATTERED, WIDE
 
 ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "copy-narrow": partial(throughput.copy, NARROW),
@@ -19,7 +19,8 @@ ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "transform": throughput.transform,
     "large-transaction": throughput.large_transaction,
     "freshness": live.freshness,
-    "limit-rows": limits.many_rows,
+    "limit-rows-narrow": partial(limits.many_rows, NARROW),
+    "limit-rows-scattered": partial(limits.many_rows, SCATTERED),
     "limit-tables": limits.many_tables,
     "limit-columns": limits.many_columns,
     "limit-value": limits.large_value,

@@ -11,11 +11,17 @@ class Table:
     # Beside `id`: each column's definition, and its value for the row `g`.
     columns: dict[str, str]
     update: str
+    # The primary key, and its value in the row with an `id`.
+    key: str = "id"
+    key_value: str = "{}"
+
+    def where(self, id: str) -> str:
+        return f"where {self.key} = {self.key_value.format(id)}"
 
     def create(self, source: Source, rows: int) -> None:
         source.execute(f"create table {self.name} (id bigint, {', '.join(self.columns)})")
         source.execute(self.insert(1, rows))
-        source.script(f"alter table {self.name} add primary key (id); vacuum (freeze, analyze); checkpoint")
+        source.script(f"alter table {self.name} add primary key ({self.key}); vacuum (freeze, analyze); checkpoint")
 
     def insert(self, first: int, last: int) -> str:
         values = ", ".join(self.columns.values())
@@ -31,8 +37,8 @@ class Table:
                     loop
                         declare chosen bigint := 1 + floor(random() * top);
                         begin
-                            if step % 10 < 6 then update {self.name} set {self.update} where id = chosen;
-                            elsif step % 10 = 6 then delete from {self.name} where id = chosen;
+                            if step % 10 < 6 then update {self.name} set {self.update} {self.where("chosen")};
+                            elsif step % 10 = 6 then delete from {self.name} {self.where("chosen")};
                             else g := g + 1; insert into {self.name} values (g, {", ".join(self.columns.values())});
                             end if;
                         end;
@@ -52,6 +58,10 @@ NARROW = Table(
     "narrow",
     {"account int": "g % 100000", "balance bigint": "g * 7919 % 1000003", "active boolean": "g % 3 = 0"},
     update="balance = balance + 1",
+)
+# The key index's worst case: keys in no order, that have nothing in common.
+SCATTERED = Table(
+    "scattered", NARROW.columns | {"ref uuid": "md5(g::text)::uuid"}, NARROW.update, "ref", "md5({}::text)::uuid"
 )
 WIDE = Table(
     "wide",

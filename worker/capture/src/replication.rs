@@ -17,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::pgoutput::{Malformed, Reader};
 use crate::wire::{Wire, split_body};
 
-/// How far the server may run ahead while the pipeline is writing or committing.
 const READ_AHEAD_BYTES: usize = 32 << 20;
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
@@ -25,11 +24,17 @@ const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 
 pub struct ReplicationConnection {
     wire: Wire,
+    read_ahead: usize,
 }
 
 impl ReplicationConnection {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, Fault> {
-        Ok(Self { wire: Wire::connect(endpoint, true).await? })
+        Ok(Self { wire: Wire::connect(endpoint, true).await?, read_ahead: READ_AHEAD_BYTES })
+    }
+
+    /// Lowers how far the server may run ahead while the stream's reader is writing or committing.
+    pub fn limit_read_ahead(&mut self, bytes: usize) {
+        self.read_ahead = bytes.min(READ_AHEAD_BYTES);
     }
 
     pub async fn identify(&mut self) -> Result<SourceIdentity, Fault> {
@@ -80,7 +85,7 @@ impl ReplicationConnection {
 
         let (deliver, frames) = mpsc::unbounded_channel();
         let (acknowledged, to_acknowledge) = watch::channel(Lsn(0));
-        let pump = Pump { wire: self.wire, deliver, to_acknowledge, silence };
+        let pump = Pump { wire: self.wire, read_ahead: self.read_ahead, deliver, to_acknowledge, silence };
         Ok(ReplicationStream { frames, acknowledged, pump: AbortOnDropHandle::new(tokio::spawn(pump.run())) })
     }
 
@@ -161,6 +166,7 @@ impl ReplicationStream {
 
 struct Pump {
     wire: Wire,
+    read_ahead: usize,
     deliver: mpsc::UnboundedSender<Result<Frames, Fault>>,
     to_acknowledge: watch::Receiver<Lsn>,
     silence: Duration,
@@ -175,7 +181,7 @@ impl Pump {
     }
 
     async fn pump(&mut self) -> Result<(), Fault> {
-        let room = Arc::new(Semaphore::new(READ_AHEAD_BYTES));
+        let room = Arc::new(Semaphore::new(self.read_ahead));
         let mut status = tokio::time::interval(STATUS_INTERVAL);
         status.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut heard = Instant::now();
@@ -184,7 +190,7 @@ impl Pump {
             if waiting.is_empty() {
                 waiting = self.take_frames()?;
             }
-            let needed = waiting.len().min(READ_AHEAD_BYTES) as u32;
+            let needed = waiting.len().min(self.read_ahead) as u32;
             tokio::select! {
                 biased;
                 changed = self.to_acknowledge.changed() => {

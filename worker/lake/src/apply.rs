@@ -96,7 +96,7 @@ impl Contents {
             return self.append(&rows).await;
         }
 
-        let trace = trace(mode, self.table.upsert, events, &self.hashes(&rows)?);
+        let trace = trace(mode, self.table.upsert, events, &self.fingerprints(&rows)?);
         let sources = self.sources(&trace, events, &absent);
         let found = self.look_up(&trace, &sources).await?;
         let run = Run { rows, events, trace, sources, found };
@@ -180,9 +180,9 @@ impl Contents {
             _ => None,
         });
         let needed: BTreeSet<usize> = needed.collect();
-        let hashes: Vec<u128> = needed.iter().map(|&lookup| trace.lookups[lookup]).collect();
+        let keys: Vec<u128> = needed.iter().map(|&lookup| trace.lookups[lookup]).collect();
         let mut found = vec![None; trace.lookups.len()];
-        for (lookup, at) in needed.into_iter().zip(self.find(&hashes).await?) {
+        for (lookup, at) in needed.into_iter().zip(self.find(&keys).await?) {
             found[lookup] = at;
         }
         Ok(found)

@@ -57,21 +57,19 @@ impl Contents {
             while let Some(rows) = batches.try_next().await? {
                 let mut rows = self.convert(&rows, &old.fields)?;
                 if which != Carry::All {
-                    let hashes = self.hashes(&rows)?;
-                    let found = self.find(&hashes).await?;
+                    let keys = self.fingerprints(&rows)?;
+                    let found = self.find(&keys).await?;
                     if which == Carry::Displacing {
                         found.into_iter().flatten().for_each(|at| self.files.delete(at));
                     } else {
                         // Another writer may have left a key twice, and the source's row replaces both.
-                        let mut keys: HashSet<&u128> = HashSet::new();
+                        let mut matched: HashSet<&u128> = HashSet::new();
                         if !self.table.match_whole_row {
-                            keys.extend(
-                                hashes.iter().zip(&found).filter_map(|(hash, at)| at.and(Some(hash))),
-                            );
+                            matched.extend(keys.iter().zip(&found).filter_map(|(key, at)| at.and(Some(key))));
                         }
                         let is_unmatched =
-                            |(hash, at): (&u128, &Option<_>)| at.is_none() && !keys.contains(hash);
-                        let unmatched: Vec<bool> = hashes.iter().zip(&found).map(is_unmatched).collect();
+                            |(key, at): (&u128, &Option<_>)| at.is_none() && !matched.contains(key);
+                        let unmatched: Vec<bool> = keys.iter().zip(&found).map(is_unmatched).collect();
                         rows = filter_record_batch(&rows, &unmatched.into()).map_err(internal)?;
                     }
                 }

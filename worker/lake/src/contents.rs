@@ -10,13 +10,13 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tailrace_change::{Fault, TableDef, hash_rows, internal, scratch_fault};
+use tailrace_change::{Fault, TableDef, internal, scratch_fault};
 use tailrace_crds::Mode;
 
 use crate::columns::memory_schema;
 use crate::compaction::Compactor;
 use crate::files::{FileId, Files, Location};
-use crate::index::{KeyIndex, Probe};
+use crate::index::{KeyIndex, Probe, fingerprints};
 use crate::reader::{DataFileReader, live_rows};
 use crate::writer::TableWriter;
 use crate::{DataFile, Field, Layout, NewFile};
@@ -65,10 +65,11 @@ impl Contents {
         }
     }
 
-    /// Keeps the index of the same files under an earlier layout, if rows still hash alike.
+    /// Keeps the index of the same files under an earlier layout, if rows keep their fingerprints.
     pub fn inherit_index(&mut self, earlier: Self) {
-        let hashed = |contents: &Self| Vec::from_iter(contents.matched_fields().iter().map(|f| (f.id, f.ty)));
-        if hashed(self) == hashed(&earlier) {
+        let matched =
+            |contents: &Self| Vec::from_iter(contents.matched_fields().iter().map(|f| (f.id, f.ty)));
+        if matched(self) == matched(&earlier) {
             (self.index, self.superseded) = (earlier.index, earlier.superseded);
         }
     }
@@ -84,10 +85,10 @@ impl Contents {
         self.matched_columns().into_iter().map(|column| self.layout.fields[column].clone()).collect()
     }
 
-    pub fn hashes(&self, rows: &RecordBatch) -> Result<Vec<u128>, Fault> {
+    pub fn fingerprints(&self, rows: &RecordBatch) -> Result<Vec<u128>, Fault> {
         let columns: Vec<ArrayRef> =
             self.matched_columns().into_iter().map(|c| rows.column(c).clone()).collect();
-        hash_rows(&columns, rows.num_rows())
+        fingerprints(&columns, rows.num_rows())
     }
 
     pub async fn append(&mut self, rows: &RecordBatch) -> Result<(), Fault> {
@@ -95,11 +96,11 @@ impl Contents {
         for placed in &placed {
             self.files.open(placed.first.file);
         }
-        let hashes = self.index.is_some().then(|| self.hashes(rows)).transpose()?;
-        let (Some(index), Some(hashes)) = (&mut self.index, hashes) else { return Ok(()) };
+        let keys = self.index.is_some().then(|| self.fingerprints(rows)).transpose()?;
+        let (Some(index), Some(keys)) = (&mut self.index, keys) else { return Ok(()) };
         for placed in placed {
             for (row, member) in (placed.first.row..).zip(placed.rows) {
-                index.insert(hashes[member as usize], Location { file: placed.first.file, row });
+                index.insert(keys[member as usize], Location { file: placed.first.file, row });
             }
         }
         self.shrink_index_to(self.resources.index_bytes)
@@ -184,13 +185,13 @@ impl Contents {
             let all = live_rows(&file, &RoaringBitmap::new());
             let mut batches = DataFileReader::open(&self.layout.storage, &file).await?.read(&fields, &all)?;
             let mut start = 0;
-            while let Some(keys) = batches.try_next().await? {
-                for (row, hash) in (start..).zip(hash_rows(keys.columns(), keys.num_rows())?) {
+            while let Some(rows) = batches.try_next().await? {
+                for (row, key) in (start..).zip(fingerprints(rows.columns(), rows.num_rows())?) {
                     if !deleted.contains(row) {
-                        index.insert(hash, Location { file: id, row });
+                        index.insert(key, Location { file: id, row });
                     }
                 }
-                start += keys.num_rows() as u32;
+                start += rows.num_rows() as u32;
                 if index.memory() > self.resources.index_bytes {
                     index.spill(&|_| true).map_err(scratch_fault)?;
                 }
@@ -199,10 +200,10 @@ impl Contents {
         Ok(())
     }
 
-    /// A row for each hash, and a different one each time that the hash repeats. In a changelog, the latest.
-    pub async fn find(&mut self, hashes: &[u128]) -> Result<Vec<Option<Location>>, Fault> {
-        let mut answers = vec![None; hashes.len()];
-        if hashes.is_empty() {
+    /// A row for each fingerprint, and a different one each time that it repeats. In a changelog, the latest.
+    pub async fn find(&mut self, keys: &[u128]) -> Result<Vec<Option<Location>>, Fault> {
+        let mut answers = vec![None; keys.len()];
+        if keys.is_empty() {
             return Ok(answers);
         }
         let mut index = match self.index.take() {
@@ -210,13 +211,12 @@ impl Contents {
             None => self.build_index().await?,
         };
         let changelog = self.table.mode == Mode::Changelog;
-        let mut asked: Vec<(u128, usize)> = hashes.iter().copied().zip(0..).collect();
+        let mut asked: Vec<(u128, usize)> = keys.iter().copied().zip(0..).collect();
         asked.sort_unstable();
         let mut askers: Vec<_> = asked.chunk_by(|a, b| a.0 == b.0).collect();
-        let probes = askers.iter().map(|alike| Probe {
-            hash: alike[0].0,
-            wanted: if changelog { usize::MAX } else { alike.len() },
-        });
+        let probes = askers
+            .iter()
+            .map(|alike| Probe { key: alike[0].0, wanted: if changelog { usize::MAX } else { alike.len() } });
         let is_live = |at: Location| {
             self.files.is_live(at) && !self.superseded.get(&at.file).is_some_and(|rows| rows.contains(at.row))
         };

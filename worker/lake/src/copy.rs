@@ -9,13 +9,14 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, ResumableCopy, TableDef, hash_rows, internal};
+use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, ResumableCopy, TableDef, internal};
 use tailrace_crds::Mode;
 
 pub(crate) use self::saved::SavedCopy;
 use crate::columns::{conform, memory_schema};
 use crate::contents::{Contents, Resources};
 use crate::files::{FileId, Files};
+use crate::index::fingerprints;
 use crate::marks::{Mark, mark_columns};
 use crate::writer::TableWriter;
 use crate::{Layout, NewFile};
@@ -87,7 +88,8 @@ impl ResumableCopy for TableCopy {
     async fn forget(&self, keys: &RecordBatch) -> Result<(), Fault> {
         let mut contents = self.saved.lock().await;
         let keys = conform(&memory_schema(&contents.matched_fields()), keys.columns(), keys.num_rows())?;
-        for at in contents.find(&hash_rows(keys.columns(), keys.num_rows())?).await?.into_iter().flatten() {
+        for at in contents.find(&fingerprints(keys.columns(), keys.num_rows())?).await?.into_iter().flatten()
+        {
             contents.files.delete(at);
         }
         Ok(())

@@ -1,8 +1,8 @@
 //! Follows a run of changes, to learn which rows come out of it and which earlier row each change met.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
 
+use foldhash::fast::RandomState;
 use tailrace_change::{Event, Op};
 use tailrace_crds::Mode;
 
@@ -20,84 +20,70 @@ pub(crate) struct Trace {
     /// For each change, the letter of the row that it leaves in the table, if it leaves one.
     pub output: Vec<Option<&'static str>>,
     pub earlier: Vec<Earlier>,
-    /// Hashes of stored rows that the run meets.
+    /// Fingerprints of stored rows that the run meets.
     pub lookups: Vec<u128>,
-}
-
-/// The keys are hashes already.
-#[derive(Default)]
-struct LowBits(u64);
-
-impl Hasher for LowBits {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.first_chunk().copied().map_or(0, u64::from_ne_bytes);
-    }
 }
 
 struct Tracer {
     trace: Trace,
-    /// The newest row with each hash, and under each row the one before it.
-    newest: HashMap<u128, usize, BuildHasherDefault<LowBits>>,
+    /// The newest row with each key, and under each row the one before it.
+    newest: HashMap<u128, usize, RandomState>,
     below: Vec<Option<usize>>,
     keeps_earlier: bool,
 }
 
 impl Tracer {
-    fn put(&mut self, hash: u128, row: usize, letter: &'static str) {
+    fn put(&mut self, key: u128, row: usize, letter: &'static str) {
         self.trace.output[row] = Some(letter);
-        self.below[row] = self.newest.insert(hash, row);
+        self.below[row] = self.newest.insert(key, row);
     }
 
-    fn take(&mut self, hash: u128) -> Earlier {
-        let Some(row) = self.newest.remove(&hash) else {
-            self.trace.lookups.push(hash);
+    fn take(&mut self, key: u128) -> Earlier {
+        let Some(row) = self.newest.remove(&key) else {
+            self.trace.lookups.push(key);
             return Earlier::Stored(self.trace.lookups.len() - 1);
         };
         if !self.keeps_earlier {
             self.trace.output[row] = None;
-            self.newest.extend(self.below[row].map(|below| (hash, below)));
+            self.newest.extend(self.below[row].map(|below| (key, below)));
         }
         Earlier::Row(row)
     }
 }
 
 /// `events` holds a TRUNCATE only in a changelog. With `upsert`, a new key replaces any row that has it.
-pub(crate) fn trace(mode: Mode, upsert: bool, events: &[Event], hashes: &[u128]) -> Trace {
+pub(crate) fn trace(mode: Mode, upsert: bool, events: &[Event], keys: &[u128]) -> Trace {
     let count = events.len();
     let mut tracer = Tracer {
         trace: Trace { output: vec![None; count], earlier: vec![Earlier::None; count], lookups: Vec::new() },
-        newest: HashMap::with_capacity_and_hasher(count, BuildHasherDefault::default()),
+        newest: HashMap::with_capacity_and_hasher(count, RandomState::default()),
         below: vec![None; count],
         keeps_earlier: mode == Mode::Changelog,
     };
     let upsert = mode == Mode::SoftDelete || (upsert && mode == Mode::Mirror);
-    for (row, (event, &hash)) in events.iter().zip(hashes).enumerate() {
+    for (row, (event, &key)) in events.iter().zip(keys).enumerate() {
         let moved_from =
-            row.checked_sub(1).filter(|&before| events[before].op == Op::Before && hashes[before] != hash);
+            row.checked_sub(1).filter(|&before| events[before].op == Op::Before && keys[before] != key);
         match (event.op, moved_from) {
             (Op::Truncate, _) => tracer.trace.output[row] = Some("t"),
-            (Op::Before, _) if hashes.get(row + 1) == Some(&hash) => {}
+            (Op::Before, _) if keys.get(row + 1) == Some(&key) => {}
             (Op::Before | Op::Delete, _) => {
-                tracer.trace.earlier[row] = tracer.take(hash);
+                tracer.trace.earlier[row] = tracer.take(key);
                 if mode != Mode::Mirror {
-                    tracer.put(hash, row, "d");
+                    tracer.put(key, row, "d");
                 }
             }
             (Op::Update, None) => {
-                tracer.trace.earlier[row] = tracer.take(hash);
-                tracer.put(hash, row, "u");
+                tracer.trace.earlier[row] = tracer.take(key);
+                tracer.put(key, row, "u");
             }
             (Op::Update | Op::Insert, _) => {
                 if upsert {
-                    tracer.take(hash);
+                    tracer.take(key);
                 }
                 tracer.trace.earlier[row] =
                     moved_from.map_or(Earlier::None, |before| tracer.trace.earlier[before]);
-                tracer.put(hash, row, "c");
+                tracer.put(key, row, "c");
             }
         }
     }

@@ -6,11 +6,11 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tailrace_change::{Fault, hash_rows, internal, scratch_fault};
+use tailrace_change::{Fault, internal, scratch_fault};
 
 use crate::contents::Resources;
 use crate::files::{FileId, Location};
-use crate::index::KeyIndex;
+use crate::index::{KeyIndex, fingerprints};
 use crate::reader::{DataFileReader, live_rows};
 use crate::writer::{Placed, TableWriter};
 use crate::{DataFile, Layout, Lineage, NewFile};
@@ -113,8 +113,8 @@ impl Rewrite {
             rank += rows.num_rows() as u32;
             if let Some((index, columns)) = index.as_mut().zip(self.indexed.as_ref()) {
                 let keys: Vec<ArrayRef> = columns.iter().map(|&column| rows.column(column).clone()).collect();
-                for (hash, at) in hash_rows(&keys, rows.num_rows())?.into_iter().zip(destinations) {
-                    index.insert(hash, at);
+                for (key, at) in fingerprints(&keys, rows.num_rows())?.into_iter().zip(destinations) {
+                    index.insert(key, at);
                 }
                 if index.memory() > self.resources.index_bytes / 4 {
                     index.spill(&|_| true).map_err(scratch_fault)?;

@@ -1,26 +1,32 @@
-//! The key index: from the hash of a key to where rows with that key were written.
+//! The key index: from the fingerprint of a key to where rows with that key were written.
 //!
 //! Entries are only ever added. The caller says which of them are still live, and merges drop the rest.
 //! Nothing here outlives the process: the index is built again from the key columns.
 
+mod block;
+mod fingerprint;
 mod run;
+mod sort;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::io;
 use std::path::PathBuf;
 
-use self::run::{ENTRY_BYTES, Entry, Run, halves};
+use self::block::Entry;
+pub(crate) use self::fingerprint::fingerprints;
+use self::run::{Run, RunWriter};
 use crate::files::Location;
 
 /// A run is merged with those after it once they add up to this share of it.
 const GROWTH: usize = 4;
+/// New entries are sorted and packed once there are this many.
+const UNSORTED_ENTRIES: usize = 1 << 17;
+/// Runs that are in order by themselves may pack worse when merged. Beyond this much more, the result goes to disk.
+const MERGE_SLACK_BYTES: usize = 1 << 20;
 
-/// A hash to look up, and how many of its rows are wanted.
+/// A fingerprint to look up, and how many of its rows are wanted.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Probe {
-    pub hash: u128,
+    pub key: u128,
     pub wanted: usize,
 }
 
@@ -37,8 +43,11 @@ impl KeyIndex {
         Self { scratch, unsorted: Vec::new(), in_memory: Vec::new(), on_disk: Vec::new() }
     }
 
-    pub fn insert(&mut self, hash: u128, at: Location) {
-        self.unsorted.push(Entry { hash: halves(hash), at });
+    pub fn insert(&mut self, key: u128, at: Location) {
+        self.unsorted.push(Entry::new(key, at));
+        if self.unsorted.len() >= UNSORTED_ENTRIES {
+            self.sort();
+        }
     }
 
     pub fn absorb(&mut self, mut other: Self) {
@@ -49,66 +58,72 @@ impl KeyIndex {
 
     /// Counts double, for the room that a merge or a growing vector needs.
     pub fn memory(&self) -> usize {
-        (self.unsorted.len() + self.in_memory.iter().map(Run::len).sum::<usize>()) * ENTRY_BYTES * 2
+        (size_of_val(&self.unsorted[..]) + self.in_memory.iter().map(Run::memory).sum::<usize>()) * 2
     }
 
     /// Moves what is in memory to the scratch disk.
     pub fn spill(&mut self, is_live: &impl Fn(Location) -> bool) -> io::Result<()> {
         self.sort();
-        let entries = merge(std::mem::take(&mut self.in_memory), is_live)?;
-        self.on_disk.push(Run::on_disk(&self.scratch, entries)?);
-        Ok(())
+        let runs = std::mem::take(&mut self.in_memory);
+        self.add_merged(runs, 0, is_live)
     }
 
     /// Keeps the runs few, since a lookup may read each.
     pub fn merge_runs(&mut self, is_live: &impl Fn(Location) -> bool) -> io::Result<()> {
         self.sort();
         if let Some(due) = due_for_merging(&mut self.in_memory) {
-            let mut entries = Vec::with_capacity(due.iter().map(Run::len).sum());
-            for entry in merge(due, is_live)? {
-                entries.push(entry?);
-            }
-            self.in_memory.push(Run::Memory(entries));
+            let room = due.iter().map(Run::memory).sum::<usize>() + MERGE_SLACK_BYTES;
+            self.add_merged(due, room, is_live)?;
         }
-        if let Some(due) = due_for_merging(&mut self.on_disk) {
-            self.on_disk.push(Run::on_disk(&self.scratch, merge(due, is_live)?)?);
+        due_for_merging(&mut self.on_disk).map_or(Ok(()), |due| self.add_merged(due, 0, is_live))
+    }
+
+    fn add_merged(
+        &mut self,
+        runs: Vec<Run>,
+        room: usize,
+        is_live: &impl Fn(Location) -> bool,
+    ) -> io::Result<()> {
+        let mut writer = RunWriter::new(room, &self.scratch);
+        sort::merge(runs, |entries| writer.write(entries.iter().copied().filter(|entry| is_live(entry.at))))?;
+        let run = writer.finish()?;
+        if run.is_on_disk() {
+            self.on_disk.push(run);
+        } else if run.len() > 0 {
+            self.in_memory.push(run);
         }
         Ok(())
     }
 
-    /// Live locations, each with the index of its probe. Sorted probes are quickest.
+    /// Live locations, each with the index of its probe. The probes are sorted.
     pub fn find(
         &mut self,
         probes: &[Probe],
         is_live: &impl Fn(Location) -> bool,
     ) -> io::Result<Vec<(usize, Location)>> {
+        debug_assert!(probes.is_sorted_by_key(|probe| probe.key));
         self.merge_runs(is_live)?;
         let mut wanted: Vec<usize> = probes.iter().map(|probe| probe.wanted).collect();
+        let mut open: Vec<(u128, usize)> = probes.iter().map(|probe| probe.key).zip(0..).collect();
         let mut found = Vec::with_capacity(probes.len());
         for run in self.in_memory.iter().rev().chain(self.on_disk.iter().rev()) {
-            for (index, wanted) in wanted.iter_mut().enumerate().filter(|(_, wanted)| **wanted > 0) {
-                run.find(halves(probes[index].hash), |at| {
-                    if is_live(at) {
-                        found.push((index, at));
-                        *wanted -= 1;
-                    }
-                    *wanted > 0
-                })?;
-            }
+            open.retain(|(_, probe)| wanted[*probe] > 0);
+            run.find(&open, |probe, at| {
+                if is_live(at) {
+                    found.push((probe, at));
+                    wanted[probe] -= 1;
+                }
+                wanted[probe] > 0
+            })?;
         }
         Ok(found)
     }
 
     fn sort(&mut self) {
-        if !self.unsorted.is_empty() {
-            self.unsorted.sort_unstable_by_key(|entry| entry.hash.0);
-            for alike in
-                self.unsorted.chunk_by_mut(|a, b| a.hash.0 == b.hash.0).filter(|alike| alike.len() > 1)
-            {
-                alike.sort_unstable_by_key(|entry| entry.hash.1);
-            }
-            self.unsorted.shrink_to_fit();
-            self.in_memory.push(Run::Memory(std::mem::take(&mut self.unsorted)));
+        let mut entries = std::mem::take(&mut self.unsorted);
+        if !entries.is_empty() {
+            sort::sort(&mut entries);
+            self.in_memory.push(Run::in_memory(&entries));
         }
     }
 }
@@ -125,28 +140,6 @@ fn due_for_merging(runs: &mut Vec<Run>) -> Option<Vec<Run>> {
     first.map(|first| runs.split_off(first))
 }
 
-fn merge(
-    runs: Vec<Run>,
-    is_live: &impl Fn(Location) -> bool,
-) -> io::Result<impl Iterator<Item = io::Result<Entry>>> {
-    let mut cursors: Vec<_> = runs.into_iter().map(Run::into_cursor).collect();
-    let mut heads = BinaryHeap::new();
-    for (index, cursor) in cursors.iter_mut().enumerate() {
-        heads.extend(cursor.advance()?.map(|entry| Reverse((entry.hash, entry.at, index))));
-    }
-    let entries = std::iter::from_fn(move || {
-        let mut head = heads.peek_mut()?;
-        let Reverse((hash, at, index)) = *head;
-        match cursors[index].advance() {
-            Ok(Some(next)) => *head = Reverse((next.hash, next.at, index)),
-            Ok(None) => drop(PeekMut::pop(head)),
-            Err(cause) => return Some(Err(cause)),
-        }
-        Some(Ok(Entry { hash, at }))
-    });
-    Ok(entries.filter(move |entry| !entry.as_ref().is_ok_and(|entry| !is_live(entry.at))))
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -157,10 +150,59 @@ mod tests {
     use super::*;
     use crate::files::FileId;
 
-    /// Some keys crowd together, as many rows with one key do.
-    fn hash(key: u8) -> u128 {
-        u128::from(key % 8).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
-            ^ (u128::from(key) << (key % 3 * 60))
+    fn at(row: u32) -> Location {
+        Location { file: FileId(7), row }
+    }
+
+    fn scattered(number: u32) -> u128 {
+        u128::from(number).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
+    }
+
+    /// Near keys share a read and far ones do not, and one key has more rows than a read takes.
+    #[test]
+    fn finds_few_and_many_keys_in_memory_and_on_disk() {
+        const ROWS: u32 = 150_000;
+        for key_of in [u128::from, scattered] {
+            let mut index = KeyIndex::new(std::env::temp_dir());
+            (0..ROWS).for_each(|row| index.insert(key_of(row), at(row)));
+            (0..40_000).for_each(|row| index.insert(key_of(ROWS), at(scattered(row) as u32)));
+            for _in_memory_then_on_disk in 0..2 {
+                for step in [1, 97, 5003] {
+                    let mut rows = Vec::from_iter((0..ROWS).chain(ROWS + 1..ROWS + 9).step_by(step));
+                    rows.sort_by_key(|row| key_of(*row));
+                    let probes =
+                        Vec::from_iter(rows.iter().map(|row| Probe { key: key_of(*row), wanted: 1 }));
+                    let mut found = index.find(&probes, &|_| true).unwrap();
+                    found.sort_unstable();
+                    let expected = rows.into_iter().map(at).enumerate().filter(|(_, at)| at.row < ROWS);
+                    assert_eq!(found, Vec::from_iter(expected));
+                }
+                for (wanted, count) in [(3, 3), (usize::MAX, 40_000)] {
+                    let found = index.find(&[Probe { key: key_of(ROWS), wanted }], &|_| true).unwrap();
+                    assert_eq!((found.len(), BTreeSet::from_iter(found).len()), (count, count));
+                }
+                index.spill(&|_| true).unwrap();
+                assert_eq!(index.memory(), 0);
+            }
+        }
+    }
+
+    #[test]
+    fn a_merge_that_outgrows_its_runs_goes_to_disk() {
+        let mut index = KeyIndex::new(std::env::temp_dir());
+        for file in 0..2 {
+            for row in 0..UNSORTED_ENTRIES as u32 {
+                index.insert(
+                    u128::from(row * 2 + file),
+                    Location { file: FileId(file << 30), row: row + (file << 30) },
+                );
+            }
+        }
+        let before = index.memory();
+        assert!(before < 2 * UNSORTED_ENTRIES);
+        let found = index.find(&[Probe { key: 5, wanted: 1 }], &|_| true).unwrap();
+        assert_eq!(found, [(0, Location { file: FileId(1 << 30), row: 2 + (1 << 30) })]);
+        assert_eq!(index.memory(), 0);
     }
 
     proptest! {
@@ -170,15 +212,20 @@ mod tests {
 
         #[test]
         fn finds_exactly_the_live_rows_across_spills_and_merges(
-            steps in prop::collection::vec((prop::collection::vec(0u8..60, 0..120), 0u8..60, any::<bool>()), 1..16)
+            steps in prop::collection::vec((prop::collection::vec(0u32..60, 0..400), 0u32..60, any::<bool>()), 1..16)
         ) {
+            // Some keys crowd together, and share a half.
+            let key_of = |key: u32| scattered(key % 8) ^ (u128::from(key) << (key % 3 * 60));
+            let mut probed = Vec::from_iter(0..60);
+            probed.sort_by_key(|key| key_of(*key));
+            let probes: Vec<_> = probed.iter().map(|key| Probe { key: key_of(*key), wanted: usize::MAX }).collect();
             let mut index = KeyIndex::new(std::env::temp_dir());
-            let mut live: BTreeSet<(u8, u32)> = BTreeSet::new();
+            let mut live: BTreeSet<(u32, u32)> = BTreeSet::new();
             let mut keys = Vec::new();
             for (added, deleted, spill) in steps {
                 for key in added {
                     let row = keys.len() as u32;
-                    index.insert(hash(key), Location { file: FileId(7), row });
+                    index.insert(key_of(key), at(row));
                     live.insert((key, row));
                     keys.push(key);
                 }
@@ -187,9 +234,8 @@ mod tests {
                 if spill {
                     index.spill(&is_live).unwrap();
                 }
-                let probes: Vec<_> = (0..60).map(|key| Probe { hash: hash(key), wanted: usize::MAX }).collect();
                 let found = index.find(&probes, &is_live).unwrap();
-                let mut found: Vec<_> = found.into_iter().map(|(key, at)| (key as u8, at.row)).collect();
+                let mut found: Vec<_> = found.into_iter().map(|(probe, at)| (probed[probe], at.row)).collect();
                 found.sort_unstable();
                 prop_assert_eq!(found, Vec::from_iter(live.iter().copied()));
             }

@@ -1,89 +1,109 @@
-//! Index entries in the order of their hashes, in memory or on the scratch disk.
+//! Index entries in the order of their keys, as blocks in memory or on the scratch disk.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
+use std::num::NonZeroU64;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::files::{FileId, Location};
+use rustix::fs::{Advice, fadvise};
 
-pub(super) const ENTRY_BYTES: usize = 24;
-/// A lookup on disk reads one block.
-const BLOCK_ENTRIES: usize = 32;
-const SCAN_ENTRIES: usize = 8192;
+use super::block::{self, BLOCK_ENTRIES, Block, Entry};
+use crate::files::Location;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Entry {
-    /// In halves, because a `u128` would pad the entry to 32 bytes.
-    pub hash: (u64, u64),
-    pub at: Location,
-}
+const WRITE_BYTES: usize = 256 << 10;
+/// The most that one read takes. A merge holds as much of each of its runs.
+const READ_BYTES: usize = 64 << 10;
+/// Reading over a gap this small costs less than another read.
+const GAP_BYTES: usize = 4 << 10;
+/// This many lookups are announced to the disk together, so that those that miss the page cache wait side by side.
+const LOOKUPS_AT_ONCE: usize = 512;
 
-pub(super) fn halves(hash: u128) -> (u64, u64) {
-    ((hash >> 64) as u64, hash as u64)
-}
-
-impl Entry {
-    fn to_bytes(self) -> [[u8; 8]; 3] {
-        let at = u64::from(self.at.file.0) << 32 | u64::from(self.at.row);
-        [self.hash.0, self.hash.1, at].map(u64::to_ne_bytes)
-    }
-
-    fn from_bytes(words: [[u8; 8]; 3]) -> Self {
-        let [high, low, at] = words.map(u64::from_ne_bytes);
-        Self { hash: (high, low), at: Location { file: FileId((at >> 32) as u32), row: at as u32 } }
-    }
-}
-
-pub(super) enum Run {
-    Memory(Vec<Entry>),
-    Disk {
-        file: File,
-        len: usize,
-        /// The high half of each block's first hash.
-        fences: Vec<u64>,
-    },
+#[derive(Default)]
+pub(super) struct Run {
+    /// The blocks, or with a file those that are yet to be written to it.
+    bytes: Vec<u8>,
+    file: Option<File>,
+    len: usize,
+    /// For each block, its first key and where it ends.
+    fences: Vec<u128>,
+    ends: Vec<usize>,
 }
 
 impl Run {
-    pub fn on_disk(scratch: &Path, entries: impl Iterator<Item = io::Result<Entry>>) -> io::Result<Self> {
-        let mut out = BufWriter::with_capacity(256 << 10, tempfile::tempfile_in(scratch)?);
-        let (mut len, mut fences) = (0, Vec::new());
-        for entry in entries {
-            let entry = entry?;
-            if len % BLOCK_ENTRIES == 0 {
-                fences.push(entry.hash.0);
-            }
-            out.write_all(entry.to_bytes().as_flattened())?;
-            len += 1;
+    pub fn in_memory(sorted: &[Entry]) -> Self {
+        let mut run = Self::default();
+        run.extend(sorted);
+        run.shrink_to_fit();
+        run
+    }
+
+    fn extend(&mut self, sorted: &[Entry]) {
+        for entries in sorted.chunks(BLOCK_ENTRIES) {
+            let before = self.bytes.len();
+            block::pack(entries, &mut self.bytes);
+            self.len += entries.len();
+            self.fences.push(entries[0].key());
+            self.ends.push(self.start(self.ends.len()) + self.bytes.len() - before);
         }
-        Ok(Self::Disk { file: out.into_inner()?, len, fences })
+    }
+
+    fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.fences.shrink_to_fit();
+        self.ends.shrink_to_fit();
     }
 
     pub fn len(&self) -> usize {
-        match self {
-            Self::Memory(entries) => entries.len(),
-            Self::Disk { len, .. } => *len,
-        }
+        self.len
     }
 
-    /// Shows `found` each location with this hash, for as long as it returns true.
-    pub fn find(&self, hash: (u64, u64), mut found: impl FnMut(Location) -> bool) -> io::Result<()> {
-        let mut visit = |entry: Entry| entry.hash < hash || (entry.hash == hash && found(entry.at));
-        match self {
-            Self::Memory(entries) => {
-                let start = first_not_below(entries, hash.0, |entry| entry.hash.0);
-                let _ = entries[start..].iter().copied().all(visit);
+    pub fn is_on_disk(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// What moving it to the disk would free.
+    pub fn memory(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn start(&self, block: usize) -> usize {
+        block.checked_sub(1).map_or(0, |before| self.ends[before])
+    }
+
+    /// Shows `found` each location of each key, with the key's tag, until it returns false for that key. The keys are
+    /// sorted.
+    pub fn find(
+        &self,
+        keys: &[(u128, usize)],
+        mut found: impl FnMut(usize, Location) -> bool,
+    ) -> io::Result<()> {
+        let Some(&lowest) = self.fences.first() else { return Ok(()) };
+        let (mut window, mut block) = (Window::default(), 0);
+        let are_near = |a: &(usize, u128, usize), b: &(usize, u128, usize)| {
+            self.file.is_none() || self.start(b.0) <= self.ends[a.0] + GAP_BYTES
+        };
+        for keys in keys[keys.partition_point(|(key, _)| *key < lowest)..].chunks(LOOKUPS_AT_ONCE) {
+            let placed = Vec::from_iter(keys.iter().map(|&(key, tag)| {
+                block = self.first_block_for(key, block);
+                (block, key, tag)
+            }));
+            let until = |near: &[(usize, u128, usize)]| self.ends[near[near.len() - 1].0];
+            if let Some(file) = &self.file {
+                for near in placed.chunk_by(are_near) {
+                    let start = self.start(near[0].0);
+                    let bytes = NonZeroU64::new((until(near) - start) as u64);
+                    fadvise(file, start as u64, bytes, Advice::WillNeed)?;
+                }
             }
-            Self::Disk { file, len, fences } => {
-                let mut block = [[[0; 8]; 3]; BLOCK_ENTRIES];
-                let first = first_not_below(fences, hash.0, |fence| *fence).saturating_sub(1);
-                for number in (first..fences.len()).take_while(|&number| fences[number] <= hash.0) {
-                    let start = number * BLOCK_ENTRIES;
-                    let block = &mut block[..BLOCK_ENTRIES.min(len - start)];
-                    read_entries(file, start, block)?;
-                    if !block.iter().all(|bytes| visit(Entry::from_bytes(*bytes))) {
-                        break;
+            for near in placed.chunk_by(are_near) {
+                for &(first, key, tag) in near {
+                    for block in (first..self.fences.len()).take_while(|&block| self.fences[block] <= key) {
+                        let block = self.block(block, &mut window, until(near))?;
+                        if !block.entries_from(key).all(|entry| entry.key() == key && found(tag, entry.at)) {
+                            break;
+                        }
                     }
                 }
             }
@@ -91,54 +111,117 @@ impl Run {
         Ok(())
     }
 
-    pub fn into_cursor(self) -> Cursor {
-        match self {
-            Self::Memory(entries) => Cursor { ready: entries.into_iter(), rest: None },
-            Self::Disk { file, len, .. } => {
-                Cursor { ready: Vec::new().into_iter(), rest: Some((file, 0..len)) }
-            }
+    /// Gallops on from the block of an earlier key, which is seldom far.
+    fn first_block_for(&self, key: u128, earlier: usize) -> usize {
+        let (later, mut reach) = (&self.fences[earlier + 1..], 1);
+        while later.get(reach - 1).is_some_and(|fence| *fence < key) {
+            reach *= 2;
         }
+        earlier + reach / 2 + later[reach / 2..later.len().min(reach - 1)].partition_point(|f| *f < key)
+    }
+
+    /// If it has to read, it reads on towards the byte `until`.
+    fn block<'a>(&'a self, number: usize, window: &'a mut Window, until: usize) -> io::Result<Block<'a>> {
+        let Range { start, end } = self.start(number)..self.ends[number];
+        let Some(file) = &self.file else { return Ok(Block::new(&self.bytes[start..end])) };
+        if start < window.start || window.start + window.bytes.len() < end {
+            window.start = start;
+            window.bytes.resize(until.clamp(end, start + READ_BYTES) - start, 0);
+            file.read_exact_at(&mut window.bytes, start as u64)?;
+        }
+        Ok(Block::new(&window.bytes[start - window.start..end - window.start]))
+    }
+
+    pub fn into_cursor(self) -> io::Result<Cursor> {
+        let (window, unpacked) = Default::default();
+        let mut cursor = Cursor { blocks: 0..self.fences.len(), run: self, window, unpacked, span: None };
+        cursor.unpack_next().map(|()| cursor)
     }
 }
 
-/// Reads a run from its start.
+/// Makes a run that stays in memory if it takes no more than `room`.
+pub(super) struct RunWriter<'a> {
+    run: Run,
+    waiting: Vec<Entry>,
+    room: usize,
+    scratch: &'a Path,
+}
+
+impl<'a> RunWriter<'a> {
+    pub fn new(room: usize, scratch: &'a Path) -> Self {
+        Self { run: Run::default(), waiting: Vec::new(), room, scratch }
+    }
+
+    pub fn write(&mut self, sorted: impl Iterator<Item = Entry>) -> io::Result<()> {
+        self.waiting.extend(sorted);
+        let whole = self.waiting.len() / BLOCK_ENTRIES * BLOCK_ENTRIES;
+        self.run.extend(&self.waiting[..whole]);
+        self.waiting.drain(..whole);
+        if self.run.bytes.len() >= WRITE_BYTES { self.overflow() } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> io::Result<Run> {
+        self.run.extend(&self.waiting);
+        self.overflow()?;
+        self.run.shrink_to_fit();
+        Ok(self.run)
+    }
+
+    fn overflow(&mut self) -> io::Result<()> {
+        let Run { file, bytes, .. } = &mut self.run;
+        if file.is_none() && bytes.len() > self.room {
+            *file = Some(tempfile::tempfile_in(self.scratch)?);
+        }
+        if let Some(file) = file {
+            file.write_all(bytes)?;
+            bytes.clear();
+            bytes.shrink_to(WRITE_BYTES * 2);
+        }
+        Ok(())
+    }
+}
+
+/// The part of a run's file that was read last.
+#[derive(Default)]
+struct Window {
+    start: usize,
+    bytes: Vec<u8>,
+}
+
+/// Reads a run from its start, a block at a time.
 pub(super) struct Cursor {
-    ready: std::vec::IntoIter<Entry>,
-    rest: Option<(File, std::ops::Range<usize>)>,
+    run: Run,
+    blocks: Range<usize>,
+    window: Window,
+    unpacked: Vec<Entry>,
+    /// The first and last keys of `unpacked`, at hand since a merge asks each of many runs for them.
+    span: Option<(u128, u128)>,
 }
 
 impl Cursor {
-    pub fn advance(&mut self) -> io::Result<Option<Entry>> {
-        if self.ready.len() == 0
-            && let Some((file, unread)) = &mut self.rest
+    /// `None` at the run's end.
+    pub fn last_unpacked(&self) -> Option<u128> {
+        self.span.map(|(_, last)| last)
+    }
+
+    /// Takes only of what is unpacked.
+    #[inline]
+    pub fn take_up_to(&mut self, bound: u128, into: &mut Vec<Entry>) -> io::Result<()> {
+        if self.span.is_none_or(|(first, _)| bound < first) {
+            return Ok(());
+        }
+        into.extend(self.unpacked.drain(..self.unpacked.partition_point(|entry| entry.key() <= bound)));
+        self.unpack_next()
+    }
+
+    fn unpack_next(&mut self) -> io::Result<()> {
+        if self.unpacked.is_empty()
+            && let Some(number) = self.blocks.next()
         {
-            let mut bytes = vec![[[0; 8]; 3]; unread.len().min(SCAN_ENTRIES)];
-            read_entries(file, unread.start, &mut bytes)?;
-            unread.start += bytes.len();
-            self.ready = bytes.into_iter().map(Entry::from_bytes).collect::<Vec<_>>().into_iter();
+            let block = self.run.block(number, &mut self.window, self.run.start(self.blocks.end))?;
+            block.unpack(&mut self.unpacked);
         }
-        Ok(self.ready.next())
-    }
-}
-
-fn read_entries(file: &File, start: usize, into: &mut [[[u8; 8]; 3]]) -> io::Result<()> {
-    file.read_exact_at(into.as_flattened_mut().as_flattened_mut(), (start * ENTRY_BYTES) as u64)
-}
-
-/// Hashes are spread evenly, so a few guesses come close, with fewer cache misses than a binary search.
-fn first_not_below<T>(sorted: &[T], hash: u64, key: impl Fn(&T) -> u64) -> usize {
-    let Some(last) = sorted.len().checked_sub(1) else { return 0 };
-    let scaled = |hash: u64| ((u128::from(hash) * sorted.len() as u128) >> 64) as usize;
-    let mut guess = scaled(hash);
-    for _ in 0..2 {
-        guess = (guess + scaled(hash)).saturating_sub(scaled(key(&sorted[guess]))).min(last);
-    }
-    let mut reach = 8;
-    loop {
-        let (low, high) = (guess.saturating_sub(reach), (guess + reach).min(last));
-        if (low == 0 || key(&sorted[low]) < hash) && (high == last || key(&sorted[high]) >= hash) {
-            return low + sorted[low..=high].partition_point(|item| key(item) < hash);
-        }
-        reach *= 8;
+        self.span = self.unpacked.first().zip(self.unpacked.last()).map(|(a, b)| (a.key(), b.key()));
+        Ok(())
     }
 }

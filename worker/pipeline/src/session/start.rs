@@ -57,6 +57,7 @@ impl<'a> Session<'a> {
         let mut journal_holds = true;
         let (history, stream, confirmed) = if pipeline.streams() {
             let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
+            replication.limit_read_ahead(worker.batch_bytes * 2);
             let history =
                 in_time(&database, History::read(&mut replication, &database, journal.progress.as_ref()))
                     .await?;
