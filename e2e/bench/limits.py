@@ -20,7 +20,7 @@ COLUMNS = Table("columns", {f"c{n} int": f"(g * {n + 1} % 1000)::int" for n in r
 def catch_up(worker: Worker) -> Cost:
     started, position = time.perf_counter(), worker.source.mark()
     while not worker.has_synced(position):
-        assert worker.running, worker.log[-4000:]
+        assert worker.running, f"exit {worker.process.returncode}: {worker.log[-4000:]}"
         time.sleep(0.005)
     return Cost(time.perf_counter() - started, worker.peak_memory())
 
@@ -31,7 +31,7 @@ def until_acknowledged(worker: Worker, statement: str) -> float:
     source.execute(f"{statement}; set local synchronous_commit = on")
     started, position = time.perf_counter(), source.value("select pg_current_wal_flush_lsn()::text")
     while source.slot(f"confirmed_flush_lsn < '{position}'"):
-        assert worker.running, worker.log[-4000:]
+        assert worker.running, f"exit {worker.process.returncode}: {worker.log[-4000:]}"
         time.sleep(0.002)
     return time.perf_counter() - started
 
