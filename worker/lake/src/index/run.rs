@@ -81,31 +81,41 @@ impl Run {
     ) -> io::Result<()> {
         let Some(&lowest) = self.fences.first() else { return Ok(()) };
         let (mut window, mut block) = (Window::default(), 0);
-        let are_near = |a: &(usize, u128, usize), b: &(usize, u128, usize)| {
-            self.file.is_none() || self.start(b.0) <= self.ends[a.0] + GAP_BYTES
-        };
         for keys in keys[keys.partition_point(|(key, _)| *key < lowest)..].chunks(LOOKUPS_AT_ONCE) {
-            let placed = Vec::from_iter(keys.iter().map(|&(key, tag)| {
+            let lookups = Vec::from_iter(keys.iter().map(|&(key, tag)| {
                 block = self.first_block_for(key, block);
-                (block, key, tag)
+                Lookup { key, tag, block }
             }));
-            let until = |near: &[(usize, u128, usize)]| self.ends[near[near.len() - 1].0];
-            if let Some(file) = &self.file {
-                for near in placed.chunk_by(are_near) {
-                    let start = self.start(near[0].0);
-                    let bytes = NonZeroU64::new((until(near) - start) as u64);
-                    fadvise(file, start as u64, bytes, Advice::WillNeed)?;
-                }
+            for (near, until) in self.announce_reads(&lookups)? {
+                near.iter().try_for_each(|lookup| self.find_one(lookup, &mut window, until, &mut found))?;
             }
-            for near in placed.chunk_by(are_near) {
-                for &(first, key, tag) in near {
-                    for block in (first..self.fences.len()).take_while(|&block| self.fences[block] <= key) {
-                        let block = self.block(block, &mut window, until(near))?;
-                        if !block.entries_from(key).all(|entry| entry.key() == key && found(tag, entry.at)) {
-                            break;
-                        }
-                    }
-                }
+        }
+        Ok(())
+    }
+
+    /// Groups the lookups that can share a read, each group with the byte where its read ends.
+    fn announce_reads<'a>(&self, lookups: &'a [Lookup]) -> io::Result<Vec<(&'a [Lookup], usize)>> {
+        let Some(file) = &self.file else { return Ok(vec![(lookups, self.bytes.len())]) };
+        let groups = lookups.chunk_by(|a, b| self.start(b.block) <= self.ends[a.block] + GAP_BYTES);
+        let announced = groups.map(|near| {
+            let (start, end) = (self.start(near[0].block), self.ends[near[near.len() - 1].block]);
+            fadvise(file, start as u64, NonZeroU64::new((end - start) as u64), Advice::WillNeed)?;
+            Ok((near, end))
+        });
+        announced.collect()
+    }
+
+    fn find_one(
+        &self,
+        &Lookup { key, tag, block: first }: &Lookup,
+        window: &mut Window,
+        until: usize,
+        found: &mut impl FnMut(usize, Location) -> bool,
+    ) -> io::Result<()> {
+        for number in (first..self.fences.len()).take_while(|&number| self.fences[number] <= key) {
+            let block = self.block(number, window, until)?;
+            if !block.entries_from(key).all(|entry| entry.key() == key && found(tag, entry.at)) {
+                break;
             }
         }
         Ok(())
@@ -134,7 +144,7 @@ impl Run {
 
     pub fn into_cursor(self) -> io::Result<Cursor> {
         let (window, unpacked) = Default::default();
-        let mut cursor = Cursor { blocks: 0..self.fences.len(), run: self, window, unpacked, span: None };
+        let mut cursor = Cursor { blocks: 0..self.fences.len(), run: self, window, unpacked };
         cursor.unpack_next().map(|()| cursor)
     }
 }
@@ -181,6 +191,13 @@ impl<'a> RunWriter<'a> {
     }
 }
 
+struct Lookup {
+    key: u128,
+    tag: usize,
+    /// The first that may hold the key.
+    block: usize,
+}
+
 /// The part of a run's file that was read last.
 #[derive(Default)]
 struct Window {
@@ -194,20 +211,18 @@ pub(super) struct Cursor {
     blocks: Range<usize>,
     window: Window,
     unpacked: Vec<Entry>,
-    /// The first and last keys of `unpacked`, at hand since a merge asks each of many runs for them.
-    span: Option<(u128, u128)>,
 }
 
 impl Cursor {
     /// `None` at the run's end.
     pub fn last_unpacked(&self) -> Option<u128> {
-        self.span.map(|(_, last)| last)
+        self.unpacked.last().map(Entry::key)
     }
 
     /// Takes only of what is unpacked.
     #[inline]
     pub fn take_up_to(&mut self, bound: u128, into: &mut Vec<Entry>) -> io::Result<()> {
-        if self.span.is_none_or(|(first, _)| bound < first) {
+        if self.unpacked.first().is_none_or(|first| bound < first.key()) {
             return Ok(());
         }
         into.extend(self.unpacked.drain(..self.unpacked.partition_point(|entry| entry.key() <= bound)));
@@ -221,7 +236,6 @@ impl Cursor {
             let block = self.run.block(number, &mut self.window, self.run.start(self.blocks.end))?;
             block.unpack(&mut self.unpacked);
         }
-        self.span = self.unpacked.first().zip(self.unpacked.last()).map(|(a, b)| (a.key(), b.key()));
         Ok(())
     }
 }
