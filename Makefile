@@ -50,7 +50,7 @@ test-unit: ## The tests that need no server
 	cargo test $(CARGO_FLAGS)
 
 test-e2e: prerequisites build ## The worker against real servers; ARGS goes to pytest
-	@$(INSTALL) postgres pooler s3 readers rabbitmq
+	@$(INSTALL) postgres releases pooler s3 readers rabbitmq
 	$(PYTEST) $(ARGS)
 
 test-cluster: prerequisites build ## The operator on a real Kubernetes; needs root

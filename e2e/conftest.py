@@ -23,9 +23,13 @@ def postgres() -> Iterator[Postgres]:
 
 
 @pytest.fixture
-def own_postgres() -> Iterator[Postgres]:
-    """For a test that restarts or reconfigures the server, or holds a transaction open for long."""
-    with Postgres() as server:
+def own_postgres(request: pytest.FixtureRequest) -> Iterator[Postgres]:
+    """For a test that restarts or reconfigures the server, or holds a transaction open for long.
+
+    Its indirect parameter is a release: "17.4" or "18".
+    """
+    release = {"PG_MAJOR": request.param} if hasattr(request, "param") else {}
+    with Postgres(False, **release) as server:
         yield server.hurry()
 
 

@@ -44,7 +44,8 @@ class Server:
     service: ClassVar[str]
     exported: ClassVar[str]
 
-    def __init__(self, reuse: bool = False) -> None:
+    def __init__(self, reuse: bool = False, **script_env: str) -> None:
+        self.script_env = script_env
         self.folder: Path | None = None
         self.env = dict(os.environ)
         if not (reuse and "TESTBED_PYTHON" in self.env and self.exported in self.env):
@@ -84,7 +85,7 @@ class Server:
 
     def _script(self, action: str) -> str:
         command = [str(ROOT / "e2e/testbed/services.sh"), action, self.service]
-        env = os.environ | {"TESTBED_RUN": str(self.folder)}
+        env = os.environ | self.script_env | {"TESTBED_RUN": str(self.folder)}
         return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
@@ -179,7 +180,7 @@ class Standby(Postgres):
 
     def __init__(self, primary: Postgres) -> None:
         self.primary = primary
-        super().__init__()
+        super().__init__(False, **primary.script_env)
 
     def prepare(self) -> None:
         data, port = self.home / "data", free_port()

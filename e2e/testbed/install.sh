@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install.sh [postgres|pooler|s3|readers|rabbitmq|lint|cluster|browser|spark|peer]...
+# Usage: install.sh [postgres|releases|pooler|s3|readers|rabbitmq|lint|cluster|browser|spark|peer]...
 # Installs pinned test tools into $TESTBED_HOME; postgres, s3, readers and rabbitmq by default. Safe to repeat.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
@@ -38,6 +38,12 @@ install_postgres() {
   local -A minor=([14]=23 [15]=18 [16]=14 [17]=10 [18]=6)
   [[ -v minor[$PG_MAJOR] ]] || die "PG_MAJOR must be 14 to 18"
   conda_env "postgres-$PG_MAJOR" "postgresql==$PG_MAJOR.${minor[$PG_MAJOR]}"
+}
+
+# Some faults show on one release alone: 17.4 has a bug in decoding, and 18 publishes in other ways.
+install_releases() {
+  conda_env postgres-17.4 postgresql==17.4
+  PG_MAJOR=18 install_postgres
 }
 
 # conda-forge has no PgBouncer. Debian's is unpacked rather than installed, which needs no root.
