@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install.sh [postgres|releases|pooler|s3|readers|rabbitmq|lint|cluster|browser|spark|peer]...
+# Usage: install.sh [postgres|releases|locales|pooler|s3|readers|rabbitmq|lint|cluster|browser|spark|peer|patroni]...
 # Installs pinned test tools into $TESTBED_HOME; postgres, s3, readers and rabbitmq by default. Safe to repeat.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
@@ -46,18 +46,36 @@ install_releases() {
   PG_MAJOR=18 install_postgres
 }
 
-# conda-forge has no PgBouncer. Debian's is unpacked rather than installed, which needs no root.
-install_pooler() {
-  local dir=$TESTBED_HOME/pooler libraries package
+# Unpacks rather than installs, which needs no root and changes nothing on the machine.
+unpack_debian() { # DIR PACKAGE [PATTERN_OF_DEPENDENCIES]
+  local dir=$1 dependencies=() package
   local apt=(-o "Dir::State::Lists=$dir/apt" -o "Dir::Cache=$dir/apt" -o "APT::Sandbox::User=$(id -un)")
-  is_current "$dir" pgbouncer && return
   mkdir -p "$dir/apt/partial"
   apt-get -qq "${apt[@]}" update
-  mapfile -t libraries < <(apt-cache "${apt[@]}" depends pgbouncer | grep -oE 'lib(event|c-?ares)\S+')
-  (cd "$dir/apt" && apt-get -qq "${apt[@]}" download pgbouncer "${libraries[@]}")
+  [[ ! ${3:-} ]] || mapfile -t dependencies < <(apt-cache "${apt[@]}" depends "$2" | grep -oE "$3")
+  (cd "$dir/apt" && apt-get -qq "${apt[@]}" download "$2" "${dependencies[@]}")
   for package in "$dir"/apt/*.deb; do dpkg --extract "$package" "$dir"; done
   rm -rf "$dir/apt"
+}
+
+# conda-forge has no PgBouncer.
+install_pooler() {
+  local dir=$TESTBED_HOME/pooler
+  is_current "$dir" pgbouncer && return
+  unpack_debian "$dir" pgbouncer 'lib(event|c-?ares)\S+'
   stamp "$dir" pgbouncer
+}
+
+# Their currencies have no decimals, three and two. Only the test bed's PostgreSQL looks for them here.
+install_locales() {
+  local dir=$TESTBED_HOME/locales locales=(ja_JP ar_KW de_DE) locale
+  is_current "$dir" "${locales[@]}" && return
+  unpack_debian "$dir/sources" locales
+  for locale in "${locales[@]}"; do
+    I18NPATH=$dir/sources/usr/share/i18n localedef --inputfile "$locale" --charmap UTF-8 "$dir/$locale.UTF-8"
+  done
+  rm -rf "$dir/sources"
+  stamp "$dir" "${locales[@]}"
 }
 
 install_s3() {
@@ -116,6 +134,12 @@ install_cluster() {
 install_spark() { python_env spark pyspark==3.5.6 snowpark-connect-deps-iceberg==1.0.2; }
 
 install_peer() { python_env peer pydbzengine==3.6.3.0; }
+
+# etcd is the one that the cluster uses, in a folder of its own so that this needs no root.
+install_patroni() {
+  conda_env etcd etcd==3.4.16
+  python_env patroni 'patroni[etcd3]==4.1.5' 'psycopg[binary]==3.3.11'
+}
 
 main() {
   local group
