@@ -129,6 +129,8 @@ pub struct TableDef {
     pub key: Vec<usize>,
     /// Whether the key identifies a row here, and none of its columns is ever NULL.
     pub key_required: bool,
+    /// Whether the key is unique only within each partition of the source.
+    pub key_may_repeat: bool,
     /// Whether rows are told apart by all their values, because the key is missing or may repeat.
     pub match_whole_row: bool,
     /// Whether an insert may meet a row with its key, which it then replaces.

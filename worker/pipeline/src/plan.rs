@@ -84,6 +84,7 @@ impl Plan {
             columns: output_columns(&outputs, &columns),
             key: Vec::new(),
             key_required: false,
+            key_may_repeat: false,
             match_whole_row: false,
             upsert: false,
             mode: entry.mode,
