@@ -113,6 +113,17 @@ impl Database {
         }
         survey.refuse_shared_targets();
         self.find_idle_entries(&listed, &entries, &mut survey);
+        // An outbox that is missing may have been renamed, and no copy brings back the events that it misses.
+        let is_outbox = |name: &TableName| {
+            self.entry_of(name).is_some_and(|entry| self.pipeline.spec.tables[entry].outbox.is_some())
+        };
+        if survey.selection.missing.iter().any(|(name, _)| is_outbox(name)) {
+            let members = publication.iter().flat_map(|publication| publication.members.keys().copied());
+            let unnamed: Vec<u32> = members.filter(|oid| !chosen.contains(oid)).collect();
+            let unnamed = catalog::tables(session, &unnamed, self.version).await?;
+            let harmless = unnamed.iter().filter(|(_, table)| !table.is_harmed_by_publishing());
+            survey.held.extend(harmless.map(|(oid, _)| *oid));
+        }
         tables.retain(|oid, _| chosen.contains(oid));
         (survey.publication, survey.matched) = (publication, tables);
         self.postpone_locked_tables(session, &mut survey).await?;
