@@ -60,10 +60,9 @@ impl<'a> Scope<'a> {
         Ok(Self { columns, kinds, qualifiers, depth: Cell::new(0) })
     }
 
-    pub fn all_except(&self, qualifier: &[String], except: &[String]) -> Result<Vec<usize>, Fault> {
+    pub fn except(&self, qualifier: &[String], except: &[String]) -> Result<Vec<usize>, Fault> {
         self.check_qualifier(qualifier)?;
-        let dropped = except.iter().map(|name| self.find(name)).collect::<Result<Vec<_>, _>>()?;
-        Ok((0..self.columns.len()).filter(|index| !dropped.contains(index)).collect())
+        except.iter().map(|name| self.find(name)).collect()
     }
 
     fn check_qualifier(&self, qualifier: &[String]) -> Result<(), Fault> {

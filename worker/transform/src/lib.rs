@@ -45,6 +45,7 @@ pub struct Transform {
     /// One for each output.
     expressions: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<(Arc<dyn PhysicalExpr>, Vec<usize>)>,
+    left_out: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,15 +108,27 @@ impl Transform {
         self.filter.as_ref().map(|(_, reads)| reads.as_slice())
     }
 
+    /// The input columns that `* EXCEPT` names, in order. An expression may still read them.
+    pub fn left_out(&self) -> &[usize] {
+        &self.left_out
+    }
+
     fn build(sql: &str, table: &TableName, input: &[Column], kinds: &[TextKind]) -> Result<Self, Fault> {
         let statement = Statement::parse(sql)?;
         let scope = Scope::new(table, input, kinds, &statement)?;
-        let mut transform =
-            Self { input: arrow_schema(input), outputs: Vec::new(), expressions: Vec::new(), filter: None };
+        let mut transform = Self {
+            input: arrow_schema(input),
+            outputs: Vec::new(),
+            expressions: Vec::new(),
+            filter: None,
+            left_out: Vec::new(),
+        };
         for item in &statement.items {
             match item {
                 Item::All { qualifier, except } => {
-                    for index in scope.all_except(qualifier, except)? {
+                    let left_out = scope.except(qualifier, except)?;
+                    transform.left_out.extend(&left_out);
+                    for index in (0..input.len()).filter(|index| !left_out.contains(index)) {
                         transform.add(input[index].name.clone(), scope.column_at(index))?;
                     }
                 }
@@ -125,6 +138,8 @@ impl Transform {
                 }
             }
         }
+        transform.left_out.sort_unstable();
+        transform.left_out.dedup();
         if transform.outputs.is_empty() {
             return Err(refuse("it selects no column", "keep at least one column"));
         }
