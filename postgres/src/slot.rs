@@ -73,7 +73,13 @@ impl Database {
     }
 
     pub(crate) async fn find_slot(&self, session: Session<'_>) -> Result<Option<FoundSlot>, Fault> {
-        let rows = session.query(SLOT_SQL, &[(&self.pipeline.slot_name(), Type::TEXT)]).await?;
+        // Aurora may refuse the function, and a pipeline that only copies has no use for a slot's lag.
+        let sql = if self.pipeline.streams() {
+            SLOT_SQL
+        } else {
+            &SLOT_SQL.replace("pg_current_wal_lsn()", "NULL")
+        };
+        let rows = session.query(sql, &[(&self.pipeline.slot_name(), Type::TEXT)]).await?;
         Ok(rows.first().map(|row| {
             let position = |column| row.get::<_, Option<i64>>(column).map(|position| position as u64);
             let behind =

@@ -114,7 +114,7 @@ impl Session<'_> {
         let Some(recopy) = table.recopy().filter(|recopy| recopy.running.is_none()) else { return Ok(None) };
         let (sink, touched, from) = match recopy.earlier.as_deref() {
             Some(Earlier { bookmark, sink, touched, .. }) => {
-                (sink.clone(), Some(touched.clone()), Some(bookmark.place))
+                (sink.clone(), Some(touched.clone()), Some(bookmark.place.clone()))
             }
             None => {
                 let sink = self.destination.begin_copy(&table.record.copied_table(&table.plan)).await?;
@@ -132,7 +132,7 @@ impl Session<'_> {
             let (spool, _cancel) =
                 (Box::new(Spool::new(self.worker.scratch.clone())), job.ended.clone().drop_guard());
             recopy.running = Some(Running { job: job.clone(), started_at, spool, _cancel });
-            if recopy.gap_from.is_none() && from.is_none() {
+            if recopy.gap_from.is_none() && job.from.is_none() {
                 table.skip_below = started_at;
             }
         }

@@ -41,7 +41,7 @@ impl Session<'_> {
             target: job.plan.table.target.clone(),
             source: self.history.source.clone(),
             fingerprint: fingerprint(&job.plan, record, recopy.merge),
-            place,
+            place: place.clone(),
             rows: counters.copied_rows.load(Ordering::Relaxed),
             key_bounds: counters.key_bounds.get(),
             saved,
