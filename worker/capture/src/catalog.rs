@@ -7,7 +7,7 @@ use tailrace_postgres::Endpoint;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Row};
 
-use crate::shape::{Leaf, Shape, SourceColumn};
+use crate::shape::{Comparison, Leaf, Shape, SourceColumn};
 use crate::types::{TYPES_SQL, Types};
 
 /// Walks from each table down to the tables that hold its rows.
@@ -88,13 +88,15 @@ async fn read_shapes(
     let columns = client.query_typed(COLUMNS_SQL, &[(&oids, Type::OID_ARRAY)]).await?;
     let type_oids = Vec::from_iter(columns.iter().map(|row| row.get(3)).collect::<BTreeSet<u32>>());
     let types = Types::from_rows(&client.query_typed(TYPES_SQL, &[(&type_oids, Type::OID_ARRAY)]).await?);
+    let mut comparisons = Comparison::read(client, oids).await?;
     client.batch_execute("COMMIT").await?;
 
     let (leaves, columns) = (by_table(&leaves), by_table(&columns));
     let shapes = tables.iter().map(|table| {
         let oid = table.get(0);
         let [leaves, columns] = [&leaves, &columns].map(|rows| rows.get(&oid).copied().unwrap_or_default());
-        (oid, assemble(table, leaves, columns, &types, publication.is_some()))
+        let shape = assemble(table, leaves, columns, &types, publication.is_some());
+        (oid, Shape { comparison: comparisons.remove(&oid), ..shape })
     });
     Ok(shapes.collect())
 }
@@ -123,6 +125,7 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
         membership: table.get(8),
         partitioned: table.get(5),
         leaves: leaves.iter().map(leaf).collect(),
+        comparison: None,
     };
     for row in columns {
         let (attnum, name, type_oid, typmod) = (row.get(1), row.get::<_, &str>(2), row.get(3), row.get(4));

@@ -1,10 +1,13 @@
 //! A source table as the catalog describes it. Checkpoints store this, so it is a stored format.
 
+mod comparison;
+
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tailrace_change::TableName;
 
+pub(crate) use self::comparison::Comparison;
 use crate::pgoutput::Relation;
 use crate::types::ValueType;
 
@@ -30,6 +33,9 @@ pub struct Shape {
     pub partitioned: bool,
     /// The tables that hold the rows: itself, or its partitions.
     pub leaves: Vec<Leaf>,
+    /// A stored shape may lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -135,6 +135,8 @@ pub struct TableDef {
     pub match_whole_row: bool,
     /// Whether an insert may meet a row with its key, which it then replaces.
     pub upsert: bool,
+    /// Whether the source may have two rows with one key, which the destination must refuse.
+    pub checks_key: bool,
     pub mode: Mode,
     pub partition_by: Vec<PartitionTerm>,
     pub properties: BTreeMap<String, String>,

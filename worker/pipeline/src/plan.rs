@@ -1,6 +1,8 @@
 //! What a table entry makes of a source table: the columns to read, and the table that comes out.
 
+mod collations;
 mod messages;
+mod unique_key;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -56,11 +58,10 @@ impl Plan {
         };
         let mut inputs: Vec<Input> = kept.map(input).collect();
         let columns: Vec<Column> = inputs.iter().map(|input| input.as_column(shape.oid)).collect();
-        let kinds: Vec<_> = inputs.iter().map(|input| input.value.kind).collect();
         let transform = entry
             .transform
             .as_ref()
-            .map(|sql| Transform::compile(sql, &shape.name, &columns, &kinds))
+            .map(|sql| collations::compile(sql, &shape, &inputs, &columns))
             .transpose()?;
         let unchanged = |(index, column): (usize, &Column)| Output {
             name: column.name.clone(),
@@ -87,6 +88,7 @@ impl Plan {
             key_may_repeat: false,
             match_whole_row: false,
             upsert: false,
+            checks_key: false,
             mode: entry.mode,
             partition_by: entry.partition_terms()?,
             properties: entry.properties.clone(),
@@ -118,6 +120,7 @@ impl Plan {
 
     fn keyed(mut self) -> Result<Self, Fault> {
         self.choose_key()?;
+        self.judge_key()?;
         self.needs_full_identity = self.why_full_identity();
         Ok(self)
     }

@@ -87,6 +87,7 @@ mod tests {
             membership: String::new(),
             partitioned: false,
             leaves: Vec::new(),
+            comparison: None,
         };
         let exclude_columns = excluded.iter().map(|name| name.to_string()).collect();
         Plan::new(&TableEntry { exclude_columns, ..TableEntry::default() }, shape, name).unwrap()
