@@ -87,7 +87,7 @@ async fn read_shapes(
     let leaves = client.query_typed(&leaves_sql(), &[(&oids, Type::OID_ARRAY)]).await?;
     let columns = client.query_typed(COLUMNS_SQL, &[(&oids, Type::OID_ARRAY)]).await?;
     let type_oids = Vec::from_iter(columns.iter().map(|row| row.get(3)).collect::<BTreeSet<u32>>());
-    let types = Types::from_rows(&client.query_typed(TYPES_SQL, &[(&type_oids, Type::OID_ARRAY)]).await?);
+    let types = Types::from_rows(&client.query_typed(&TYPES_SQL, &[(&type_oids, Type::OID_ARRAY)]).await?);
     let mut comparisons = Comparison::read(client, oids).await?;
     client.batch_execute("COMMIT").await?;
 
