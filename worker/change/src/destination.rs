@@ -45,6 +45,8 @@ pub struct Written {
     pub first_unfilled: Option<String>,
     /// Deletes that were sent without the columns that should have been remembered.
     pub unmapped: u64,
+    /// A change named its row by a key that several rows have, so it may have met the wrong one.
+    pub ambiguous: bool,
 }
 
 /// Takes the rows of one table's copy, from several tasks at once.
