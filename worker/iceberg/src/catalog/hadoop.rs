@@ -10,6 +10,7 @@ use tailrace_lake::Storage;
 
 use super::{Catalog, Outcome, Version, read_metadata, remove_old_metadata};
 use crate::names::table_location;
+use crate::properties::DELETE_OLD_METADATA;
 
 pub struct Hadoop {
     pub storage: Storage,
@@ -26,8 +27,31 @@ impl Hadoop {
         format!("{}/metadata", table_location(&self.warehouse, table))
     }
 
-    /// Points the hint, which readers go by, at `location`. False if it names a later version.
-    async fn hint_at(&self, location: &str) -> Result<bool, Fault> {
+    /// The metadata files in `folder`, each with its number.
+    async fn numbered(&self, folder: &str) -> Result<Vec<(u64, String)>, Fault> {
+        let (store, path) = self.storage.locate(folder)?;
+        let listing = store.list_with_offset(Some(&path), &path.clone().join("v"));
+        let files: Vec<_> =
+            listing.try_collect().await.map_err(|error| self.storage.fault(folder, &error))?;
+        let numbered = files.iter().filter_map(|file| {
+            let name = file.location.filename().filter(|name| file.location == path.clone().join(*name))?;
+            Some((number(name)?, format!("{folder}/{name}")))
+        });
+        Ok(numbered.collect())
+    }
+
+    /// A reader that fetches the hint's size and then its bytes takes 100 for 10 as the hint grows. It must then
+    /// fail rather than find old rows. Earlier versions go too, since Java's readers stop at a gap.
+    async fn delete_misreadings(&self, folder: &str, hinted: u64, next: u64) -> Result<(), Fault> {
+        let Some(misread) = misreading(hinted, next) else { return Ok(()) };
+        let mut old = self.numbered(folder).await?;
+        old.retain(|(number, _)| *number <= misread);
+        self.storage.delete(&old.into_iter().map(|(_, uri)| uri).collect::<Vec<_>>()).await
+    }
+
+    /// Points the hint, which readers go by, at `table`. False if it names a later version.
+    async fn hint_at(&self, table: &Version) -> Result<bool, Fault> {
+        let Some(location) = &table.location else { return Ok(true) };
         let (folder, file) = location.rsplit_once('/').unwrap_or_default();
         let (hint, version) = (format!("{folder}/version-hint.text"), number(file));
         let content = self.storage.read_if_present(&hint).await?.unwrap_or_default();
@@ -38,11 +62,20 @@ impl Hadoop {
                 return Ok(false);
             }
         }
+        if let Some((hinted, next)) = hinted.zip(version).filter(|_| !table.is_off(DELETE_OLD_METADATA)) {
+            self.delete_misreadings(folder, hinted, next).await?;
+        }
         if hinted != version {
             self.storage.write(&hint, version.unwrap_or_default().to_string().into()).await?;
         }
         Ok(true)
     }
+}
+
+/// What is left of `next` when it is cut to the length of `hinted`. None if that is all of it.
+fn misreading(hinted: u64, next: u64) -> Option<u64> {
+    let lost = next.checked_ilog10()?.checked_sub(hinted.checked_ilog10()?)?;
+    (lost > 0).then(|| next / 10u64.pow(lost))
 }
 
 fn number(location: &str) -> Option<u64> {
@@ -56,17 +89,8 @@ fn number(location: &str) -> Option<u64> {
 impl Catalog for Hadoop {
     /// Goes by a listing, since the hint may lag.
     async fn load(&self, table: &TableName, known: Option<&Version>) -> Result<Option<Version>, Fault> {
-        let folder = self.metadata_folder(table);
-        let (store, path) = self.storage.locate(&folder)?;
-        let listing = store.list_with_offset(Some(&path), &path.clone().join("v"));
-        let files: Vec<_> =
-            listing.try_collect().await.map_err(|error| self.storage.fault(&folder, &error))?;
-        let numbered = files.iter().filter_map(|file| {
-            let name = file.location.filename().filter(|name| file.location == path.clone().join(*name))?;
-            Some((number(name)?, name))
-        });
-        let Some((_, newest)) = numbered.max() else { return Ok(None) };
-        let location = format!("{folder}/{newest}");
+        let newest = self.numbered(&self.metadata_folder(table)).await?.into_iter().max();
+        let Some((_, location)) = newest else { return Ok(None) };
         let metadata = read_metadata(&self.storage, &location, known).await?;
         Ok(Some(self.version(Some(location), metadata)))
     }
@@ -94,19 +118,16 @@ impl Catalog for Hadoop {
             self.storage.delete(&[location]).await?;
             return Ok(Outcome::InDoubt(None));
         }
-        if !self.hint_at(&location).await? {
+        let version = self.version(Some(location), Arc::new(next.metadata));
+        if !self.hint_at(&version).await? {
             return Ok(Outcome::InDoubt(None));
         }
-        let version = self.version(Some(location), Arc::new(next.metadata));
         remove_old_metadata(&version, next.expired_metadata_logs).await;
         Ok(Outcome::Committed(version))
     }
 
     async fn complete(&self, version: &Version) -> Result<(), Fault> {
-        match &version.location {
-            Some(location) => self.hint_at(location).await.map(drop),
-            None => Ok(()),
-        }
+        self.hint_at(version).await.map(drop)
     }
 
     async fn home(&self, _: bool) -> Result<Option<(Storage, String)>, Fault> {

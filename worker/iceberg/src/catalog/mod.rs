@@ -53,6 +53,11 @@ impl Version {
     pub fn property(&self, key: &str) -> Option<&str> {
         self.metadata.properties().get(key).map(String::as_str)
     }
+
+    /// Whether a property is set, and false.
+    pub fn is_off(&self, key: &str) -> bool {
+        self.property(key).is_some_and(|value| value.eq_ignore_ascii_case("false"))
+    }
 }
 
 pub enum Outcome {
