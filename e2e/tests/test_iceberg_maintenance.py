@@ -200,3 +200,25 @@ def test_an_outside_write_to_an_idle_table_is_noticed_and_undone(source, lake, p
     worker.wait(lambda: worker.copied_rows() == 40, "another copy")
     worker.wait_synced()
     assert_mirrors(source, lake, ["t"])
+
+
+def test_an_outside_write_is_undone_though_it_was_compacted_and_expired(source, lake, pipeline, engine):
+    source.execute(TABLE.format(20))
+    pipeline.run_once()
+    table = engine.load_table("public.t")
+    table.overwrite(table.scan("id = 4").to_arrow(), "id = 3")
+    compact_with(engine)
+    engine.load_table("public.t").maintenance.expire_snapshots().by_ids(lake.history("t")[:-1]).commit()
+    pipeline.run_once()
+    assert_mirrors(source, lake, ["t"])
+
+
+def test_a_hint_that_is_read_short_as_it_grows_names_no_old_version(source, lake, pipeline):
+    source.execute(TABLE.format(1))
+    worker = pipeline.configure(commitInterval="20ms", maintenance={"enabled": False}).start_synced()
+    metadata = Path(lake.folder("t"), "metadata")
+    while len(hint := (metadata / "version-hint.text").read_text()) == 1:
+        assert (metadata / "v1.metadata.json").exists()
+        update(source, worker)
+    assert not (metadata / f"v{hint[:1]}.metadata.json").exists()
+    assert (metadata / "v2.metadata.json").exists()

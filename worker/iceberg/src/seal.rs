@@ -4,6 +4,7 @@ use iceberg::spec::{Operation, Snapshot, TableMetadata};
 use serde::{Deserialize, Serialize};
 use tailrace_change::{Fault, read_versioned};
 
+use crate::listing::Listing;
 use crate::properties::SEAL;
 
 const VERSION: u32 = 1;
@@ -30,14 +31,23 @@ impl Seal {
         table.properties().get(SEAL).map(|text| read_versioned(&what, text, VERSION)).transpose()
     }
 
-    /// Whether another engine has changed rows since, in a table that now has `rows`. Of snapshots that have
-    /// expired unseen, only the count of rows can tell.
-    pub fn is_broken(&self, table: &TableMetadata, rows: u64) -> bool {
+    /// Whether another engine may have changed rows since, in a table that now has `rows` in `listing`.
+    pub fn is_broken(&self, table: &TableMetadata, listing: &Listing, rows: u64) -> bool {
         let (id, number) = self.snapshot.unzip();
-        let mut since =
+        let since =
             ancestry(table, table.current_snapshot_id()).take_while(|at| Some(at.snapshot_id()) != id);
+        let since: Vec<_> = since.collect();
+        // Some engines clear a snapshot's parent when they expire that.
+        let follows_ours = |first: &&Snapshot| {
+            (id.is_some() && first.parent_snapshot_id() == id)
+                || first.sequence_number() == number.unwrap_or(0) + 1
+        };
+        // Nothing tells whether a snapshot that expired unseen was a compaction, unless it left no file.
+        let is_unaccounted = !since.last().is_none_or(follows_ours)
+            && listing.entries().any(|(_, entry)| entry.file_sequence_number > number);
         // An ancestor older than ours means a rollback.
-        Some(rows) != self.rows || since.any(|at| Some(at.sequence_number()) < number || changes_rows(at))
+        let is_changed = since.iter().any(|at| Some(at.sequence_number()) < number || changes_rows(at));
+        Some(rows) != self.rows || is_changed || is_unaccounted
     }
 }
 

@@ -76,7 +76,7 @@ impl Table {
             files,
             owner: version.property(OWNER).map(str::to_owned),
             state: version.property(STATE).map(str::to_owned),
-            tampered: Seal::of(table)?.is_some_and(|seal| seal.is_broken(table, rows)),
+            tampered: Seal::of(table)?.is_some_and(|seal| seal.is_broken(table, &listing, rows)),
             unreadable: why_unreadable(table, &listing),
         };
         let (name, tampered) = (name.clone(), stored.tampered);
