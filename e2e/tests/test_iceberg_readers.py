@@ -70,6 +70,11 @@ def test_statistics_are_full_and_never_too_narrow(source, lake, pipeline):
     (file,), rows = lake.live_files("t"), lake.table("t").scan().to_arrow().to_pylist()
     for field in lake.table("t").schema().fields:
         values = [row[field.name] for row in rows if row[field.name] is not None]
+        if field.name == "u":
+            assert field.field_id not in {*file.lower_bounds, *file.upper_bounds}
+            footer = pq.read_metadata(file.file_path.removeprefix("file://")).row_group(0).column(4)
+            assert not footer.is_stats_set and not footer.has_dictionary_page
+            continue
         assert (file.value_counts[field.field_id], file.null_value_counts[field.field_id]) == (3, 3 - len(values))
         assert file.column_sizes[field.field_id] > 0
         if field.name in ("day", "nothing"):
@@ -78,7 +83,6 @@ def test_statistics_are_full_and_never_too_narrow(source, lake, pipeline):
         if field.name == "f":
             assert from_bytes(field.field_type, file.lower_bounds[4]) == -3 and 4 not in file.upper_bounds
             continue
-        values = [getattr(value, "bytes", value) for value in values]
         low, high = (
             from_bytes(field.field_type, side[field.field_id]) for side in (file.lower_bounds, file.upper_bounds)
         )

@@ -182,6 +182,7 @@ impl Table {
                     data_prefix: format!("{}inlined-", self.folder),
                     compression: Compression::SNAPPY,
                     target_file_bytes: u64::MAX,
+                    orders_uuids: true,
                     inline_rows: 0,
                     uncommitted: false,
                 };

@@ -213,6 +213,7 @@ impl Table {
             data_prefix: own_prefix(&self.folder, catalog.ready().await?),
             compression: writing.compression,
             target_file_bytes: writing.target_file_bytes,
+            orders_uuids: true,
             inline_rows: if can_inline { writing.inline_rows } else { 0 },
         })
     }

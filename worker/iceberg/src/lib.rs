@@ -25,7 +25,7 @@ mod summary;
 mod table;
 mod upkeep;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
@@ -197,6 +197,10 @@ impl Format for Iceberg {
 
     async fn lineage(&self, target: &TableName) -> Result<Option<Lineage>, Fault> {
         Ok(self.table(target)?.lock().await.lineage())
+    }
+
+    async fn misleading_files(&self, target: &TableName) -> Result<HashSet<String>, Fault> {
+        Ok(self.table(target)?.lock().await.files_with_uuid_bounds())
     }
 
     async fn compact(&self, target: &TableName, compaction: Compaction) -> Result<(), Fault> {

@@ -40,7 +40,7 @@ pub fn describe(new: &NewFile, partition: Struct) -> Result<DataFile, Fault> {
             continue;
         }
         let counted: Option<u64> = chunks.iter().map(|chunk| chunk.statistics()?.null_count_opt()).sum();
-        nulls.extend(counted.map(|count| (id, count)));
+        nulls.extend(counted.or(field.required.then_some(0)).map(|count| (id, count)));
         lower.extend(bound(&chunks, &ty, Side::Lower).map(|bound| (id, bound)));
         upper.extend(bound(&chunks, &ty, Side::Upper).map(|bound| (id, bound)));
     }

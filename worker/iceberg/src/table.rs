@@ -1,6 +1,6 @@
 //! A table as this worker last saw it, which its next commit is conditional on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use iceberg::metadata_columns::{RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER, RESERVED_FIELD_ID_ROW_ID};
 use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder};
@@ -16,7 +16,7 @@ use crate::listing::{Listing, is_data};
 use crate::names::table_location;
 use crate::partition::{self, Terms};
 use crate::properties::{self, OWNER, Properties, STATE};
-use crate::schema::{iceberg_schema, lake_field};
+use crate::schema::{iceberg_schema, lake_field, scalar};
 use crate::seal::Seal;
 use crate::upkeep::Ledger;
 
@@ -136,6 +136,7 @@ impl Table {
             data_prefix: format!("{}/", self.version.data_folder()),
             compression: writing.compression,
             target_file_bytes: writing.target_file_bytes,
+            orders_uuids: false,
             inline_rows: 0,
             uncommitted: evolved.changed || all != *table.properties() || self.version.location.is_none(),
         })
@@ -157,6 +158,18 @@ impl Table {
             version: hidden(RESERVED_FIELD_ID_LAST_UPDATED_SEQUENCE_NUMBER, "_last_updated_sequence_number"),
             implied: implied.collect(),
         })
+    }
+
+    /// Iceberg's Java library compares UUIDs as signed numbers, so it skips rows by bounds that are in the
+    /// specification's order. A file with such bounds in its manifest has them in its footer too.
+    pub fn files_with_uuid_bounds(&self) -> HashSet<String> {
+        let columns = self.version.metadata.current_schema().as_struct().fields().iter();
+        let uuids: Vec<_> =
+            columns.filter(|column| scalar(&column.field_type) == Some(Scalar::Uuid)).collect();
+        let files = self.listing.files().filter(|file| is_data(file));
+        let bounded =
+            files.filter(|file| uuids.iter().any(|uuid| file.lower_bounds().contains_key(&uuid.id)));
+        bounded.map(|file| file.file_path().to_owned()).collect()
     }
 
     /// Moves on to `latest`, unless what changed bears on the rows, their positions or the field ids.

@@ -10,7 +10,7 @@ use parquet::arrow::AsyncArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::async_writer::ParquetObjectWriter;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use tailrace_change::{Fault, internal};
+use tailrace_change::{Fault, Scalar, internal};
 
 use crate::columns::{conform, file_schema};
 use crate::{DataFile, FloatStatistics, Layout, NewFile, Partition};
@@ -49,6 +49,12 @@ impl DataFileWriter {
                 floats.insert(field.id, FloatStatistics::default());
                 let path = column.name().as_str().into();
                 properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
+            }
+            if field.ty == Scalar::Uuid.into() && !layout.orders_uuids {
+                // A range is also compared with a dictionary's values.
+                properties = properties
+                    .set_column_statistics_enabled(column.name().as_str().into(), EnabledStatistics::None)
+                    .set_column_dictionary_enabled(column.name().as_str().into(), false);
             }
         }
         let options =

@@ -1,6 +1,6 @@
 //! What a table format does for the lake: it lists files, and commits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -66,6 +66,8 @@ pub struct Layout {
     pub data_prefix: String,
     pub compression: parquet::basic::Compression,
     pub target_file_bytes: u64,
+    /// Whether the format's readers order UUIDs as Parquet does. If not, files give them nothing to skip rows by.
+    pub orders_uuids: bool,
     /// Files with no more rows than this between them may be held in memory. The format then inlines or publishes them.
     pub inline_rows: u64,
     /// Whether the stored table differs from this, so that it needs a commit even with no new rows.
@@ -189,6 +191,11 @@ pub trait Format: Send + Sync {
 
     /// None if the table keeps no row lineage.
     async fn lineage(&self, target: &TableName) -> Result<Option<Lineage>, Fault>;
+
+    /// The paths of live data files that some reader gets wrong, which compaction rewrites whatever their size.
+    async fn misleading_files(&self, _target: &TableName) -> Result<HashSet<String>, Fault> {
+        Ok(HashSet::new())
+    }
 
     /// Commits under the same conditions as `commit`, with the layout that was last committed.
     async fn compact(&self, target: &TableName, compaction: Compaction) -> Result<(), Fault>;
