@@ -33,8 +33,6 @@ class DuckLake(Lake):
         """A new DuckDB in which the lake is `lake`."""
         db = self.duckdb("ducklake", "postgres_scanner" if self.catalog else "sqlite_scanner")
         db.execute("SET enable_progress_bar = false")
-        if not self.catalog:
-            db.execute("SET GLOBAL sqlite_disable_multithreaded_scans = true")
         place = f"postgres:{self._uri()}" if self.catalog else f"sqlite:{self.root}/catalog.sqlite"
         settings = f"DATA_PATH '{self.data_path}', METADATA_SCHEMA '{self.metadata_schema}', {options}"
         db.execute(f"ATTACH 'ducklake:{place}' AS lake ({settings})")

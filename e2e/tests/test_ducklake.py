@@ -138,7 +138,7 @@ def test_partition_values_are_those_that_duckdb_computes(source, lake, pipeline)
     assert_filters_lose_no_row(lake, ["c2"], operators=["="])
 
 
-@on_sqlite
+@on_both
 def test_every_snapshot_stays_readable_as_rows_and_deletes_move_from_the_catalog_to_files(source, lake, pipeline):
     source.execute(
         "create table t (id int primary key, v int); insert into t select g, 0 from generate_series(1, 99) g"
@@ -155,7 +155,7 @@ def test_every_snapshot_stays_readable_as_rows_and_deletes_move_from_the_catalog
         source.execute(step)
         worker.wait_synced()
         states[lake.history("t")[-1]] = source.query("select * from t order by id")
-        if len(states) == 5:
+        if len(states) == 5 and lake.catalog:
             assert len(lake.parquet_files()) == 1
     assert len(lake.parquet_files()) > 3
     assert_mirrors(source, lake)

@@ -70,17 +70,31 @@ def test_maintenance_that_a_commit_overtakes_fails_or_loses_nothing(maintenance,
     assert worker.copied_rows() == 0
 
 
-@on_postgres
-def test_deletes_that_a_flush_leaves_in_two_places_are_repaired(source, lake, worker):
-    follow(worker, *LAYERS)
+def flush_while_another_writer_commits(lake):
     with lake.attach() as db:
         db.execute(f"BEGIN; {MAINTENANCE['flush']}")
         lake.sql("CREATE TABLE lake.theirs (id int)")
         db.execute("COMMIT")
-    assert lake.sql("SELECT count(*) FROM lake.public.t") == [(source.value("select count(*) - 2 from t"),)]
-    follow(worker, "insert into t values (300)")
+
+
+@on_postgres
+def test_a_flush_that_commits_at_its_second_try_counts_no_delete_twice(source, lake, worker):
+    follow(worker, *LAYERS)
+    worker.stop()
+    flush_while_another_writer_commits(lake)
     assert_mirrors(source, lake, ["t"])
-    assert worker.copied_rows() == 0
+
+
+@on_postgres
+def test_without_the_trigger_the_worker_repairs_what_that_flush_leaves(source, lake, pipeline, worker):
+    follow(worker, *LAYERS)
+    lake.catalog.execute("drop function ducklake_tailrace_flush cascade")
+    worker.stop()
+    flush_while_another_writer_commits(lake)
+    count, rows = "SELECT count(*) FROM lake.public.t", source.value("select count(*) from t")
+    assert lake.sql(count) == [(rows - 2,)]
+    assert pipeline.start_synced().copied_rows() == 0
+    assert_mirrors(source, lake, ["t"])
 
 
 @on_both
@@ -99,9 +113,10 @@ def test_a_checkpoint_between_any_two_rounds_loses_nothing(source, lake, pipelin
 
 
 @on_both
-def test_a_readers_transaction_keeps_its_rows_while_its_snapshot_expires(source, lake, pipeline):
+@pytest.mark.parametrize("snapshots", [1, 400], ids=["expiry", "flush"])
+def test_a_readers_transaction_keeps_its_rows_while_the_worker_tidies_up(snapshots, source, lake, pipeline):
     source.execute("create table t (id int primary key)")
-    pipeline.configure(destination={"ducklake": {"inlineRowLimit": 5}}, maintenance={"maxSnapshots": 1})
+    pipeline.configure(destination={"ducklake": {"inlineRowLimit": 5}}, maintenance={"maxSnapshots": snapshots})
     worker = pipeline.start_synced()
     follow(worker, LAYERS[0], LAYERS[3])
     query, before = "FROM lake.public.t ORDER BY id", source.query("select * from t order by id")
@@ -109,17 +124,43 @@ def test_a_readers_transaction_keeps_its_rows_while_its_snapshot_expires(source,
         assert db.execute(f"BEGIN; {query}").fetchall() == before
         follow(worker, "delete from t where id > 20")
         worker.stop()
-        assert lake.metadata("SELECT count(*) FROM @inlined_data_2_1") == [(0,)]
+        pipeline.run_once()
         assert db.execute(query).fetchall() == before
+    pipeline.run_once()
+    assert lake.metadata("SELECT count(*) FROM @inlined_data_2_1") == [(0 if snapshots == 1 else 3,)]
 
 
-@on_postgres
-def test_statistics_that_a_rewrite_narrows_are_repaired(source, lake, pipeline):
-    source.execute("create table t (id int primary key, word text); insert into t values (1, 'a'), (2, 'a')")
-    worker = pipeline.configure(destination={"ducklake": {"inlineRowLimit": 1}}).start_synced()
-    follow(worker, "insert into t values (50, 'é'); delete from t where id = 1")
-    lake.sql(MAINTENANCE["rewrite"])
-    query = "SELECT id FROM lake.public.t WHERE word > 'b'"
-    assert lake.sql(query) == []
-    follow(worker, "insert into t values (51, 'a')")
-    assert lake.sql(query) == [(50,)]
+@on_both
+def test_a_rewrite_by_duckdb_hides_no_row_from_a_filter(source, lake, pipeline):
+    source.execute("""create table t (id int primary key, word text, price float8);
+        insert into t select g, 'a', 1 from generate_series(1, 3) g""")
+    worker = pipeline.configure(destination={"ducklake": {"inlineRowLimit": 2}}).start_synced()
+    follow(worker, "insert into t values (50, 'é', 10), (51, 'a', 9); delete from t where id = 1")
+    worker.stop()
+    assert lake.sql(MAINTENANCE["rewrite"])
+    for condition in ("word > 'b'", "price > 9.5"):
+        assert lake.sql(f"SELECT id FROM lake.public.t WHERE {condition}") == [(50,)]
+
+
+@on_both
+def test_an_update_by_duckdb_to_an_idle_table_is_undone(source, lake, worker):
+    follow(worker, LAYERS[0])
+
+    def update():
+        with contextlib.suppress(duckdb.TransactionException):
+            return lake.sql("UPDATE lake.public.t SET id = 99 WHERE id = 7")
+
+    worker.wait(update, "DuckDB's commit")
+    worker.wait(lambda: worker.copied_rows() == 40, "another copy")
+    worker.wait_synced()
+    assert_mirrors(source, lake)
+
+
+@on_both
+def test_an_update_by_duckdb_is_undone_though_its_snapshot_has_expired(source, lake, pipeline, worker):
+    follow(worker, LAYERS[0])
+    worker.stop()
+    lake.sql("UPDATE lake.public.t SET id = 99 WHERE id = 7; CREATE TABLE lake.theirs (id int)")
+    lake.sql("CALL ducklake_expire_snapshots('lake', older_than => now())")
+    pipeline.run_once()
+    assert_mirrors(source, lake, ["t"])

@@ -138,6 +138,12 @@ pub trait Destination: Send {
     /// Finishes the maintenance that commits do in the background, for a run that is about to end.
     async fn maintain(&mut self) -> Result<(), Fault>;
 
+    /// Removes all that an opened target held before its last commit, whatever the retention. The target must have
+    /// nothing uncommitted and no copy under way. After a fault or a crash it is called again.
+    async fn purge(&mut self, _target: &TableName) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// The committed rows of an opened target, with the columns that its mode adds.
     fn scan(&self, target: &TableName) -> Result<(arrow::datatypes::SchemaRef, RowStream), Fault>;
 }

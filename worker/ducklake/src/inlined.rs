@@ -64,6 +64,11 @@ pub fn create(
     name
 }
 
+pub fn drop_table(script: &mut Script, name: &str) {
+    script.push(format!("DROP TABLE {}", identifier(name)));
+    script.push(format!("DELETE FROM ducklake_inlined_data_tables WHERE table_name = {}", quote(name)));
+}
+
 /// Each row's literals. None if a value has a NUL where the catalog needs text.
 pub fn encode(dialect: &Dialect, fields: &[Field], batches: &[RecordBatch]) -> Option<Vec<String>> {
     let literal = |field: &Field, value: Option<Value>| match value {

@@ -11,6 +11,7 @@ mod catalog;
 mod columns;
 mod commit;
 mod failure;
+mod garbage;
 mod inlined;
 mod load;
 mod notes;
@@ -20,6 +21,7 @@ mod statistics;
 mod table;
 mod upkeep;
 mod value;
+mod watch;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -39,6 +41,7 @@ use crate::failure::tables_collide;
 use crate::partition::Terms;
 use crate::table::{Place, Table};
 use crate::upkeep::Upkeep;
+use crate::watch::Watch;
 
 /// How many files are read or written at once.
 const CONCURRENCY: usize = 8;
@@ -54,6 +57,7 @@ pub struct DuckLake {
     /// A table is out of here while it is worked on, and stays out after a fault.
     tables: Mutex<HashMap<TableName, Loaded>>,
     run: tokio::sync::Mutex<OwnRun>,
+    watch: tokio::sync::Mutex<Watch>,
     upkeep: tokio::sync::Mutex<Upkeep>,
 }
 
@@ -70,6 +74,7 @@ impl DuckLake {
             compacts: pipeline.spec.maintenance.enabled,
             tables: Mutex::default(),
             run: Default::default(),
+            watch: Default::default(),
         })
     }
 
@@ -107,6 +112,22 @@ impl DuckLake {
         let committed = tables.into_iter().zip(layouts);
         self.tables().extend(committed.map(|(table, layout)| (table.name.clone(), (table, Some(layout)))));
         Ok(())
+    }
+
+    /// A commit checks only the tables that it changes. This checks the rest.
+    async fn look_for_outside_changes(&self) -> Result<(), Fault> {
+        let mut watch = self.watch.lock().await;
+        let oldest = self.tables().values().filter_map(|(table, _)| table.id.and(Some(table.seen_at))).min();
+        let Some(oldest) = oldest.filter(|_| watch.is_due()) else { return Ok(()) };
+        let transaction = self.catalog.database.read().await?;
+        let changes = watch.read(&transaction, &self.catalog, oldest).await?;
+        let may_differ = |table: &Table| table.seal.is_some() && changes.may_affect(table);
+        let suspects: Vec<_> = self.tables().extract_if(|_, (table, _)| may_differ(table)).collect();
+        for (name, (table, layout)) in suspects {
+            table.require_unchanged(&transaction, &self.catalog).await?;
+            self.tables().insert(name, (table, layout));
+        }
+        transaction.commit().await
     }
 
     fn check_table(&self, name: &TableName, wanted: &Wanted) -> Result<(), Fault> {
@@ -183,6 +204,7 @@ impl Format for DuckLake {
             self.apply(changes, Some(serde_json::json!({"version": 1, "lsn": position}).to_string())).await?;
             fail::fail_point!("table-committed");
         }
+        self.look_for_outside_changes().await?;
         self.upkeep.lock().await.after_round(position.is_some(), || self.loaded_ids());
         Ok(())
     }
@@ -206,6 +228,19 @@ impl Format for DuckLake {
 
     async fn maintain(&self) -> Result<(), Fault> {
         self.upkeep.lock().await.run_now(|| self.loaded_ids()).await
+    }
+
+    async fn purge(&self, target: &TableName) -> Result<(), Fault> {
+        let Some(folder) = self.tables().get(target).map(|(table, _)| table.folder.clone()) else {
+            return Ok(());
+        };
+        self.catalog.ready().await?;
+        self.catalog.database.require_no_earlier_reader().await?;
+        let (mut table, layout) = self.take(target)?;
+        table.purge(&self.catalog, &mut *self.run.lock().await).await?;
+        self.tables().insert(target.clone(), (table, layout));
+        self.upkeep.lock().await.delete_unused(&folder).await?;
+        self.catalog.database.vacuum().await
     }
 
     async fn spare_files_since(&self, time: SystemTime) {

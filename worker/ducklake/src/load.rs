@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, Found, Transaction};
 use crate::columns::{self, Columns};
 use crate::failure::{damaged, tables_collide};
 use crate::partition::{Keys, Terms};
-use crate::statistics::{Survey, TableStatistics};
+use crate::statistics::TableStatistics;
 use crate::table::{FileRecord, Home, Part, Place, Seal, Table, altered_at, folded, inlined_tables};
 use crate::{CONCURRENCY, inlined, options};
 
@@ -60,10 +60,7 @@ pub async fn load(
     let Columns { fields, mut unreadable } = columns::read(&transaction, id, table.seen_at).await?;
     (table.fields, table.has_odd_columns) = (fields, unreadable.is_some());
     let listed = table.list_files(&transaction, id, &mut unreadable).await?;
-    let totals = TableStatistics::read(&transaction, id, &[]).await?.totals();
-    if seal.as_ref().is_none_or(|seal| seal.totals != totals) {
-        table.survey = Some(Survey::of_files(&transaction, id, &table.fields, listed.len()).await?);
-    }
+    table.has_bounds = TableStatistics::has_bounds(&transaction, id).await?;
     let mut inlined = Vec::new();
     for (name, snapshot) in inlined_tables(&transaction, id).await? {
         let columns = columns::read(&transaction, id, snapshot).await?;
@@ -73,7 +70,10 @@ pub async fn load(
         inlined.push((name, columns, transaction.query(&query).await?));
     }
     let was_written_to = match &seal {
-        Some(seal) => has_inserts_after(&transaction, id, seal.snapshot).await?,
+        Some(seal) => {
+            has_inserts_after(&transaction, id, seal.snapshot).await?
+                || has_unexplained_rows(&transaction, id, seal.snapshot).await?
+        }
         None => false,
     };
     transaction.commit().await?;
@@ -162,7 +162,7 @@ impl Table {
 
     /// Rows that cannot be read are still a part, so that replacing the table ends them.
     async fn hold_inlined(
-        &mut self,
+        &self,
         catalog: &Catalog,
         name: String,
         columns: Columns,
@@ -172,9 +172,6 @@ impl Table {
         let decoded = inlined::decode(&catalog.database.dialect, &columns.fields, rows);
         let file = match decoded.filter(|_| columns.unreadable.is_none()) {
             Some(arrays) => {
-                if let Some(survey) = &mut self.survey {
-                    survey.add_inlined(&columns.fields, &arrays);
-                }
                 let layout = Layout {
                     fields: columns.fields,
                     partitioner: Arc::new(Terms::default()),
@@ -228,6 +225,27 @@ async fn has_inserts_after(
         lists("inserted_into_table"),
         lists("inlined_insert"),
         lists("inline_flush")
+    );
+    Ok(transaction.first(&query).await?.is_some())
+}
+
+/// Whether rows are newer than `snapshot`, and DuckDB has expired some of the changes that would tell why.
+async fn has_unexplained_rows(
+    transaction: &Transaction<'_>,
+    table_id: i64,
+    snapshot: i64,
+) -> Result<bool, Fault> {
+    let mut newer = vec![format!(
+        "SELECT 1 FROM ducklake_data_file WHERE table_id = {table_id} AND end_snapshot IS NULL
+            AND (begin_snapshot > {snapshot} OR partial_max > {snapshot})"
+    )];
+    for (name, _) in inlined_tables(transaction, table_id).await? {
+        newer.push(format!("SELECT 1 FROM {} WHERE begin_snapshot > {snapshot}", identifier(&name)));
+    }
+    let query = format!(
+        "SELECT 1 WHERE EXISTS ({}) AND (SELECT count(*) < max(snapshot_id) - {snapshot}
+            FROM ducklake_snapshot_changes WHERE snapshot_id > {snapshot})",
+        newer.join(" UNION ALL ")
     );
     Ok(transaction.first(&query).await?.is_some())
 }

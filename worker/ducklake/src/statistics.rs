@@ -1,15 +1,9 @@
-//! Column statistics of files and tables. DuckDB skips files by the first and plans by the second, so a bound
-//! that is too narrow hides rows.
-
-mod survey;
-
-use std::collections::BTreeMap;
+//! Statistics of files and tables. DuckDB skips files by them, so a bound that is too narrow hides rows.
 
 use parquet::file::statistics::Statistics;
 use tailrace_change::{Fault, Scalar};
 use tailrace_lake::{Field, NewFile};
 
-pub use self::survey::Survey;
 use crate::catalog::Transaction;
 use crate::catalog::sql::{Script, list, nullable};
 use crate::value::Value;
@@ -22,11 +16,10 @@ fn is_float(scalar: Scalar) -> bool {
     matches!(scalar, Scalar::Float | Scalar::Double)
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Default)]
 struct Range {
     /// None where there is no value, for a blob, or beside NaN.
     bounds: Option<(Value, Value)>,
-    has_null: bool,
     has_nan: bool,
 }
 
@@ -38,12 +31,6 @@ impl Range {
             }
             (ours, theirs) => ours.or(theirs),
         };
-    }
-
-    fn cover(&mut self, other: &Self) {
-        self.has_null |= other.has_null;
-        self.has_nan |= other.has_nan;
-        self.widen(other.bounds.clone());
     }
 
     /// The literals of the lower bound, the upper one and `contains_nan`.
@@ -89,7 +76,6 @@ impl FileStatistics {
                 leaf.range.bounds = floats.bounds.map(|(low, high)| (Value::Float(low), Value::Float(high)));
                 leaf.range.has_nan = floats.nans > 0;
             }
-            leaf.range.has_null = leaf.nulls > 0;
             leaf
         });
         Self(leaves.collect())
@@ -128,69 +114,36 @@ fn bounds(statistics: &Statistics, scalar: Scalar) -> Option<(Value, Value)> {
     value(statistics.min_bytes_opt()?).zip(value(statistics.max_bytes_opt()?))
 }
 
-/// They only ever widen, since time travel plans by them too.
+/// No column has this id. Not every DuckDB reads the totals of a table that has no row of column statistics.
+const NO_COLUMN: i32 = 0;
+
+/// A table's totals.
+///
+/// Its columns get no bounds. DuckDB updates any that exist in `ducklake_rewrite_data_files`, and too narrowly: it
+/// compares inlined values as the catalog stores them, and overlooks the NULLs of a column that a file is older than.
 #[derive(Default)]
 pub struct TableStatistics {
-    /// All that were ever added. While that is also the live count, DuckDB takes the bounds for exact.
+    /// All that were ever added.
     pub rows: u64,
     pub next_row_id: i64,
     pub bytes: u64,
-    columns: BTreeMap<i32, (Scalar, Range)>,
-    /// Columns that another writer left with bounds that cannot be widened, such as `infinity`. Missing bounds
-    /// also mean that there is no value yet, so these are told apart by `contains_nan`.
-    unbounded: Vec<i32>,
 }
 
 impl TableStatistics {
-    /// Those of the columns that the table is about to have.
-    pub async fn read(transaction: &Transaction<'_>, table_id: i64, fields: &[Field]) -> Result<Self, Fault> {
+    pub async fn read(transaction: &Transaction<'_>, table_id: i64) -> Result<Self, Fault> {
         let query = format!(
-            "SELECT record_count, next_row_id, file_size_bytes, column_id, contains_null, contains_nan, min_value, max_value
-             FROM ducklake_table_stats LEFT JOIN ducklake_table_column_stats USING (table_id) WHERE table_id = {table_id}"
+            "SELECT record_count, next_row_id, file_size_bytes FROM ducklake_table_stats WHERE table_id = {table_id}"
         );
-        let (rows, mut table) = (transaction.query(&query).await?, Self::default());
-        if let Some(row) = rows.first() {
-            (table.rows, table.next_row_id, table.bytes) = (row.get(0)?, row.get(1)?, row.get(2)?);
-        }
-        let by_id: BTreeMap<i32, _> =
-            rows.iter().filter_map(|row| Some((row.text(3)?.parse().ok()?, row))).collect();
-        for field in fields {
-            let (id, scalar) = (leaf_id(field), field.ty.scalar);
-            let range = match by_id.get(&id) {
-                None => Range { has_null: table.next_row_id > 0, ..Range::default() },
-                Some(row) => {
-                    let bound =
-                        |at| Value::parse(row.text(at).filter(|_| scalar != Scalar::Binary)?, scalar.into());
-                    let bounds = bound(6).zip(bound(7));
-                    let is_marked = !is_float(scalar) && row.truth(5) == Some(true);
-                    if is_marked || (bounds.is_none() && row.text(6).or(row.text(7)).is_some()) {
-                        table.unbounded.push(id);
-                        continue;
-                    }
-                    Range {
-                        bounds,
-                        has_null: row.truth(4) != Some(false),
-                        has_nan: row.truth(5) != Some(false),
-                    }
-                }
-            };
-            table.columns.insert(id, (scalar, range));
-        }
-        Ok(table)
+        let Some(row) = transaction.first(&query).await? else { return Ok(Self::default()) };
+        Ok(Self { rows: row.get(0)?, next_row_id: row.get(1)?, bytes: row.get(2)? })
     }
 
-    /// Another writer that changes the statistics changes these.
-    pub fn totals(&self) -> [u64; 2] {
-        [self.rows, self.bytes]
-    }
-
-    pub fn widen(&mut self, file: &FileStatistics) {
-        for (id, (_, range)) in &mut self.columns {
-            match file.0.iter().find(|leaf| leaf.id == *id) {
-                Some(leaf) => range.cover(&leaf.range),
-                None => range.has_null = true,
-            }
-        }
+    /// Whether the table has bounds, which the next commit removes.
+    pub async fn has_bounds(transaction: &Transaction<'_>, table_id: i64) -> Result<bool, Fault> {
+        let query = format!(
+            "SELECT 1 FROM ducklake_table_column_stats WHERE table_id = {table_id} AND column_id <> {NO_COLUMN}"
+        );
+        Ok(transaction.first(&query).await?.is_some())
     }
 
     pub fn write(&self, script: &mut Script, table_id: i64) {
@@ -201,12 +154,9 @@ impl TableStatistics {
             "ducklake_table_stats",
             [list([table_id, self.rows as i64, self.next_row_id, self.bytes as i64])],
         );
-        let columns = self.columns.iter().map(|(id, (scalar, range))| {
-            let [min, max, has_nan] = range.literals(*scalar);
-            format!("{table_id}, {id}, {}, {has_nan}, {min}, {max}, NULL", range.has_null)
-        });
-        let unbounded =
-            self.unbounded.iter().map(|id| format!("{table_id}, {id}, true, true, NULL, NULL, NULL"));
-        script.insert("ducklake_table_column_stats", columns.chain(unbounded));
+        script.insert(
+            "ducklake_table_column_stats",
+            [format!("{table_id}, {NO_COLUMN}, NULL, NULL, NULL, NULL, NULL")],
+        );
     }
 }

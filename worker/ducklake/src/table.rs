@@ -14,7 +14,6 @@ use crate::failure::{conflict, fenced};
 use crate::inlined;
 use crate::options::{self, Options};
 use crate::partition::{Keys, Terms};
-use crate::statistics::Survey;
 
 pub const SEAL_VERSION: u32 = 1;
 
@@ -27,9 +26,6 @@ pub struct Seal {
     pub snapshot: i64,
     /// None while the table is known to be tampered with.
     pub rows: Option<u64>,
-    /// Those of the table's statistics.
-    #[serde(default)]
-    pub totals: [u64; 2],
     pub state: String,
 }
 
@@ -143,8 +139,8 @@ pub struct Table {
     pub parts: HashMap<String, Part>,
     pub seal: Option<Seal>,
     pub tampered: bool,
-    /// What the next commit widens the statistics by, since another writer has changed them.
-    pub survey: Option<Survey>,
+    /// Whether it has column statistics of its own, which DuckDB may have made too narrow.
+    pub has_bounds: bool,
     /// The latest snapshot at which all this is known to hold.
     pub seen_at: i64,
     pub prepared: Prepared,
@@ -176,7 +172,7 @@ impl Table {
             parts: HashMap::new(),
             seal: None,
             tampered: false,
-            survey: None,
+            has_bounds: false,
             seen_at: -1,
             prepared: Prepared::default(),
         }
@@ -204,7 +200,7 @@ impl Table {
         }
         self.prepared.terms.insert(terms.keys.handle(), terms.clone());
         let can_inline = inlined::can_inline(&catalog.database.dialect, &fields);
-        let needs_repair = self.survey.is_some() || self.files().any(|(_, file)| file.has_doubled_deletes);
+        let needs_repair = self.has_bounds || self.files().any(|(_, file)| file.has_doubled_deletes);
         Ok(Layout {
             uncommitted: self.seal.is_none() || needs_repair || self.differs_from(&fields, &terms.keys),
             fields,

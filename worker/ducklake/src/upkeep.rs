@@ -13,10 +13,10 @@ use tailrace_crds::Maintenance;
 use tailrace_lake::Storage;
 use tokio::task::JoinSet;
 
-use crate::catalog::sql::{Script, identifier, instant, list, nullable, path_below, quote};
+use crate::catalog::sql::{instant, list, nullable, quote};
 use crate::catalog::{Catalog, Found, SEALS, Transaction};
-use crate::inlined;
-use crate::table::{inlined_tables, own_prefix};
+use crate::garbage::forget;
+use crate::table::own_prefix;
 
 /// A younger file may be part of another worker's copy that is still under way.
 const ORPHAN_AGE: TimeDelta = TimeDelta::days(3);
@@ -71,6 +71,15 @@ impl Upkeep {
         self.running.join_next().await.transpose().map(drop).map_err(internal)
     }
 
+    /// Deletes all files of a table that the catalog no longer has, whatever the policy.
+    pub async fn delete_unused(&mut self, table_folder: &str) -> Result<(), Fault> {
+        self.running.join_next().await.transpose().map_err(internal)?;
+        let Pass { catalog, storage, .. } = &self.pass;
+        self.pass.delete_scheduled(&[table_folder], "true").await?;
+        self.pass.delete_orphans(table_folder, DateTime::<Utc>::MAX_UTC).await?;
+        storage.delete_unfinished(&own_prefix(table_folder, catalog.ready().await?)).await
+    }
+
     fn start(&mut self, loaded: impl FnOnce() -> HashSet<i64>) {
         if !self.pass.policy.enabled {
             return;
@@ -101,12 +110,15 @@ impl Pass {
         transaction.execute(&self.expiry(&cutoff)).await?;
         let tables = self.own_tables(&transaction).await?;
         transaction.commit().await?;
-        for (id, folder) in &tables {
-            self.purge(*id, folder).await?;
+        if self.catalog.database.readers_have_caught_up().await? {
+            for (id, folder) in &tables {
+                self.forget_expired(*id, folder).await?;
+            }
         }
-        self.delete_scheduled(&tables, &cutoff).await?;
+        let folders: Vec<&str> = tables.iter().map(|(_, folder)| folder.as_str()).collect();
+        self.delete_scheduled(&folders, &format!("schedule_start < {cutoff}")).await?;
         for (_, folder) in tables.iter().filter(|(id, _)| swept.contains(id)) {
-            self.delete_orphans(folder).await?;
+            self.delete_orphans(folder, self.started.min(Utc::now() - ORPHAN_AGE)).await?;
         }
         Ok(())
     }
@@ -142,64 +154,28 @@ impl Pass {
         rows.iter().map(|row| Ok((row.get(0)?, row.path(3, &row.path(1, &self.catalog.data_path))))).collect()
     }
 
-    /// Forgets the files and inlined rows that no snapshot has, and schedules the files for deletion.
-    async fn purge(&self, table_id: i64, folder: &str) -> Result<(), Fault> {
+    /// Forgets the files and inlined rows that no snapshot has.
+    async fn forget_expired(&self, table_id: i64, folder: &str) -> Result<(), Fault> {
         let unseen = |table: &str| {
             format!(
                 "(end_snapshot IS NOT NULL AND NOT EXISTS (SELECT 1 FROM ducklake_snapshot
                     WHERE snapshot_id >= {table}.begin_snapshot AND snapshot_id < {table}.end_snapshot))"
             )
         };
-        let (transaction, mut script) = (self.catalog.database.write().await?, Script::default());
-        let take = async |kind: &str, or_else: String| {
-            let table = format!("ducklake_{kind}_file");
-            let condition = format!("table_id = {table_id} AND ({} OR {or_else})", unseen(&table));
-            transaction
-                .query(&format!(
-                    "DELETE FROM {table} WHERE {condition} RETURNING {kind}_file_id, path, path_is_relative"
-                ))
-                .await
-        };
-        let data_files = take("data", "false".into()).await?;
-        let ids = list(data_files.iter().filter_map(|row| row.text(0)).chain(["-1"]));
-        let delete_files = take("delete", format!("data_file_id IN ({ids})")).await?;
-        let now = instant(Utc::now());
-        let scheduled = data_files.iter().chain(&delete_files).map(|row| {
-            format!(
-                "{}, {}, {now}",
-                nullable(row.text(0)),
-                path_below(&self.catalog.data_path, &row.path(1, folder))
-            )
-        });
-        script.insert("ducklake_files_scheduled_for_deletion", scheduled);
-        if !data_files.is_empty() {
-            for table in ["column_stats", "variant_stats", "partition_value"] {
-                script.push(format!("DELETE FROM ducklake_file_{table} WHERE data_file_id IN ({ids})"));
-            }
-            // DuckDB's expiry leaves these behind.
-            let deletes = inlined::deletes_table(table_id);
-            if transaction.has_table(&deletes).await? {
-                script.push(format!(
-                    "DELETE FROM {deletes} WHERE NOT EXISTS (SELECT 1 FROM ducklake_data_file WHERE data_file_id = file_id)"
-                ));
-            }
-        }
-        for (name, _) in inlined_tables(&transaction, table_id).await? {
-            script.push(format!("DELETE FROM {} WHERE {}", identifier(&name), unseen(&identifier(&name))));
-        }
-        transaction.execute(&script.0).await?;
+        let transaction = self.catalog.database.write().await?;
+        forget(&transaction, &self.catalog, table_id, folder, unseen).await?;
         transaction.commit().await
     }
 
-    async fn delete_scheduled(&self, tables: &[(i64, String)], cutoff: &str) -> Result<(), Fault> {
+    async fn delete_scheduled(&self, folders: &[&str], due: &str) -> Result<(), Fault> {
         let table = "ducklake_files_scheduled_for_deletion";
         let transaction = self.catalog.database.read().await?;
-        let query = format!("SELECT path, path_is_relative FROM {table} WHERE schedule_start < {cutoff}");
+        let query = format!("SELECT path, path_is_relative FROM {table} WHERE {due}");
         let rows = transaction.query(&query).await?;
         transaction.commit().await?;
         let due = rows.iter().map(|row| (nullable(row.text(0)), row.path(0, &self.catalog.data_path)));
         let (literals, paths): (Vec<_>, Vec<_>) =
-            due.filter(|(_, path)| tables.iter().any(|(_, folder)| path.starts_with(folder))).unzip();
+            due.filter(|(_, path)| folders.iter().any(|folder| path.starts_with(folder))).unzip();
         if paths.is_empty() {
             return Ok(());
         }
@@ -209,11 +185,8 @@ impl Pass {
         transaction.commit().await
     }
 
-    async fn delete_orphans(&self, table_folder: &str) -> Result<(), Fault> {
-        let (prefix, cutoff) = (
-            own_prefix(table_folder, self.catalog.ready().await?),
-            self.started.min(Utc::now() - ORPHAN_AGE),
-        );
+    async fn delete_orphans(&self, table_folder: &str, cutoff: DateTime<Utc>) -> Result<(), Fault> {
+        let prefix = own_prefix(table_folder, self.catalog.ready().await?);
         let mut old = self.storage.list(table_folder.trim_end_matches('/')).await?;
         old.retain(|(path, file)| path.starts_with(&prefix) && file.last_modified < cutoff);
         if old.is_empty() {

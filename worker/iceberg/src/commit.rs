@@ -26,6 +26,7 @@ use crate::{manifests, statistics};
 
 const ATTEMPTS: u32 = 8;
 
+#[derive(Default)]
 pub struct Change {
     pub clear: bool,
     pub added: Vec<NewFile>,
@@ -33,6 +34,8 @@ pub struct Change {
     pub deletes: Vec<(String, RoaringBitmap)>,
     /// None for a compaction, which changes no row.
     pub progress: Option<Progress>,
+    /// Rewrites the manifests that still describe files which earlier commits removed.
+    pub forgets_removed: bool,
 }
 
 pub struct Progress {
@@ -193,11 +196,14 @@ impl Table {
         };
         let removed: Vec<&DataFile> = self.listing.files().filter(leaves).collect();
         let strands = self.listing.entries().any(|(spec_id, _)| is_stranded(table, spec_id));
-        if added.is_empty() && !strands && !removed.iter().any(|file| is_data(file)) {
+        if added.is_empty()
+            && !strands
+            && !change.forgets_removed
+            && !removed.iter().any(|file| is_data(file))
+        {
             return Ok(Files { snapshot: None, listing: self.listing.clone(), covered });
         }
-        let checkpoint = change.progress.as_ref().map(|progress| &progress.checkpoint);
-        let (snapshot, listing) = self.write_snapshot(table, &added, &removed, checkpoint).await?;
+        let (snapshot, listing) = self.write_snapshot(table, &added, &removed, change).await?;
         Ok(Files { snapshot: Some(snapshot), listing, covered })
     }
 
@@ -206,11 +212,17 @@ impl Table {
         table: &TableMetadata,
         added: &[(i32, DataFile)],
         removed: &[&DataFile],
-        checkpoint: Option<&Checkpoint>,
+        change: &Change,
     ) -> Result<(Snapshot, Listing), Fault> {
+        let checkpoint = change.progress.as_ref().map(|progress| &progress.checkpoint);
         let (high, low) = Uuid::new_v4().as_u64_pair();
         let snapshot_id = ((high ^ low) >> 1).cast_signed();
-        let writer = manifests::Writer { version: &self.version, table, snapshot_id };
+        let writer = manifests::Writer {
+            version: &self.version,
+            table,
+            snapshot_id,
+            forgets_removed: change.forgets_removed,
+        };
         let removed_keys = removed.iter().map(|file| key(file)).collect();
         let written = writer.write(&self.listing, added.to_vec(), &removed_keys).await?;
         let added: Vec<_> = added.iter().map(|(_, file)| file).collect();

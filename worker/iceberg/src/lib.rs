@@ -97,6 +97,11 @@ impl Iceberg {
         self.tables().get(target).cloned().ok_or_else(|| internal(format!("{target} is not loaded")))
     }
 
+    fn numbered_notes(&self) -> notes::NumberedNotes {
+        let Context { catalog, pipeline, .. } = &*self.context;
+        notes::NumberedNotes { catalog: catalog.clone(), pipeline: pipeline.clone() }
+    }
+
     fn remember(&self, table: Table) {
         self.tables().insert(table.name.clone(), Arc::new(table.into()));
     }
@@ -107,7 +112,8 @@ impl Iceberg {
         let progress = Some(Progress { layout, state, checkpoint });
         let shared = self.table(&target)?;
         let mut table = shared.lock().await;
-        table.commit(&self.context, &Change { clear, added, removed, deletes, progress }).await?;
+        let change = Change { clear, added, removed, deletes, progress, forgets_removed: false };
+        table.commit(&self.context, &change).await?;
         tailrace_change::failpoint("table-committed");
         let crowded = self.context.upkeep.as_ref().is_some_and(|policy| table.has_too_many_snapshots(policy));
         Ok(crowded.then(|| shared.clone()))
@@ -138,8 +144,7 @@ impl Iceberg {
 #[async_trait]
 impl Format for Iceberg {
     fn notes(&self) -> Arc<dyn Notes> {
-        let Context { catalog, pipeline, .. } = &*self.context;
-        Arc::new(notes::NumberedNotes { catalog: catalog.clone(), pipeline: pipeline.clone() })
+        Arc::new(self.numbered_notes())
     }
 
     fn stored_type(&self, ty: ColumnType) -> ColumnType {
@@ -205,7 +210,7 @@ impl Format for Iceberg {
 
     async fn compact(&self, target: &TableName, compaction: Compaction) -> Result<(), Fault> {
         let Compaction { added, removed, deletes } = compaction;
-        let change = Change { clear: false, added, removed, deletes, progress: None };
+        let change = Change { added, removed, deletes, ..Change::default() };
         self.table(target)?.lock().await.commit(&self.context, &change).await
     }
 
@@ -214,6 +219,14 @@ impl Format for Iceberg {
         self.require_current(upkeep.wait().await?)?;
         upkeep.start(&self.context, || self.all_tables(), self.all_tables());
         self.require_current(upkeep.wait().await?)
+    }
+
+    async fn purge(&self, target: &TableName) -> Result<(), Fault> {
+        let mut upkeep = self.upkeep.lock().await;
+        self.require_current(upkeep.wait().await?)?;
+        let Ok(table) = self.table(target) else { return Ok(()) };
+        table.lock().await.purge(&self.context).await?;
+        self.numbered_notes().delete_old_revisions().await
     }
 
     async fn spare_files_since(&self, time: SystemTime) {

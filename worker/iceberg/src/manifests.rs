@@ -28,6 +28,7 @@ pub struct Writer<'a> {
     /// The table with this commit's schema and specs.
     pub table: &'a TableMetadata,
     pub snapshot_id: i64,
+    pub forgets_removed: bool,
 }
 
 pub struct Written {
@@ -47,7 +48,8 @@ impl Writer<'_> {
         added: Vec<(i32, DataFile)>,
         removed: &HashSet<FileKey<'_>>,
     ) -> Result<Written, Fault> {
-        let (fresh, kept) = plan(base, added, removed, |spec_id| self.spec_for(spec_id));
+        let (fresh, kept) =
+            plan(base, added, removed, self.forgets_removed, |spec_id| self.spec_for(spec_id));
         let chunks =
             fresh.iter().flat_map(|(kind, entries)| entries.chunks(MOST_ENTRIES).map(|some| (*kind, some)));
         let mut encoded = Vec::new();
@@ -154,6 +156,7 @@ fn plan<'a>(
     base: &'a Listing,
     added: Vec<(i32, DataFile)>,
     removed: &HashSet<FileKey<'_>>,
+    forgets_removed: bool,
     spec_for: impl Fn(i32) -> i32,
 ) -> (BTreeMap<Kind, Vec<Arc<ManifestEntry>>>, Vec<&'a Manifest>) {
     let kind = |manifest: &Manifest| {
@@ -169,6 +172,7 @@ fn plan<'a>(
     let present = base.manifests.iter().map(Arc::as_ref).filter(|manifest| !manifest.live.is_empty());
     let (touched, mut kept): (Vec<&Manifest>, Vec<_>) = present.partition(|manifest| {
         kind(manifest).1 != manifest.file.partition_spec_id
+            || (forgets_removed && manifest.file.has_deleted_files())
             || manifest.live.iter().any(|entry| is_removed(entry))
     });
     for manifest in touched {

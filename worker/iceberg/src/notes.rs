@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 use std::sync::Arc;
 use tailrace_change::{Fault, Note, Notes, internal, read_versioned};
 use tailrace_lake::Storage;
@@ -28,10 +29,25 @@ pub struct NumberedNotes {
 }
 
 impl NumberedNotes {
-    async fn place(&self, name: &str, writing: bool) -> Result<Option<(Storage, String)>, Fault> {
-        let below: Vec<String> = self.pipeline.split('/').chain([name]).map(folder).collect();
+    async fn root(&self, writing: bool) -> Result<Option<(Storage, String)>, Fault> {
+        let below: Vec<String> = self.pipeline.split('/').map(folder).collect();
         let home = self.catalog.home(writing).await?;
         Ok(home.map(|(storage, root)| (storage, format!("{root}/{OWN_FOLDER}/{}", below.join("/")))))
+    }
+
+    async fn place(&self, name: &str, writing: bool) -> Result<Option<(Storage, String)>, Fault> {
+        Ok(self.root(writing).await?.map(|(storage, root)| (storage, format!("{root}/{}", folder(name)))))
+    }
+
+    /// A copy's bookmark has the bounds of some columns, and a reader finds only a note's latest revision.
+    pub async fn delete_old_revisions(&self) -> Result<(), Fault> {
+        let Some((storage, root)) = self.root(false).await? else { return Ok(()) };
+        let mut by_note: HashMap<String, Vec<String>> = HashMap::new();
+        for (_, uri) in revisions(&storage, &root).await? {
+            by_note.entry(uri.rsplit_once('/').unwrap_or_default().0.to_owned()).or_default().push(uri);
+        }
+        let old = by_note.into_values().flat_map(|revisions| revisions.into_iter().rev().skip(1));
+        storage.delete(&old.collect::<Vec<_>>()).await
     }
 }
 
@@ -49,8 +65,18 @@ async fn revisions(storage: &Storage, folder: &str) -> Result<Vec<(u64, String)>
 impl Notes for NumberedNotes {
     async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
         let Some((storage, folder)) = self.place(name, false).await? else { return Ok(None) };
-        let Some((revision, uri)) = revisions(&storage, &folder).await?.pop() else { return Ok(None) };
-        let content = storage.read(&uri).await?;
+        let mut missing = None;
+        let (revision, uri, content) = loop {
+            let Some((revision, uri)) = revisions(&storage, &folder).await?.pop() else { return Ok(None) };
+            // Another shard may have replaced it, and deleted it, since the listing.
+            let content = match missing.replace(revision) == Some(revision) {
+                true => Some(storage.read(&uri).await?),
+                false => storage.read_if_present(&uri).await?,
+            };
+            if let Some(content) = content {
+                break (revision, uri, content);
+            }
+        };
         let Envelope { text, .. } = read_versioned(&uri, &String::from_utf8_lossy(&content), VERSION)?;
         Ok(Some(Note { revision, text }))
     }

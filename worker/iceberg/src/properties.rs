@@ -14,6 +14,7 @@ pub const STATE: &str = "tailrace.state";
 /// A [`crate::seal::Seal`].
 pub const SEAL: &str = "tailrace.seal";
 pub const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
+pub const GC_ENABLED: &str = "gc.enabled";
 const CODEC: &str = "write.parquet.compression-codec";
 const LEVEL: &str = "write.parquet.compression-level";
 const FILE_SIZE: &str = "write.target-file-size-bytes";

@@ -203,6 +203,10 @@ pub trait Format: Send + Sync {
     /// Does the format's own maintenance now, rather than in the background.
     async fn maintain(&self) -> Result<(), Fault>;
 
+    /// Removes every snapshot, file and statistic of a loaded table that its live files do not need, uncommitted
+    /// files included. Other tables keep their history.
+    async fn purge(&self, target: &TableName) -> Result<(), Fault>;
+
     /// Keeps files from this time on from being taken for orphans: an earlier process wrote them for a copy.
     async fn spare_files_since(&self, _time: SystemTime) {}
 

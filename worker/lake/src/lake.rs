@@ -15,6 +15,7 @@ use tailrace_change::{
 
 use crate::Format;
 use crate::columns::{memory_schema, wanted};
+use crate::compaction::Compactor;
 use crate::contents::{Contents, Resources};
 use crate::copy::SavedCopy;
 use crate::table::Table;
@@ -169,6 +170,18 @@ impl Destination for Lake {
     async fn maintain(&mut self) -> Result<(), Fault> {
         self.compact(true).await?;
         self.format.maintain().await
+    }
+
+    async fn purge(&mut self, target: &TableName) -> Result<(), Fault> {
+        let table = opened(&mut self.tables, target)?;
+        if !table.is_committed() {
+            return Err(internal(format!("{target} was purged while it had uncommitted files")));
+        }
+        if let Some(contents) = &mut table.contents {
+            // The files of a compaction that is under way would pass for orphans.
+            contents.compactor = Compactor::default();
+        }
+        self.format.purge(target).await
     }
 
     fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault> {

@@ -166,6 +166,15 @@ impl Storage {
         Ok(())
     }
 
+    /// Deletes what killed writers left of files whose URI starts with `prefix`, which no listing shows.
+    pub async fn delete_unfinished(&self, prefix: &str) -> Result<(), Fault> {
+        let (folder, start) = prefix.rsplit_once('/').unwrap_or_default();
+        let start = start.to_owned();
+        self.on_disk(folder, move |folder, _| local::delete_unfinished(folder, &start))
+            .await
+            .unwrap_or(Ok(()))
+    }
+
     /// Deletes files that nothing refers to, where a failure costs only space.
     pub async fn discard(&self, uris: &[String]) {
         if let Err(fault) = self.delete(uris).await {

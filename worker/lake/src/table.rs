@@ -79,6 +79,11 @@ impl Table {
         self.contents.as_ref().map_or(&self.loaded, |contents| &contents.files)
     }
 
+    /// Whether all that was written for it is committed.
+    pub fn is_committed(&self) -> bool {
+        self.copy.is_none() && self.files().is_committed()
+    }
+
     /// Moves the files under another layout, and gives back what was left of the old one.
     async fn relayout(
         &mut self,

@@ -85,6 +85,14 @@ impl Database {
         self.begin(self.dialect.begin_writing()).await
     }
 
+    /// Runs a statement that no transaction may contain.
+    pub async fn run_alone(&self, statement: &str) -> Result<Option<Row>, Fault> {
+        let session = self.begin("").await?;
+        let row = session.first(statement).await?;
+        session.release();
+        Ok(row)
+    }
+
     pub async fn begin(&self, statements: &str) -> Result<Transaction<'_>, Fault> {
         let idle = {
             let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
@@ -146,8 +154,12 @@ impl Transaction<'_> {
 
     pub async fn commit(self) -> Result<(), Fault> {
         self.execute("COMMIT").await?;
-        self.database.idle.lock().unwrap_or_else(PoisonError::into_inner).push(self.connection);
+        self.release();
         Ok(())
+    }
+
+    fn release(self) {
+        self.database.idle.lock().unwrap_or_else(PoisonError::into_inner).push(self.connection);
     }
 
     async fn run(

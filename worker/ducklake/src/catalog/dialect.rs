@@ -86,6 +86,12 @@ impl Dialect {
         }
     }
 
+    /// DuckDB reads each table of a SQLite catalog as it is at that moment, outside its transaction. It would miss the
+    /// inlined deletes that a flush removes meanwhile.
+    pub fn inlines_deletes(&self) -> bool {
+        *self != Self::Sqlite
+    }
+
     pub fn longest_name(&self) -> usize {
         match self {
             Self::Postgres { .. } => 63,

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dialect;
+mod remains;
 pub mod sql;
 
 use chrono::Utc;
@@ -121,7 +122,18 @@ impl Catalog {
             transaction.first("SELECT schema_uuid FROM ducklake_schema ORDER BY schema_id LIMIT 1").await?;
         let uuid: Uuid = oldest.ok_or_else(|| damaged("the catalog", "it has no schema"))?.get(0)?;
         transaction.commit().await?;
+        self.guard_flushes().await?;
         Ok(hex::encode(&uuid.as_bytes()[12..]))
+    }
+
+    /// See `flush_trigger.sql`. Without it, the worker's next round repairs what such a flush leaves.
+    async fn guard_flushes(&self) -> Result<(), Fault> {
+        if !self.database.dialect.inlines_deletes() {
+            return Ok(());
+        }
+        let transaction = self.database.begin(&self.database.dialect.begin_creating(false)).await?;
+        transaction.execute(include_str!("flush_trigger.sql")).await?;
+        transaction.commit().await
     }
 
     async fn inspect(&self, transaction: &Transaction<'_>) -> Result<Found, Fault> {

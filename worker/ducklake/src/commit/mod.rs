@@ -5,6 +5,7 @@
 
 mod define;
 mod guard;
+mod purge;
 mod record;
 mod stage;
 
@@ -92,6 +93,42 @@ pub struct OwnRun {
     pub guard: FlushGuard,
 }
 
+impl OwnRun {
+    async fn begin(&mut self, transaction: &Transaction<'_>) -> Result<Snapshot, Fault> {
+        let snapshot = Snapshot::claim(transaction).await?;
+        if self.last.take() != Some(snapshot.id - 1) {
+            self.after = snapshot.id - 1;
+        }
+        Ok(snapshot)
+    }
+
+    async fn end(
+        &mut self,
+        transaction: Transaction<'_>,
+        catalog: &Catalog,
+        mut snapshot: Snapshot,
+        position: Option<String>,
+    ) -> Result<(), Fault> {
+        let id = snapshot.id;
+        // Readers keep a table's statistics until `next_file_id` changes.
+        snapshot.script.push(format!(
+            "UPDATE ducklake_snapshot SET schema_version = {}, next_catalog_id = {}, next_file_id = {} WHERE snapshot_id = {id}",
+            snapshot.next_schema_version - i64::from(!snapshot.alters),
+            snapshot.next_catalog_id,
+            snapshot.next_file_id + 1
+        ));
+        self.guard.renew(&mut snapshot);
+        let changes = snapshot.changes_made();
+        let row = format!("{id}, {changes}, {}, NULL, {}", catalog.author(), nullable(position));
+        snapshot.script.insert("ducklake_snapshot_changes", [row]);
+        snapshot.send(&transaction).await?;
+        fail::fail_point!("catalog-written");
+        transaction.commit().await?;
+        self.last = Some(id);
+        Ok(())
+    }
+}
+
 /// After a fault the tables are not to be used again.
 pub async fn commit(
     catalog: &Catalog,
@@ -100,11 +137,7 @@ pub async fn commit(
     position: Option<String>,
 ) -> Result<(), Fault> {
     let transaction = catalog.database.write().await?;
-    let mut snapshot = Snapshot::claim(&transaction).await?;
-    let id = snapshot.id;
-    if run.last.take() != Some(id - 1) {
-        run.after = id - 1;
-    }
+    let mut snapshot = run.begin(&transaction).await?;
     for (table, _) in &tables {
         if table.seen_at < run.after {
             table.require_unchanged(&transaction, catalog).await?;
@@ -113,23 +146,8 @@ pub async fn commit(
     for (table, staged) in &mut tables {
         let table_id = table.define(&transaction, catalog, &mut snapshot, staged).await?;
         table.record(&transaction, catalog, &mut snapshot, table_id, staged).await?;
-        table.seen_at = id;
+        table.seen_at = snapshot.id;
         run.guard.watch(table);
     }
-    // Readers keep a table's statistics until `next_file_id` changes.
-    snapshot.script.push(format!(
-        "UPDATE ducklake_snapshot SET schema_version = {}, next_catalog_id = {}, next_file_id = {} WHERE snapshot_id = {id}",
-        snapshot.next_schema_version - i64::from(!snapshot.alters),
-        snapshot.next_catalog_id,
-        snapshot.next_file_id + 1
-    ));
-    run.guard.renew(&mut snapshot);
-    let changes = snapshot.changes_made();
-    let row = format!("{id}, {changes}, {}, NULL, {}", catalog.author(), nullable(position));
-    snapshot.script.insert("ducklake_snapshot_changes", [row]);
-    snapshot.send(&transaction).await?;
-    fail::fail_point!("catalog-written");
-    transaction.commit().await?;
-    run.last = Some(id);
-    Ok(())
+    run.end(transaction, catalog, snapshot, position).await
 }

@@ -34,10 +34,7 @@ impl Table {
         Staged { change, inlined, filed }: &Staged,
     ) -> Result<(), Fault> {
         let (at, compacts) = (snapshot.id, change.state.is_none());
-        let mut statistics = TableStatistics::read(transaction, id, &self.fields).await?;
-        if let Some(survey) = self.survey.take() {
-            survey.widen(&mut statistics);
-        }
+        let mut statistics = TableStatistics::read(transaction, id).await?;
         let mut recorder = Recorder { table: self, id, snapshot, compacts, ended_rows: BTreeMap::new() };
         recorder.remove(&change.removed);
         for new in &change.added {
@@ -56,15 +53,26 @@ impl Table {
             ));
         }
         statistics.write(&mut snapshot.script, id);
+        self.has_bounds = false;
 
         self.tampered &= compacts;
+        self.write_seal(catalog, snapshot, id, change.state.clone())
+    }
+
+    /// Without a `state`, the stored one stays.
+    pub(super) fn write_seal(
+        &mut self,
+        catalog: &Catalog,
+        snapshot: &mut Snapshot,
+        id: i64,
+        state: Option<String>,
+    ) -> Result<(), Fault> {
         let seal = Seal {
             version: SEAL_VERSION,
             target: (self.name.schema.clone(), self.name.name.clone()),
-            snapshot: at,
+            snapshot: snapshot.id,
             rows: (!self.tampered).then(|| self.live_rows()),
-            totals: statistics.totals(),
-            state: change.state.clone().or(self.seal.take().map(|seal| seal.state)).unwrap_or_default(),
+            state: state.or(self.seal.take().map(|seal| seal.state)).unwrap_or_default(),
         };
         snapshot.script.push(format!(
             "INSERT INTO {SEALS} VALUES ({id}, {}, {})
@@ -113,9 +121,8 @@ impl Recorder<'_> {
         deleted: Option<&RoaringBitmap>,
         table_statistics: &mut TableStatistics,
     ) -> Result<(), Fault> {
-        let (file, statistics) = (&new.file, FileStatistics::of(new));
+        let file = &new.file;
         let (at, first_row_id) = (self.snapshot.id, table_statistics.next_row_id);
-        table_statistics.widen(&statistics);
         table_statistics.next_row_id += file.rows.cast_signed();
         table_statistics.rows += if self.compacts { 0 } else { file.rows };
         let part = if let Some(rows) = inlined {
@@ -130,7 +137,7 @@ impl Recorder<'_> {
             Part { home: Home::Inlined(table, ids), rows: file.rows, deleted }
         } else {
             table_statistics.bytes += file.bytes;
-            let id = self.add_file(new, &statistics, first_row_id);
+            let id = self.add_file(new, &FileStatistics::of(new), first_row_id);
             Part {
                 home: Home::File(FileRecord { id, ..FileRecord::default() }),
                 rows: file.rows,

@@ -49,7 +49,7 @@ pub struct Staged {
 impl Table {
     pub async fn stage(&self, dialect: &Dialect, mut change: Change) -> Result<Staged, Fault> {
         let inlined = inline_or_publish(dialect, &change).await?;
-        let to_file = self.deletes_to_file(&change, &inlined);
+        let to_file = self.deletes_to_file(dialect, &change, &inlined);
         let mut writes = Vec::new();
         for path in &to_file {
             let before = || self.parts.get(path).map(|part| part.deleted.clone()).unwrap_or_default();
@@ -63,7 +63,12 @@ impl Table {
     }
 
     /// The data files that get a new delete file.
-    fn deletes_to_file(&self, change: &Change, inlined: &BTreeMap<String, Vec<String>>) -> HashSet<String> {
+    fn deletes_to_file(
+        &self,
+        dialect: &Dialect,
+        change: &Change,
+        inlined: &BTreeMap<String, Vec<String>>,
+    ) -> HashSet<String> {
         let (mut paths, mut count) = (HashSet::new(), 0);
         for (path, deleted) in change.deletes.iter().filter(|(path, _)| !inlined.contains_key(*path)) {
             let part = self.parts.get(path);
@@ -77,9 +82,10 @@ impl Table {
             .filter(|(path, file)| !file.inlined_deletes.is_empty() && !change.removed.contains(path));
         let waiting: Vec<_> = waiting.collect();
         let backlog: u64 = waiting.iter().map(|(_, file)| file.inlined_deletes.len() as u64).sum();
-        if backlog + count.min(change.layout.inline_rows) > change.layout.inline_rows * INLINE_BACKLOG {
+        let limit = if dialect.inlines_deletes() { change.layout.inline_rows } else { 0 };
+        if backlog + count.min(limit) > limit * INLINE_BACKLOG {
             paths.extend(waiting.iter().map(|(path, _)| (*path).clone()));
-        } else if count <= change.layout.inline_rows {
+        } else if count <= limit {
             paths.clear();
         }
         paths.extend(

@@ -46,7 +46,7 @@ pub fn expired(table: &TableMetadata, policy: &Policy, now_ms: i64) -> Result<Ve
 }
 
 /// iceberg shows branches and tags only in the JSON.
-fn references(table: &TableMetadata) -> Result<HashMap<String, SnapshotReference>, Fault> {
+pub fn references(table: &TableMetadata) -> Result<HashMap<String, SnapshotReference>, Fault> {
     #[derive(serde::Deserialize)]
     struct Shown {
         #[serde(default)]

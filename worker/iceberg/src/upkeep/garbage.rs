@@ -19,7 +19,7 @@ fn name(uri: &str) -> &str {
 }
 
 /// The URIs of all that the snapshots consist of.
-async fn reachable(version: &Version, snapshots: Vec<&Snapshot>) -> Result<HashSet<String>, Fault> {
+pub async fn reachable(version: &Version, snapshots: Vec<&Snapshot>) -> Result<HashSet<String>, Fault> {
     let mut files: HashSet<String> =
         snapshots.iter().map(|snapshot| snapshot.manifest_list().to_owned()).collect();
     let lists: Vec<_> = snapshots.into_iter().map(|snapshot| manifest_list(version, snapshot)).collect();

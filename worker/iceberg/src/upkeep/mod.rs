@@ -5,19 +5,21 @@
 
 mod expiry;
 mod garbage;
+mod purge;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures::{StreamExt, stream};
+use iceberg::spec::SnapshotRef;
 use tailrace_change::{Fault, Reason, internal};
 use tailrace_crds::Maintenance;
 use tokio::task::JoinSet;
 
 use crate::catalog::{Outcome, Version};
 use crate::evolve::unchanged;
-use crate::properties::{OWNER, STATE};
+use crate::properties::{GC_ENABLED, OWNER, STATE};
 use crate::seal::ancestry;
 use crate::table::Table;
 use crate::{Context, SharedTable};
@@ -134,10 +136,11 @@ async fn tend(context: &Context, policy: &Policy, shared: &SharedTable) -> Resul
     context.catalog.complete(&table.version).await?;
     let snapshots = table.version.metadata.snapshots().len();
     table.ledger.snapshots_left = snapshots;
-    if table.version.property("gc.enabled").is_some_and(|enabled| enabled.eq_ignore_ascii_case("false")) {
+    if table.version.is_off(GC_ENABLED) {
         return Ok(());
     }
-    let expired = expire(context, policy, &mut table).await?;
+    let due = expiry::expired(&table.version.metadata, policy, now_ms())?;
+    let expired = expire(context, &mut table, due).await?;
     let (version, sweep) = (table.version.clone(), now_ms() - table.ledger.swept_ms >= DAY_MS);
     if sweep {
         table.ledger.swept_ms = now_ms();
@@ -164,10 +167,9 @@ async fn tend(context: &Context, policy: &Policy, shared: &SharedTable) -> Resul
 /// The snapshots that are known to be gone. After a lost race there are none, until the next pass.
 async fn expire(
     context: &Context,
-    policy: &Policy,
     table: &mut Table,
-) -> Result<Vec<iceberg::spec::SnapshotRef>, Fault> {
-    let expired = expiry::expired(&table.version.metadata, policy, now_ms())?;
+    expired: Vec<SnapshotRef>,
+) -> Result<Vec<SnapshotRef>, Fault> {
     if expired.is_empty() {
         return Ok(expired);
     }

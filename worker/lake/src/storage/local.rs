@@ -7,6 +7,27 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+/// What the name of a file starts with until [`DurableFolders::write`] has finished it.
+const STAGED: &str = ".tmp";
+
+/// object_store writes a file as `NAME#N` and then renames it.
+pub fn delete_unfinished(folder: &Path, start: &str) -> Result<()> {
+    if !folder.try_exists()? {
+        return Ok(());
+    }
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(STAGED) || (name.starts_with(start) && name.contains('#')) {
+            match fs::remove_file(entry.path()) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The folders whose own entries are known to be on disk.
 #[derive(Default)]
 pub struct DurableFolders(Mutex<HashSet<PathBuf>>);
@@ -21,8 +42,10 @@ impl DurableFolders {
     pub fn write(&self, file: &Path, content: &[u8], replace: bool) -> Result<bool> {
         let folder = file.parent().unwrap_or(file);
         fs::create_dir_all(folder)?;
-        let mut staged =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        let mut staged = tempfile::Builder::new()
+            .prefix(STAGED)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
         staged.write_all(content)?;
         staged.as_file().sync_all()?;
         match if replace { staged.persist(file) } else { staged.persist_noclobber(file) } {
