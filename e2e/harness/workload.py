@@ -85,10 +85,13 @@ class Workload:
         column, other = self.choices.choices(list(columns), k=2)
         unused = self.choices.choice([name for name in COLUMN_NAMES if name not in columns] or [column])
         kind, name = self.choices.choice(list(VALUES)), self.choices.choice(NAMES)
+        other_table = self.choices.choice([each for each in NAMES if each != table])
         wider = {"integer": "bigint", "numeric(8,2)": "numeric(20,2)"}.get(columns[column])
         alter = f"alter table {table}"
         constant = self._query(f"select quote_literal(({VALUES[kind]})::{kind})")[0][0]
         swap = f"{alter} rename {column} to x; {alter} rename {other} to {column}; {alter} rename x to {other}"
+        shadow = f"""{self.create("shadow")}; drop table if exists {other_table};
+            {alter} rename to {other_table}; alter table shadow rename to {table}"""
         return self._pick(
             add_column=(6, f"{alter} add {unused} {kind}"),
             add_with_default=(2, f"{alter} add {unused} {kind} default {constant}"),
@@ -98,6 +101,7 @@ class Workload:
             widen=(6 * bool(wider), f"{alter} alter {column} type {wider}"),
             rewrite=(2, f"{alter} alter {column} drop default, alter {column} type {kind} using {self._value(kind)}"),
             recreate_table=(2, f"drop table {table}; {self.create(table)}"),
+            swap_tables=(2, shadow),
             create_table=(4, self.create(name)),
             rename_table=(2, f"{alter} rename to {name}"),
             drop_table=(len(self.tables()) > 2, f"drop table {table}"),

@@ -1,0 +1,98 @@
+"""Edits of a table's entry. Each returns what it leaves for a copy, or None if it did not happen.
+
+The changes since the last check may have landed under either entry.
+"""
+
+import random
+from collections.abc import Callable
+
+from .steps import KEY, Debt, one_of
+from .table import Column, Table
+
+
+def _column(choices: random.Random, table: Table, excluded: bool = False, as_text: bool = False) -> Column | None:
+    columns = [
+        column
+        for column in table.in_source()
+        if column.number not in {KEY, *table.touched} and (column.excluded, column.as_text) == (excluded, as_text)
+    ]
+    if not columns:
+        return None
+    column = choices.choice(columns)
+    table.touched.add(column.number)
+    return column
+
+
+def _appears(table: Table, column: Column) -> Debt:
+    for row in table.pending_rows():
+        row[column.number] = one_of(column.computed(row) or row.get(column.number), None)
+    return Debt(copy=True, columns=frozenset([column.number]))
+
+
+def exclude_column(choices: random.Random, table: Table) -> Debt | None:
+    if column := _column(choices, table):
+        column.excluded = True
+    return Debt() if column else None
+
+
+def include_column(choices: random.Random, table: Table) -> Debt | None:
+    if column := _column(choices, table, excluded=True):
+        column.excluded = False
+    return _appears(table, column) if column else None
+
+
+def make_text(choices: random.Random, table: Table) -> Debt | None:
+    if column := _column(choices, table):
+        column.as_text = True
+    return Debt() if column else None
+
+
+def undo_text(choices: random.Random, table: Table) -> Debt | None:
+    if column := _column(choices, table, as_text=True):
+        column.as_text = False
+    return Debt() if column else None
+
+
+def add_transform(_: random.Random, table: Table) -> Debt | None:
+    if table.computed():
+        return None
+    column = table.add_column("integer")
+    column.factor = 2
+    return _appears(table, column)
+
+
+def _computed(table: Table) -> Column | None:
+    column = table.computed()
+    if not column or column.number in table.touched:
+        return None
+    table.touched.add(column.number)
+    return column
+
+
+def remove_transform(_: random.Random, table: Table) -> Debt | None:
+    if column := _computed(table):
+        column.excluded = True
+    return Debt() if column else None
+
+
+def change_expression(_: random.Random, table: Table) -> Debt | None:
+    """A lake has the key that the expression reads, so its past rows are computed again."""
+    column = _computed(table)
+    if not column or not column.factor:
+        return None
+    column.factor += 1
+    for row in [*table.pending_rows(), *(record.row for record in table.checked)]:
+        before, after = row.get(column.number), column.computed(row)
+        row[column.number] = one_of(before, after) if before is None or table.mode == "Messages" else after
+    return Debt()
+
+
+EDITS: dict[Callable[[random.Random, Table], Debt | None], int] = {
+    exclude_column: 3,
+    include_column: 4,
+    make_text: 3,
+    undo_text: 3,
+    add_transform: 2,
+    remove_transform: 1,
+    change_expression: 2,
+}

@@ -1,0 +1,117 @@
+"""Judges a Changelog, or a table's messages: each change once and in order, with true copies between transactions."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from .readers import UNSENT
+from .steps import COPY, KEY, Cell, Change, Debt, Record, Row, Step, blurred, fits, one_of
+from .table import Table
+
+# PostgreSQL keeps a longer value out of line.
+LARGE = 2000
+# How many records are explained, and what is then owed.
+State = tuple[int, Debt]
+
+
+class LogOracle:
+    """The worker chooses when to copy, so this follows every reading of the log that still fits the audit."""
+
+    def __init__(self, table: Table, found: list[Record]) -> None:
+        self.table, self.found = table, found
+        self.commits = {step.at for step in table.steps}
+        self.complaint = (-1, "")
+
+    def judge(self) -> None:
+        past = self.table.checked
+        for index, (record, expected) in enumerate(itertools.zip_longest(self.found[: len(past)], past)):
+            assert record and _is(record, expected), f"{self.table}: row {index} was\n  {expected}\nand is\n  {record}"
+        states = {(len(past), Debt())}
+        for step in self.table.steps:
+            states = {after for state in states for after in self._streamed(step, *state)}
+            fresh = states
+            while step.rows is not None and fresh:
+                fresh = {after for state in fresh for after in self._copied(step.rows, *state)} - states
+                states |= fresh
+        for index, debt in states:
+            if index == len(self.found) and not debt.copy:
+                return
+            self._complain(index, "no change of the source" if index < len(self.found) else "a copy")
+        index, expected_there = self.complaint
+        around = "".join(f"\n  {record}" for record in self.found[max(index - 2, 0) : index + 3])
+        raise AssertionError(
+            f"{self.table}: at row {index} of {len(self.found)}, expected\n  {expected_there}\n"
+            f"From row {max(index - 2, 0)} on it has:{around}"
+        )
+
+    def _complain(self, index: int, expected: str) -> None:
+        """The reading that explains the most is the one to show."""
+        if index > self.complaint[0]:
+            self.complaint = (index, expected)
+
+    def _streamed(self, step: Step, index: int, debt: Debt) -> Iterator[State]:
+        debt |= step.debt
+        if debt.gap:
+            yield index, debt
+        for change in step.changes:
+            for op, row in self._records(change):
+                expected = Record(blurred(row, debt.columns), op, step.at)
+                if index == len(self.found) or not _is(self.found[index], expected):
+                    if not debt.gap or (index < len(self.found) and self.found[index].at == step.at):
+                        self._complain(index, str(expected))
+                    return
+                index += 1
+        yield index, debt
+
+    def _records(self, change: Change) -> list[tuple[str, Row]]:
+        old, new = change.old or {}, change.new or {}
+        if self.table.mode == "Messages":
+            large = [column for column, cell in old.items() if _is_large(cell) and new.get(column) == cell]
+            added_since = self.table.touched - new.keys() if new else set()
+            new = new | {column: one_of(new.get(column), UNSENT) for column in [*large, *added_since]}
+        if not self.table.full_identity:
+            sent = [KEY, *(column.number for column in self.table.columns if column.factor)]
+            old = {column: old.get(column) for column in sent}
+        moved = self.table.keyed and change.moves_key
+        records: dict[str, list[tuple[str, Row]]] = {
+            "Insert": [("c", new)],
+            "Update": [("d", old), ("c", new)] if moved else [("u", new)],
+            "Delete": [("d", old)],
+            "Truncate": [("t", {})],
+        }
+        return records[change.operation] if change.operation in self.table.operations else []
+
+    def _copied(self, rows: list[Row], start: int, debt: Debt) -> Iterator[State]:
+        rest, truncates = self.found[start:], "Truncate" in self.table.operations
+        has_t = bool(truncates and rest and rest[0].op == "t" and rest[0].at not in self.commits)
+        # A broker's worker cannot know what it sent before it stopped, nor can the test know whether this is the first.
+        if truncates and not has_t and (start > 0 or (self.table.mode == "Messages" and not debt.gap)):
+            return
+        rest = rest[has_t:]
+        read = list(itertools.takewhile(lambda record: record.op == "r" and record.batch == rest[0].batch, rest))
+        if not rows:
+            yield start + has_t, Debt()
+        unread = defaultdict(list)
+        for row in rows:
+            unread[row[KEY]].append(row)
+        for offset, record in enumerate(read):
+            candidates = unread[record.row[KEY]]
+            match = next((row for row in candidates if fits(record.row, row)), None)
+            if match is None:
+                self._complain(start + has_t + offset, f"a copy's {[str(Record(row)) for row in candidates]}")
+                return
+            candidates.remove(match)
+        end = start + has_t + len(read)
+        if len(read) == len(rows):
+            yield end, Debt()
+        elif self.table.mode == "Messages" and end > start:
+            # The worker stopped while it sent them.
+            yield end, debt | COPY
+
+
+def _is(record: Record, expected: Record) -> bool:
+    return (record.op, record.at) == (expected.op, expected.at) and fits(record.row, expected.row)
+
+
+def _is_large(cell: Cell) -> bool:
+    return any(len(value or "") > LARGE for value in (cell if isinstance(cell, frozenset) else [cell]))
