@@ -132,7 +132,7 @@ def test_a_readers_transaction_keeps_its_rows_while_the_worker_tidies_up(snapsho
 
 @on_both
 def test_a_rewrite_by_duckdb_hides_no_row_from_a_filter(source, lake, pipeline):
-    source.execute("""create table t (id int primary key, word text, price float8);
+    source.execute("""create table t (id int primary key, word text, price numeric(3, 1));
         insert into t select g, 'a', 1 from generate_series(1, 3) g""")
     worker = pipeline.configure(destination={"ducklake": {"inlineRowLimit": 2}}).start_synced()
     follow(worker, "insert into t values (50, 'é', 10), (51, 'a', 9); delete from t where id = 1")
