@@ -28,6 +28,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Copies encode on the runtime's threads. These leave some free for the replication connection and the probes.
 const SPARE_THREADS: usize = 6;
+/// As much as a main thread has. A session's nested futures come near tokio's 2 MiB in a dev build.
+const STACK_BYTES: usize = 8 << 20;
 
 fn main() -> ExitCode {
     // A task that died alone would leave the others waiting for it, and a restart loses nothing.
@@ -38,7 +40,11 @@ fn main() -> ExitCode {
     }));
     let command = Arguments::parse().command;
     let threads = std::thread::available_parallelism().map_or(1, usize::from) + SPARE_THREADS;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(Exit::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
         runtime.shutdown_background();
