@@ -7,6 +7,7 @@ mod names;
 mod partition;
 mod pipeline;
 mod report;
+mod resync;
 mod routing;
 mod schema;
 mod secrets;
@@ -21,8 +22,12 @@ pub use lsn::Lsn;
 pub use manifest::{Manifest, ManifestError};
 pub use names::{TableName, closest, quote_ident, quote_literal, spell_ident};
 pub use partition::{PartitionTerm, PartitionTransform};
-pub use pipeline::{RESYNC_ANNOTATION, ResyncRequest, SecretKey};
-pub use report::{TableReport, TableState, WorkerPhase, WorkerReport};
+pub use pipeline::SecretKey;
+pub use report::{TableReport, TableState, WorkerPhase, WorkerReport, token_digest};
+pub use resync::{
+    DISCARD_HISTORY_PREFIX, RESYNC_ANNOTATION, RESYNC_PREFIX, ResyncRequest, ResyncState, ResyncStatus,
+    is_resync_annotation,
+};
 pub use routing::{RoutingKey, RoutingPart};
 pub use schema::crd;
 pub use secrets::{SecretName, SecretRef, Secrets};

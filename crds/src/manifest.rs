@@ -59,17 +59,21 @@ impl Manifest {
 fn documents(file: &str, text: &str) -> Result<Vec<Value>, ManifestError> {
     // Files that were joined with `cat` may each have begun with a byte order mark.
     let text = text.replace("\n\u{feff}", "\n");
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| {
-        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-        let pasted = text.lines().position(|line| line.contains('\u{a0}'));
-        let hint =
-            pasted.map(|index| format!("; line {} has a no-break space", index + 1)).unwrap_or_default();
-        ManifestError(format!(
-            "{file}: not valid YAML{}: {}{hint}",
-            place.unwrap_or_default(),
-            yaml_cause(&error)
-        ))
-    })?;
+    // Hundreds of tables may share one anchor. What the aliases expand to is still bounded.
+    let options =
+        serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } };
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
+            let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+            let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+            let hint =
+                pasted.map(|index| format!("; line {} has a no-break space", index + 1)).unwrap_or_default();
+            ManifestError(format!(
+                "{file}: not valid YAML{}: {}{hint}",
+                place.unwrap_or_default(),
+                yaml_cause(&error)
+            ))
+        })?;
     let unlisted =
         documents.into_iter().flat_map(|mut document| match document.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => items,
@@ -80,14 +84,22 @@ fn documents(file: &str, text: &str) -> Result<Vec<Value>, ManifestError> {
 
 /// The parser's own message quotes the file, and so perhaps a Secret.
 fn yaml_cause(error: &serde_saphyr::Error) -> &str {
-    use serde_saphyr::Error;
+    use serde_saphyr::{Error, budget::BudgetBreach};
     match error.without_snippet() {
+        Error::AliasError { error, .. } => yaml_cause(error),
         Error::ExternalMessage { msg, .. } => {
             msg.split([':', '`', '\'', '"']).next().unwrap_or_default().trim_end()
         }
         Error::DuplicateMappingKey { .. } => "the key is repeated; is a --- missing between two documents?",
-        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
-            "it is too large or too deeply nested"
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => "it is too deeply nested",
+        Error::Budget { breach: BudgetBreach::Aliases { .. } | BudgetBreach::MergeKeys { .. }, .. } => {
+            "it has too many aliases; select tables by pattern, or write the values out"
+        }
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            "it is too large once its aliases are expanded; remove aliases of aliases, or select tables by pattern"
         }
         _ => "put a value that starts with *, & or ! in quotes",
     }
@@ -183,6 +195,7 @@ fn read_secret(secret: &Value, secrets: &mut Secrets) -> Result<(), FieldError> 
     {
         return Err(unknown_field(&format!("Secret {name}: {field}"), field, &known));
     }
+    secrets.declare(name, []);
     // In this order, because stringData wins.
     for section in ["data", "stringData"] {
         let entries = match &secret[section] {

@@ -2,17 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::{CdcPipeline, SecretName, SecretRef, StartMode, TableName, names::split_unquoted};
-
-/// `TOKEN` asks for all tables to be copied again, and `TOKEN:a.b,c.d` for some.
-pub const RESYNC_ANNOTATION: &str = "tailrace.dev/resync";
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ResyncRequest {
-    pub token: String,
-    /// Empty for all tables.
-    pub tables: Vec<TableName>,
-}
+use crate::{CdcPipeline, SecretName, SecretRef, StartMode};
 
 /// A Secret's name, a key in it, and whether the key may be absent.
 pub type SecretKey = (String, String, bool);
@@ -110,22 +100,6 @@ impl CdcPipeline {
         keys.sort();
         keys.dedup_by(|later, first| (&later.0, &later.1) == (&first.0, &first.1));
         keys
-    }
-
-    /// A malformed annotation is no request; `validate` reports it.
-    pub fn resync_request(&self) -> Option<ResyncRequest> {
-        self.parse_resync_request()?.ok()
-    }
-
-    pub(crate) fn parse_resync_request(&self) -> Option<Result<ResyncRequest, String>> {
-        let text = self.metadata.annotations.as_ref()?.get(RESYNC_ANNOTATION)?.trim();
-        // A token may be a timestamp, with colons of its own. No table name starts with a digit.
-        let split =
-            text.match_indices(':').find(|(at, _)| !text[at + 1..].starts_with(|c: char| c.is_ascii_digit()));
-        let (token, tables) = split.map_or((text, ""), |(at, _)| (&text[..at], &text[at + 1..]));
-        let tables: Result<_, String> =
-            split_unquoted(tables, ',').filter(|name| !name.trim().is_empty()).map(str::parse).collect();
-        (!token.is_empty()).then(|| Ok(ResyncRequest { token: token.to_owned(), tables: tables? }))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use crate::{Class, Fault, Lsn};
+use crate::{Class, Fault, Lsn, Reason, ResyncState, ResyncStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,7 +18,9 @@ pub struct WorkerReport {
     pub lag_seconds: Option<u64>,
     /// Changes applied since the process started.
     pub changes: u64,
-    /// The token of a resync request, once its tables are copied.
+    /// What has become of each resync request in the annotations.
+    pub resyncs: Vec<ResyncStatus>,
+    /// The token of the last of them that is handled.
     pub handled_resync: Option<String>,
     /// What it waits for, while tables move between shards.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -26,6 +29,40 @@ pub struct WorkerReport {
 }
 
 impl WorkerReport {
+    pub fn set_resyncs(&mut self, resyncs: Vec<ResyncStatus>) {
+        let last = resyncs.iter().rfind(|resync| resync.state == ResyncState::Handled);
+        self.handled_resync = last.map(|resync| resync.token.clone());
+        self.resyncs = resyncs;
+    }
+
+    /// Whether commit rounds go on. They do while a copy waits for the source's open transactions.
+    pub fn makes_rounds(&self) -> bool {
+        match &self.fault {
+            Some(fault) => (self.phase, fault.reason) == (WorkerPhase::Copying, Reason::SourceBusy),
+            None => self.phase > WorkerPhase::Starting,
+        }
+    }
+
+    /// Records a fault that keeps every table's changes from flowing.
+    pub fn halt(&mut self, fault: Fault) {
+        self.phase = if fault.class == Class::Stall { WorkerPhase::Stalled } else { WorkerPhase::Retrying };
+        self.fault = Some(fault);
+        for table in self.tables.iter_mut().filter(|table| table.state == TableState::Streaming) {
+            table.state = TableState::Stopped;
+        }
+    }
+
+    /// Without its messages and fixes, which may quote a row or name a server.
+    pub fn without_messages(mut self) -> Self {
+        for fault in self.fault.iter_mut().chain(&mut self.warnings) {
+            fault.message = "only the operator is told more".into();
+            fault.fix = "see the pipeline's status".into();
+        }
+        self.tables.iter_mut().for_each(|table| table.message = None);
+        self.resyncs.iter_mut().for_each(|resync| resync.message = None);
+        self
+    }
+
     /// What holds of two shards together. One that has completed has handed over its tables.
     pub fn merge(mut self, other: Self) -> Self {
         let changes = self.changes + other.changes;
@@ -36,24 +73,32 @@ impl WorkerReport {
         self.warnings.extend(new);
         self.tables.extend(other.tables);
         self.tables.sort_by(|a, b| a.name.cmp(&b.name));
+        // A shard that has not yet answered a request has not handled it.
+        let both_answered = !self.resyncs.is_empty() && !other.resyncs.is_empty();
+        let answers = std::mem::take(&mut self.resyncs).into_iter().chain(other.resyncs);
+        self.set_resyncs(ResyncStatus::merge(answers.filter(|_| both_answered)));
         Self {
             phase: self.phase.min(other.phase),
             fault: self.fault.into_iter().chain(other.fault).min_by_key(|fault| fault.class != Class::Stall),
             synced_lsn: self.synced_lsn.min(other.synced_lsn),
             lag_seconds: self.lag_seconds.max(other.lag_seconds),
             changes,
-            handled_resync: self.handled_resync.filter(|token| Some(token) == other.handled_resync.as_ref()),
             resharding: self.resharding.or(other.resharding),
             ..self
         }
     }
 }
 
+/// The most pressing first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum WorkerPhase {
+    Stalled,
+    Retrying,
     #[default]
     Starting,
     Copying,
+    /// Some tables have stopped, and the others stream.
+    Degraded,
     Streaming,
     Completed,
 }
@@ -68,6 +113,9 @@ pub struct TableReport {
     pub target: String,
     /// What the worker is doing with the table. `Stopped` is a copied table whose changes are not seen to flow.
     pub state: TableState,
+    /// True for a table that was followed and has stopped until a person acts. Its rows in the destination are stale.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub degraded: bool,
     /// Rows that the current or last copy has read.
     #[serde(default)]
     pub copied_rows: u64,
@@ -104,4 +152,9 @@ pub enum TableState {
     Copied,
     Skipped,
     Dropped,
+}
+
+/// What a worker is given in place of the token for its `/status`, since anyone who may read a pod sees that.
+pub fn token_digest(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Reason};
+use crate::{Fault, Reason, closest};
 
 // Names and keys become paths in the worker's pod, so they are held to Kubernetes' own rules.
 const NAME: &str = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
@@ -32,42 +32,91 @@ pub struct SecretName {
 
 /// Secret values by Secret name and key.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Secrets(BTreeMap<String, BTreeMap<String, Vec<u8>>>);
+pub struct Secrets {
+    values: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
+    /// Where they were read, if from a cluster. It decides how a fix supplies one.
+    namespace: Option<String>,
+}
 
 impl Secrets {
-    pub fn insert(&mut self, name: impl Into<String>, key: impl Into<String>, value: Vec<u8>) {
-        self.0.entry(name.into()).or_default().insert(key.into(), value);
+    pub fn of_namespace(namespace: String) -> Self {
+        Self { namespace: Some(namespace), ..Self::default() }
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+    /// Records that a Secret exists and which keys it has, with no values yet.
+    pub fn declare(&mut self, name: &str, keys: impl IntoIterator<Item = String>) {
+        let secret = self.values.entry(name.into()).or_default();
+        for key in keys {
+            secret.entry(key).or_default();
+        }
+    }
+
+    pub fn insert(&mut self, name: impl Into<String>, key: impl Into<String>, value: Vec<u8>) {
+        self.values.entry(name.into()).or_default().insert(key.into(), value);
     }
 
     pub fn get(&self, reference: &SecretRef) -> Result<&str, Fault> {
         self.key(&reference.name, &reference.key)
     }
 
-    pub fn key(&self, name: &str, key: &str) -> Result<&str, Fault> {
-        let fault = |message, fix| Fault::stall(Reason::SecretMissing, message, fix);
-        let Some(secret) = self.0.get(name) else {
-            return Err(fault(
-                format!("there is no Secret {name} with the key {key}"),
-                format!(
-                    "kubectl create secret generic {name} --from-literal={key}=VALUE in the pipeline's namespace; \
-                     outside a cluster, pass that Secret's manifest with -f"
+    /// One fault, with one command, for all of these keys that the Secret lacks.
+    pub fn require(&self, name: &str, keys: &[&str]) -> Result<(), Fault> {
+        let secret = self.values.get(name);
+        let missing: Vec<&str> = keys
+            .iter()
+            .copied()
+            .filter(|key| secret.is_none_or(|secret| !secret.contains_key(*key)))
+            .collect();
+        if missing.is_empty() { Ok(()) } else { Err(self.absence(name, &missing)) }
+    }
+
+    fn absence(&self, name: &str, missing: &[&str]) -> Fault {
+        let keys = missing.join(" and ");
+        let Some(secret) = self.values.get(name) else {
+            let literals: String = missing.iter().map(|key| format!(" --from-literal={key}=VALUE")).collect();
+            let fix = match &self.namespace {
+                Some(namespace) => format!("kubectl create secret generic {name} -n {namespace}{literals}"),
+                None => format!(
+                    "pass with -f the manifest that this prints: kubectl create secret generic {name}{literals} --dry-run=client -o yaml"
                 ),
-            ));
+            };
+            return Fault::stall(
+                Reason::SecretMissing,
+                format!("there is no Secret {name} with {keys}"),
+                fix,
+            );
         };
-        let Some(value) = secret.get(key) else {
-            return Err(fault(
-                format!("Secret {name} has no key {key}"),
-                format!("add the key {key} to Secret {name}"),
-            ));
+        let present: Vec<&str> = secret.keys().map(String::as_str).collect();
+        let hint = match missing.iter().find_map(|key| closest(key, present.iter().copied())) {
+            Some(near) => format!("did you mean {near}?"),
+            None if present.is_empty() => "it is empty".into(),
+            None => format!("it has {}", present.join(", ")),
         };
+        let values: BTreeMap<&str, &str> = missing.iter().map(|key| (*key, "VALUE")).collect();
+        let patch = serde_json::json!({"stringData": values});
+        let how = match &self.namespace {
+            Some(namespace) => {
+                format!("kubectl patch secret {name} -n {namespace} --type merge -p '{patch}'")
+            }
+            None => {
+                "put it under stringData in the Secret's manifest, or in its folder of --secrets-dir".into()
+            }
+        };
+        Fault::stall(
+            Reason::SecretMissing,
+            format!("Secret {name} has no key {}; {hint}", missing.join(" or ")),
+            format!("correct the key in the pipeline, or add {keys} to the Secret: {how}"),
+        )
+    }
+
+    pub fn key(&self, name: &str, key: &str) -> Result<&str, Fault> {
+        let value = self.values.get(name).and_then(|secret| secret.get(key));
+        let value = value.ok_or_else(|| self.absence(name, &[key]))?;
         str::from_utf8(value).map_err(|_| {
-            fault(
+            Fault::stall(
+                Reason::SecretMissing,
                 format!("the key {key} of Secret {name} is not UTF-8 text"),
-                "put plain text under stringData, or its base64 form under data".to_owned(),
+                "put plain text under stringData, or its base64 form under data",
             )
         })
     }
@@ -79,6 +128,6 @@ impl Secrets {
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.0.iter().map(|(name, secret)| (name, secret.keys()))).finish()
+        f.debug_map().entries(self.values.iter().map(|(name, secret)| (name, secret.keys()))).finish()
     }
 }

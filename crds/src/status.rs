@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Lsn, TableReport};
+use crate::{Lsn, ResyncStatus, TableReport};
 
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -13,7 +13,7 @@ pub struct CdcPipelineStatus {
     /// The generation of the spec that this status describes; -1 until the operator has seen one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Ready`, `Reconciling` and `Stalled` as kstatus reads them, and `SourceValid` and `SlotHealthy`.
+    /// `Ready`, `Reconciling` and `Stalled` as kstatus reads them, and `Degraded`, `Suspended`, `SourceValid` and `SlotHealthy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -38,7 +38,10 @@ pub struct CdcPipelineStatus {
     /// State and copy progress by table. A long list is cut short.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<TableReport>,
-    /// The token of the last `tailrace.dev/resync` annotation whose tables have been copied.
+    /// What has become of each resync request in the annotations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resyncs: Vec<ResyncStatus>,
+    /// The token of the last resync request whose tables have been copied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_handled_resync: Option<String>,
     /// Each shard's part, if there are several.
@@ -72,6 +75,7 @@ pub enum Phase {
     Starting,
     Copying,
     Streaming,
+    Degraded,
     Retrying,
     Completed,
     Suspended,
@@ -99,6 +103,9 @@ pub struct SlotStatus {
     pub retained_bytes: u64,
     /// `retainedBytes` for people to read, such as `1.5Gi`.
     pub retained: String,
+    /// True while the slot cannot be read. The other fields are then the last that could.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stale: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,4 +119,6 @@ pub struct TableCounts {
     pub streaming: u64,
     /// Tables that match a pattern and cannot be followed.
     pub skipped: u64,
+    /// Tables that were followed and have stopped until a person acts.
+    pub degraded: u64,
 }

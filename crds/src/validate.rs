@@ -7,9 +7,9 @@ use regex::Regex;
 mod messages;
 
 use crate::{
-    CdcPipeline, DuckLakeDestination, Fault, IcebergDestination, PASSWORD_IN_URI, PartitionTerm,
-    RESYNC_ANNOTATION, Reason, S3, SecretRef, Source, SseAlgorithm, StartMode, TableEntry, TableName,
-    names::split_name, schema::check_spec, table_regex,
+    CdcPipeline, DuckLakeDestination, Fault, IcebergDestination, PASSWORD_IN_URI, PartitionTerm, Reason, S3,
+    SecretRef, Source, SseAlgorithm, StartMode, TableEntry, TableName, names::split_name, schema::check_spec,
+    table_regex,
 };
 
 /// One refusal, with the path of its field.
@@ -90,7 +90,7 @@ impl Check {
             None => self.rule(false, "metadata.name", "is required"),
         }
         self.rule(pipeline.metadata.namespace.as_deref().is_none_or(is_name), "metadata.namespace", form);
-        self.parsed(pipeline.parse_resync_request(), &format!("metadata.annotations.{RESYNC_ANNOTATION}"));
+        self.0.extend(pipeline.parse_resync_requests().filter_map(Result::err));
     }
 
     fn uri(&mut self, uri: Option<&str>, secret: Option<&SecretRef>, path: &str) {

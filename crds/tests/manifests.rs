@@ -221,7 +221,10 @@ fn durations_sizes_and_positions_keep_their_value() {
 fn a_resync_token_may_be_a_timestamp() {
     let request = |value: &str| {
         let annotated = format!("name: orders\n  annotations: {{{RESYNC_ANNOTATION}: '{value}'}}");
-        pipeline("name: orders", &annotated).resync_request().map(|request| (request.token, request.tables))
+        pipeline("name: orders", &annotated)
+            .resync_requests()
+            .pop()
+            .map(|request| (request.token, request.tables))
     };
     let tables = vec![TableName::new("public", "a"), TableName::new("s", "b,c")];
     assert_eq!(request("2026-01-01T10:00:00Z"), Some(("2026-01-01T10:00:00Z".into(), vec![])));
@@ -235,4 +238,53 @@ fn every_reason_has_a_troubleshooting_entry() {
     let missing: Vec<_> =
         Reason::ALL.iter().filter(|reason| !page.contains(&format!("\n### {reason}\n"))).collect();
     assert!(missing.is_empty(), "docs/troubleshooting.md has no entry for {missing:?}");
+}
+
+#[test]
+fn history_is_discarded_only_for_tables_that_a_request_names() {
+    let annotated =
+        |fields: &str| parse(&MINIMAL.replace("name: orders", &format!("name: orders\n  {fields}")));
+    let requests = "annotations: {discard-history.tailrace.dev/1: a, resync.tailrace.dev/2: ''}";
+    let pipeline = annotated(requests).unwrap().pipeline;
+    assert_eq!(pipeline.discard_history_tokens(&TableName::new("public", "a")), ["1"]);
+    assert!(pipeline.discard_history_tokens(&TableName::new("public", "b")).is_empty());
+    assert_eq!(pipeline.resync_requests().len(), 2);
+    assert!(
+        annotated("annotations: {discard-history.tailrace.dev/1: ''}").unwrap_err().contains("must name")
+    );
+
+    let in_cluster = annotated("namespace: shop\n  uid: u").unwrap().pipeline;
+    assert_eq!(
+        in_cluster.discard_history_command(&TableName::new("public", "it's")),
+        r#"kubectl tailrace resync orders -n shop --discard-history 'public."it'\''s"'"#
+    );
+}
+
+#[test]
+fn many_tables_may_share_an_anchor_and_an_explosion_of_aliases_is_named() {
+    let tables: String =
+        (0..500).map(|n| format!("\n    - {{name: t{n}, excludeColumns: *hidden}}")).collect();
+    let shared =
+        pipeline("public.orders", &format!("public.orders\n      excludeColumns: &hidden [ssn]{tables}"));
+    assert_eq!(shared.spec.tables[500].exclude_columns, ["ssn"]);
+
+    let level = |n: u32| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(10));
+    let error = parse(&format!("a0: &a0 [x]\n{}", (1..10).map(level).collect::<String>())).unwrap_err();
+    assert!(error.contains("once its aliases are expanded"), "{error}");
+}
+
+#[test]
+fn a_secret_that_lacks_a_key_is_to_be_patched_and_not_created() {
+    let mut secrets = Secrets::of_namespace("shop".into());
+    assert!(
+        secrets.key("db", "uri").unwrap_err().fix.starts_with("kubectl create secret generic db -n shop")
+    );
+    secrets.declare("db", ["password".to_owned()]);
+    let fault = secrets.require("db", &["uri", "password"]).unwrap_err();
+    assert_eq!(fault.message, "Secret db has no key uri; it has password");
+    assert!(
+        fault
+            .fix
+            .ends_with(r#"kubectl patch secret db -n shop --type merge -p '{"stringData":{"uri":"VALUE"}}'"#)
+    );
 }

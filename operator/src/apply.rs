@@ -145,10 +145,6 @@ async fn create_claim(
     let claim: PersistentVolumeClaim = serde_json::from_value(claim).map_err(kube::Error::SerdeError)?;
     let _turn = context.api_turn().await;
     let claims = context.api::<PersistentVolumeClaim>(pipeline);
-    // A quota would refuse even a claim that is already there.
-    if claims.get_metadata_opt(&claim.name_any()).await?.is_some() {
-        return Ok(None);
-    }
     match claims.create(&PostParams::default(), &claim).await {
         Err(kube::Error::Api(refusal)) if !matches!(refusal.code, 409 | 429 | 500..) => {
             Ok(Some(Problem::stall(

@@ -26,7 +26,7 @@ use kube::{
     },
 };
 use serde_json::json;
-use tailrace_crds::{CdcPipeline, CdcPipelineStatus, RESYNC_ANNOTATION};
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus, is_resync_annotation};
 
 use crate::{
     apply::{Outcome, apply},
@@ -91,7 +91,7 @@ where
     };
     watcher(api, config).default_backoff().modify(|header: &mut PartialObjectMeta<K>| {
         header.metadata.managed_fields = None;
-        header.annotations_mut().retain(|name, _| name == PIPELINE || name == RESYNC_ANNOTATION);
+        header.annotations_mut().retain(|name, _| name == PIPELINE || is_resync_annotation(name));
     })
 }
 
@@ -120,6 +120,7 @@ fn retry(header: Arc<Header>, error: &kube::Error, context: Arc<Context>) -> Act
     if matches!(error, kube::Error::Api(status) if status.is_conflict()) {
         return Action::requeue(Duration::from_secs(1));
     }
+    context.metrics.lose_sight(&header.namespace().unwrap_or_default(), &header.name_any());
     tracing::warn!(namespace = header.namespace(), pipeline = header.name_any(), %error, "a pass failed");
     Action::requeue(context.settings.poll_interval)
 }

@@ -21,27 +21,30 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Phase};
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus};
 
-use crate::context::lock;
+use crate::{context::lock, plan::figures::Figures};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// The series of each pipeline, in the order of the values in `record`.
-const SERIES: [(&str, MetricType, &str); 10] = [
-    ("pipeline_ready", MetricType::Gauge, "Whether the pipeline is Ready"),
-    ("pipeline_stalled", MetricType::Gauge, "Whether the pipeline needs a person"),
-    ("pipeline_suspended", MetricType::Gauge, "Whether the pipeline is suspended"),
-    ("pipeline_copying", MetricType::Gauge, "Whether tables are being copied"),
-    ("pipeline_lag_seconds", MetricType::Gauge, "How far the destination is behind the source"),
-    ("pipeline_changes", MetricType::Counter, "Changes that the present worker has applied"),
-    ("slot_healthy", MetricType::Gauge, "Whether the slot has every change and is under warnRetainedWal"),
-    ("slot_lag_bytes", MetricType::Gauge, "WAL written since the slot's confirmed position"),
-    ("slot_retained_bytes", MetricType::Gauge, "WAL that the slot keeps on the source"),
-    ("slot_warn_retained_bytes", MetricType::Gauge, "The pipeline's warnRetainedWal"),
-];
+/// A name, a kind, a description, and the value if it is known.
+type Series = (&'static str, MetricType, &'static str, fn(&Figures) -> Option<u64>);
 
-type Sample = [Option<u64>; SERIES.len()];
+#[rustfmt::skip]
+const SERIES: [Series; 12] = [
+    ("pipeline_ready", MetricType::Gauge, "Whether the pipeline is Ready", |of| Some(of.ready.into())),
+    ("pipeline_stalled", MetricType::Gauge, "Whether the whole pipeline needs a person", |of| Some(of.stalled.into())),
+    ("pipeline_suspended", MetricType::Gauge, "Whether the pipeline is suspended", |of| Some(of.suspended.into())),
+    ("pipeline_copying", MetricType::Gauge, "Whether tables are being copied", |of| Some(of.copying.into())),
+    ("pipeline_degraded_tables", MetricType::Gauge, "Tables that were followed and have stopped", |of| Some(of.degraded_tables)),
+    ("pipeline_lag_seconds", MetricType::Gauge, "How far the destination is behind the source", |of| of.lag_seconds),
+    ("pipeline_changes", MetricType::Counter, "Changes that the present worker has applied", |of| of.changes),
+    ("slot_watched", MetricType::Gauge, "Whether the operator can read the slot", |of| of.slot_watched.map(u64::from)),
+    ("slot_healthy", MetricType::Gauge, "Whether the slot has every change and is under warnRetainedWal", |of| of.slot_healthy.map(u64::from)),
+    ("slot_lag_bytes", MetricType::Gauge, "WAL written since the slot's confirmed position", |of| of.slot_lag_bytes),
+    ("slot_retained_bytes", MetricType::Gauge, "WAL that the slot keeps on the source", |of| of.slot_retained_bytes),
+    ("slot_warn_retained_bytes", MetricType::Gauge, "The pipeline's warnRetainedWal", |of| of.slot_warn_retained_bytes),
+];
 
 #[derive(Debug)]
 pub struct Metrics {
@@ -50,7 +53,7 @@ pub struct Metrics {
     pub status_writes: Counter,
     reconciles: Family<[(&'static str, &'static str); 1], Counter>,
     reconcile_seconds: Histogram,
-    pipelines: Mutex<BTreeMap<(String, String), Sample>>,
+    pipelines: Mutex<BTreeMap<(String, String), Figures>>,
 }
 
 impl Default for Metrics {
@@ -91,25 +94,15 @@ impl Metrics {
     }
 
     pub fn record(&self, pipeline: &CdcPipeline, status: &CdcPipelineStatus) {
-        let holds = |name: &str| {
-            let known =
-                status.conditions.iter().find(|found| found.type_ == name && found.status != "Unknown");
-            known.map(|condition| u64::from(condition.status == "True"))
-        };
-        let slot = status.slot.as_ref();
-        let sample = [
-            holds("Ready"),
-            holds("Stalled").or(Some(0)),
-            Some(pipeline.spec.suspend.into()),
-            Some((status.phase == Some(Phase::Copying)).into()),
-            status.lag_seconds,
-            status.changes,
-            holds("SlotHealthy"),
-            slot.map(|slot| slot.lag_bytes),
-            slot.map(|slot| slot.retained_bytes),
-            slot.map(|_| pipeline.spec.source.slot.warn_retained_wal.get()),
-        ];
-        lock(&self.pipelines).insert((pipeline.namespace().unwrap_or_default(), pipeline.name_any()), sample);
+        let key = (pipeline.namespace().unwrap_or_default(), pipeline.name_any());
+        lock(&self.pipelines).insert(key, Figures::of(pipeline, status));
+    }
+
+    /// After a pass that failed, the last figures are not current.
+    pub fn lose_sight(&self, namespace: &str, name: &str) {
+        if let Some(figures) = lock(&self.pipelines).get_mut(&(namespace.to_owned(), name.to_owned())) {
+            figures.expire();
+        }
     }
 
     pub fn forget(&self, namespace: &str, name: &str) {
@@ -120,10 +113,10 @@ impl Metrics {
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let pipelines = lock(&self.pipelines);
-        for (index, (name, kind, help)) in SERIES.into_iter().enumerate() {
+        for (name, kind, help, value) in SERIES {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-            for ((namespace, pipeline), sample) in pipelines.iter() {
-                let Some(value) = sample[index] else { continue };
+            for ((namespace, pipeline), figures) in pipelines.iter() {
+                let Some(value) = value(figures) else { continue };
                 let labels = [("namespace", namespace.as_str()), ("pipeline", pipeline.as_str())];
                 let series = family.encode_family(&labels)?;
                 match kind {

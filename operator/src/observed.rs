@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::ResourceExt;
-use tailrace_crds::{Fault, SlotStatus, WorkerReport};
+use kube::{ResourceExt, api::ObjectMeta};
+use tailrace_crds::{Fault, SlotStatus, TableName, WorkerReport};
 
 use crate::plan::{Problem, workload::REVISION};
 
@@ -15,6 +15,8 @@ pub struct Observed {
     pub source: SourceState,
     pub workload: Option<Workload>,
     pub pods: Vec<Pod>,
+    /// Whatever claim has the name of the worker's state. Read only for a pipeline that sends messages.
+    pub claim: Option<ObjectMeta>,
     /// What `pod()` answered, or why it did not. `None` if it is not running.
     pub report: Option<Result<WorkerReport, String>>,
     /// For shard 0, the others that have a pod, a slot or a publication. In a deletion, those that have a workload.
@@ -34,6 +36,8 @@ pub struct MountedSecrets {
     pub keys: Vec<(String, String)>,
     /// Changes with the values and tells nothing of them.
     pub digest: String,
+    /// What the operator shows this pipeline's workers, to be told their messages.
+    pub status_token: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,6 +48,8 @@ pub struct SourceState {
     /// Named tables that do not exist.
     pub missing: Vec<Fault>,
     pub warnings: Vec<Fault>,
+    /// The tables that all shards would follow, if preflight found no fault.
+    pub selected: Option<BTreeSet<TableName>>,
     pub slot: SlotState,
     /// A published table has lost its replica identity, and so refuses updates.
     pub harms_a_table: bool,

@@ -72,6 +72,9 @@ impl Visit {
             state.faults.extend(preflight.faults);
             state.warnings = preflight.warnings;
             state.missing = preflight.selection.missing.iter().map(|(_, fault)| fault.clone()).collect();
+            let selected = preflight.selection.tables.iter().chain(&preflight.selection.elsewhere);
+            state.selected =
+                state.faults.is_empty().then(|| selected.map(|table| table.name.clone()).collect());
             self.selection = Some(preflight.selection);
         }
         Ok(())
@@ -89,6 +92,7 @@ impl Visit {
                 lag_bytes: slot.lag_bytes,
                 retained_bytes: slot.retained_bytes,
                 retained: Size::from(slot.retained_bytes).to_string(),
+                stale: false,
             })
         }))
     }

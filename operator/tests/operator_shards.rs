@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use clap::Parser;
 use serde_json::json;
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, Fault, Phase, Reason, SlotStatus, TableReport, TableState, WorkerPhase,
-    WorkerReport,
+    CdcPipeline, CdcPipelineStatus, Fault, Phase, RESYNC_ANNOTATION, Reason, ResyncState, ResyncStatus,
+    SlotStatus, TableReport, TableState, WorkerPhase, WorkerReport,
 };
 use tailrace_operator::{
     observed::{Observed, SlotState, Workload},
@@ -122,9 +122,10 @@ fn the_most_pressing_shard_leads_and_each_is_named() {
 #[test]
 fn a_resync_is_handled_once_every_shard_has_handled_it() {
     let mut world = World::new();
+    world.pipeline.metadata.annotations = Some([(RESYNC_ANNOTATION.into(), "token".into())].into());
     for shard in 0..3 {
         assert_eq!(world.record().last_handled_resync, None);
-        world.report(shard).handled_resync = Some("token".into());
+        world.report(shard).resyncs = vec![ResyncStatus::new("token", ResyncState::Handled)];
     }
     assert_eq!(world.record().last_handled_resync.unwrap(), "token");
 }
@@ -169,4 +170,15 @@ fn slots_are_reclaimed_only_once_no_shard_has_a_worker() {
     world.seen[0].other_shards.clear();
     assert_eq!(world.plan(0).source, SourceStep::Reclaim);
     assert_eq!(leftovers::left_behind(&world.pipeline).matches("pg_drop_replication_slot").count(), 3);
+}
+
+#[test]
+fn one_shards_stopped_table_or_unread_slot_shows_in_the_whole() {
+    let mut world = World::new();
+    world.report(2).tables[0].degraded = true;
+    world.seen[0].source.slot = SlotState::Unknown;
+    let status = world.record();
+    let figures = tailrace_operator::plan::figures::Figures::of(&world.pipeline, &status);
+    assert_eq!((status.phase, figures.degraded_tables), (Some(Phase::Degraded), 1));
+    assert_eq!((figures.slot_watched, figures.slot_retained_bytes), (Some(false), None));
 }

@@ -27,7 +27,7 @@ def test_the_plugin_shows_a_fix_and_suspends_resumes_and_resyncs(source, lake, p
     assert json.loads(plugin("status", "p", "-o", "json"))["status"]["slot"]["name"] == source.slots()[0]
 
     plugin("suspend", "p")
-    pipeline.wait_condition("Ready", "False", "Suspended")
+    pipeline.wait_condition("Suspended")
     assert "0/1" in plugin("status")
     assert 'did you mean public."Odd, Name"?' in plugin("resync", "p", '"Odd, Nam"', succeeds=False)
     token = plugin("resync", "p", '"Odd, Name"').split("will be ")[1].split()[0]

@@ -14,7 +14,7 @@ def test_a_suspended_slot_is_watched_warned_of_given_up_and_recovered(own_postgr
     pipeline.configure(source={"slot": {"warnRetainedWal": "4Mi", "maxRetainedWal": "20Mi"}}).apply()
     pipeline.wait_condition("Ready")
     pipeline.patch(suspend=True)
-    pipeline.wait_condition("Ready", "False", "Suspended")
+    pipeline.wait_condition("Suspended")
     assert pipeline.pods() == [] and not pipeline.condition("Reconciling")
 
     write_wal(5)
@@ -45,7 +45,7 @@ def test_two_pipelines_never_share_a_slot(source, table, lake, pipeline, s3, tmp
     shared = {"slot": {"name": source.name}, "publication": {"name": "theirs", "manage": False}}
     pipeline.configure(source=shared).apply().wait_condition("Ready")
     pipeline.patch(suspend=True)
-    pipeline.wait_condition("Ready", "False", "Suspended")
+    pipeline.wait_condition("Suspended")
 
     second = Deployed(source, IcebergLake(f"{source.name}-second", s3), tmp_path, name="second")
     second.configure(source=shared).apply().wait_condition("Stalled", reason="SlotInUse")
@@ -63,7 +63,7 @@ def test_a_pipeline_keeps_its_slot_in_a_new_destination_and_harms_no_table_while
     assert_mirrors(source, moved)
 
     pipeline.patch(suspend=True)
-    pipeline.wait_condition("Ready", "False", "Suspended")
+    pipeline.wait_condition("Suspended")
     source.execute("alter table t drop constraint t_pkey")
     pipeline.wait(lambda: "TableWithdrawn" in pipeline.events(), "the table to be withdrawn")
     assert source.execute("update t set v = 'while suspended'").rowcount

@@ -43,8 +43,8 @@ pub async fn observe(pipeline: &CdcPipeline, context: &Context) -> kube::Result<
     drop(turn);
 
     if !is_deleted(pipeline) && !is_completed(pipeline, &seen) {
-        seen.report = worker::report(&seen, &context.http).await;
         (seen.secrets, seen.source.faults) = secrets::mounted(pipeline, &access.secrets, &context.digest_key);
+        seen.report = worker::report(&seen, &context.http).await;
         if let Err(fault) = read_source(pipeline, context, &mut seen, &mut access).await
             && !seen.source.faults.iter().any(|known| says_the_same(known, &fault))
         {
@@ -55,7 +55,7 @@ pub async fn observe(pipeline: &CdcPipeline, context: &Context) -> kube::Result<
     Ok((seen, access))
 }
 
-/// Every missing Secret is already listed, in words that suit a cluster.
+/// Every missing Secret is already listed, with all the keys that it lacks.
 fn says_the_same(known: &Fault, fault: &Fault) -> bool {
     known == fault || [known, fault].iter().all(|each| each.reason == Reason::SecretMissing)
 }
@@ -67,6 +67,7 @@ async fn read_namespace(
 ) -> kube::Result<Secrets> {
     seen.workload = worker::workload(pipeline, context).await?;
     seen.pods = worker::pods(pipeline, context).await?;
+    seen.claim = worker::claim(pipeline, context).await?;
     if pipeline.shard() == 0 && is_deleted(pipeline) {
         // It waits for the pods of all shards.
         seen.other_shards = worker::other_shards(pipeline, context).await?;

@@ -3,16 +3,17 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
-use tailrace_crds::{CdcPipeline, Destination, Fault, Reason, Secrets};
+use tailrace_crds::{CdcPipeline, Destination, Fault, Secrets};
 
 use crate::{context::Context, observed::MountedSecrets};
 
 pub async fn read(pipeline: &CdcPipeline, context: &Context) -> kube::Result<Secrets> {
-    let mut secrets = Secrets::default();
+    let mut secrets = Secrets::of_namespace(pipeline.namespace().unwrap_or_default());
     for keys in pipeline.secret_keys().chunk_by(|one, other| one.0 == other.0) {
         let name = &keys[0].0;
-        let secret = context.api::<Secret>(pipeline).get_opt(name).await?;
-        let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
+        let Some(secret) = context.api::<Secret>(pipeline).get_opt(name).await? else { continue };
+        let mut data = secret.data.unwrap_or_default();
+        secrets.declare(name, data.keys().cloned());
         for (_, key, _) in keys {
             if let Some(value) = data.remove(key) {
                 secrets.insert(name, key, value.0);
@@ -34,31 +35,23 @@ pub fn mounted(pipeline: &CdcPipeline, secrets: &Secrets, digest_key: &[u8]) -> 
                 keys.push((name, key));
             }
             Err(fault) if !optional => {
-                let fault = absence(pipeline, secrets, &name).unwrap_or(fault);
+                let fault = require_all(pipeline, secrets, &name).err().unwrap_or(fault);
                 faults.extend((!faults.contains(&fault)).then_some(fault));
             }
             Err(_) => {}
         }
     }
-    (MountedSecrets { keys, digest: hex::encode(&digest.finalize()[..16]) }, faults)
+    let token = Sha256::new_with_prefix(digest_key).chain_update("status of ");
+    let token = token.chain_update(pipeline.metadata.uid.as_deref().unwrap_or_default());
+    let (digest, status_token) =
+        (hex::encode(&digest.finalize()[..16]), hex::encode(&token.finalize()[..16]));
+    (MountedSecrets { keys, digest, status_token }, faults)
 }
 
-/// One fault, with one command, for a Secret that has none of its keys.
-fn absence(pipeline: &CdcPipeline, secrets: &Secrets, name: &str) -> Option<Fault> {
-    let mut keys = pipeline.secret_keys();
-    keys.retain(|(secret, _, optional)| secret == name && !optional);
-    let keys: Vec<&str> = keys.iter().map(|(_, key, _)| key.as_str()).collect();
-    let literals: String = keys.iter().map(|key| format!(" --from-literal={key}=VALUE")).collect();
-    (!secrets.has(name)).then(|| {
-        Fault::stall(
-            Reason::SecretMissing,
-            format!("there is no Secret {name} with {}", keys.join(" and ")),
-            format!(
-                "kubectl create secret generic {name} -n {}{literals}",
-                pipeline.namespace().unwrap_or_default()
-            ),
-        )
-    })
+fn require_all(pipeline: &CdcPipeline, secrets: &Secrets, name: &str) -> Result<(), Fault> {
+    let keys = pipeline.secret_keys();
+    let required = keys.iter().filter(|(secret, _, optional)| secret == name && !optional);
+    secrets.require(name, &required.map(|(_, key, _)| key.as_str()).collect::<Vec<_>>())
 }
 
 /// The source's keys alone.

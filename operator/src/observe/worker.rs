@@ -5,8 +5,11 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::{ResourceExt, api::ListParams};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::{
+    ResourceExt,
+    api::{ListParams, ObjectMeta},
+};
 use tailrace_crds::{CdcPipeline, WorkerReport};
 
 use crate::{
@@ -61,18 +64,26 @@ pub async fn pods(pipeline: &CdcPipeline, context: &Context) -> kube::Result<Vec
     Ok(context.api::<Pod>(pipeline).list(&selected).await?.items)
 }
 
+pub async fn claim(pipeline: &CdcPipeline, context: &Context) -> kube::Result<Option<ObjectMeta>> {
+    if !pipeline.sends_messages() {
+        return Ok(None);
+    }
+    let claims = context.api::<PersistentVolumeClaim>(pipeline);
+    Ok(claims.get_metadata_opt(&workload::state_claim_name(pipeline)).await?.map(|claim| claim.metadata))
+}
+
 pub async fn report(seen: &Observed, http: &reqwest::Client) -> Option<Result<WorkerReport, String>> {
     let status = seen.pod()?.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running"))?;
     let address: IpAddr = status.pod_ip.as_ref()?.parse().ok()?;
-    Some(fetch(SocketAddr::new(address, PORT), http).await)
+    Some(fetch(SocketAddr::new(address, PORT), &seen.secrets.status_token, http).await)
 }
 
-async fn fetch(address: SocketAddr, http: &reqwest::Client) -> Result<WorkerReport, String> {
+async fn fetch(address: SocketAddr, token: &str, http: &reqwest::Client) -> Result<WorkerReport, String> {
     let failed = |error: reqwest::Error| match error.is_timeout() {
         true => format!("{address} timed out"),
         false => error.to_string(),
     };
-    let response = http.get(format!("http://{address}/status")).send().await;
+    let response = http.get(format!("http://{address}/status")).bearer_auth(token).send().await;
     let mut response = response.and_then(reqwest::Response::error_for_status).map_err(failed)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(failed)? {

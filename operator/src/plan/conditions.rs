@@ -33,6 +33,10 @@ impl Verdict {
     pub fn condition(self, name: &str, pipeline: &CdcPipeline, now: Timestamp) -> Condition {
         let status = self.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let unchanged = previous(pipeline, name).filter(|old| old.status == status);
+        // `Suspended` takes the place of a false `Ready`, and the time down runs on from one to the other.
+        let is_down = matches!((name, self.holds), ("Ready", Some(false)) | ("Suspended", _));
+        let since =
+            unchanged.map(|old| &old.last_transition_time).or(down_since(pipeline).filter(|_| is_down));
         // The API server keeps whole seconds.
         let now = Time(Timestamp::from_second(now.as_second()).unwrap_or(now));
         Condition {
@@ -41,13 +45,19 @@ impl Verdict {
             reason: self.reason.into(),
             message: shorten(&self.message, MAX_MESSAGE_BYTES),
             observed_generation: pipeline.metadata.generation,
-            last_transition_time: unchanged.map_or(now, |old| old.last_transition_time.clone()),
+            last_transition_time: since.cloned().unwrap_or(now),
         }
     }
 }
 
 pub fn previous<'a>(pipeline: &'a CdcPipeline, name: &str) -> Option<&'a Condition> {
     pipeline.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == name)
+}
+
+/// When the pipeline ceased to be ready.
+pub fn down_since(pipeline: &CdcPipeline) -> Option<&Time> {
+    let not_ready = previous(pipeline, "Ready").filter(|ready| ready.status == "False");
+    not_ready.or(previous(pipeline, "Suspended")).map(|condition| &condition.last_transition_time)
 }
 
 pub fn shorten(text: &str, bytes: usize) -> String {

@@ -2,7 +2,10 @@
 
 use tailrace_crds::{CdcPipeline, CdcPipelineStatus};
 
-use super::conditions::{previous, shorten};
+use super::{
+    conditions::{previous, shorten},
+    degraded, resyncs,
+};
 
 /// Kubernetes' limit.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -36,7 +39,7 @@ impl Notice {
     }
 }
 
-/// One for each reason that is new in the conditions.
+/// One for each reason that is new in the conditions, each table that has stopped and each refused resync.
 pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {
     let mut notices: Vec<Notice> = Vec::new();
     for condition in new.conditions.iter().filter(|condition| condition.status != "Unknown") {
@@ -44,6 +47,7 @@ pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {
         let calm = UNALARMING.contains(&condition.reason.as_str());
         let is_news = match condition.type_.as_str() {
             "Reconciling" | "Stalled" => false,
+            _ if condition.reason == degraded::REASON => false,
             "SourceValid" | "SlotHealthy" if calm => old.is_some_and(|old| old.status == "False"),
             _ => old.is_none_or(|old| old.reason != condition.reason),
         };
@@ -51,5 +55,8 @@ pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {
             notices.push(Notice { warning: !calm, ..Notice::normal(&condition.reason, &condition.message) });
         }
     }
+    let old = pipeline.status.clone().unwrap_or_default();
+    notices.extend(degraded::notices(&old, new));
+    notices.extend(resyncs::notices(&old, new));
     notices
 }

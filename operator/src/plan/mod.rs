@@ -1,11 +1,14 @@
 //! What to do about a pipeline, and what to say of it. Nothing here does I/O or reads a clock.
 
 mod conditions;
+mod degraded;
 pub mod events;
+pub mod figures;
 pub mod leftovers;
 mod pod_health;
 mod problem;
 mod refusals;
+mod resyncs;
 pub mod shards;
 pub mod status;
 pub mod workload;
@@ -13,7 +16,7 @@ pub mod workload;
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
-use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, WorkerPhase};
+use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, WorkerReport};
 
 pub use self::problem::Problem;
 use crate::{
@@ -31,7 +34,7 @@ const POD_OVERDUE_SECONDS: i64 = 30;
 pub struct Plan {
     pub add_finalizer: bool,
     pub source: SourceStep,
-    /// A PersistentVolumeClaim to create, unless it is there.
+    /// A PersistentVolumeClaim to create.
     pub claim: Option<Value>,
     pub worker: WorkerStep,
     pub remove_finalizer: bool,
@@ -83,7 +86,8 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
         _ if seen.source.harms_a_table && !worker_makes_rounds(seen) => SourceStep::Withdraw,
         _ => SourceStep::Leave,
     };
-    let worker = if pipeline.spec.suspend {
+    // A Deployment names its claim, and so would mount whichever has that name.
+    let worker = if pipeline.spec.suspend || refusals::foreign_claim(pipeline, seen).is_some() {
         stop_worker(seen)
     } else if may_start {
         run_worker(pipeline, seen, settings)
@@ -91,10 +95,8 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
         // A worker that runs keeps the last spec and Secrets that passed.
         WorkerStep::Leave
     };
-    // A claim cannot go while a scheduled pod uses it, so it is only looked to while there is none.
-    let is_scheduled = |pod: &Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
-    let may_lack_claim = !pipeline.spec.suspend && !seen.pods.iter().any(is_scheduled);
-    let claim = workload::state_claim(pipeline).filter(|_| may_start && may_lack_claim);
+    let lacks_claim = may_start && !pipeline.spec.suspend && seen.claim.is_none();
+    let claim = workload::state_claim(pipeline).filter(|_| lacks_claim);
     // Not before there is something to reclaim, so that a pipeline with a wrong source can just be deleted.
     let reclaimable = provision || had_slot(pipeline) || own_slot(pipeline, seen).is_some();
     Plan {
@@ -107,8 +109,7 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
 }
 
 fn worker_makes_rounds(seen: &Observed) -> bool {
-    seen.current_report()
-        .is_some_and(|report| report.fault.is_none() && report.phase != WorkerPhase::Starting)
+    seen.current_report().is_some_and(WorkerReport::makes_rounds)
 }
 
 fn run_worker(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> WorkerStep {
@@ -205,11 +206,10 @@ pub(crate) fn is_snapshot(pipeline: &CdcPipeline) -> bool {
 /// Only a new spec or resync token runs a finished copy again: a new image or password does not.
 pub(crate) fn is_completed(pipeline: &CdcPipeline, seen: &Observed) -> bool {
     let recorded = pipeline.status.as_ref().is_some_and(|status| {
-        let request = pipeline.resync_request();
         !pipeline.is_surplus_shard()
             && status.phase == Some(Phase::Completed)
             && status.observed_generation == pipeline.metadata.generation
-            && request.is_none_or(|request| Some(request.token) == status.last_handled_resync)
+            && pipeline.resync_requests().iter().all(|request| resyncs::is_settled(status, &request.token))
     });
     recorded || seen.workload.as_ref().is_some_and(|job| job.complete && job.run == workload::run(pipeline))
 }

@@ -1,5 +1,6 @@
 //! What is wrong with a pipeline before its source is asked.
 
+use kube::ResourceExt;
 use tailrace_crds::{CdcPipeline, Fault, Reason};
 
 use super::{Problem, workload};
@@ -77,5 +78,42 @@ pub fn refusals(pipeline: &CdcPipeline, seen: &Observed) -> Vec<Problem> {
             "give the pipeline another name",
         ));
     }
+    problems.extend(foreign_claim(pipeline, seen));
     problems
+}
+
+/// A claim is the pipeline's if the pipeline owns it. One that nothing owns, as after a restore, needs its label.
+pub fn foreign_claim(pipeline: &CdcPipeline, seen: &Observed) -> Option<Problem> {
+    let claim = seen.claim.as_ref()?;
+    let owners = claim.owner_references.as_deref().unwrap_or_default();
+    let (name, label) = (workload::state_claim_name(pipeline), workload::short_name(pipeline));
+    let is_labelled = claim.labels.as_ref().and_then(|labels| labels.get(workload::PIPELINE)) == Some(&label);
+    let is_owned = owners.iter().any(|owner| Some(&owner.uid) == pipeline.metadata.uid.as_ref());
+    if is_owned || (owners.is_empty() && is_labelled) {
+        return None;
+    }
+    let refuse = |class: fn(&'static str, String, String) -> Problem, whose: &str, fix| {
+        Some(class("WorkerRejected", format!("the PersistentVolumeClaim {name} exists and {whose}"), fix))
+    };
+    match owners.first() {
+        Some(owner) if is_labelled && owner.name == pipeline.name_any() => refuse(
+            Problem::retry,
+            "is that of an earlier pipeline of this name",
+            "none: Kubernetes deletes it with that pipeline".into(),
+        ),
+        Some(owner) => refuse(
+            Problem::stall,
+            &format!("belongs to the {} {}", owner.kind, owner.name),
+            "give the pipeline another name".into(),
+        ),
+        None => refuse(
+            Problem::stall,
+            "is not this pipeline's",
+            format!(
+                "give the pipeline another name, or hand it the claim: kubectl label --overwrite pvc {name} -n {} {}={label}",
+                pipeline.namespace().unwrap_or_default(),
+                workload::PIPELINE,
+            ),
+        ),
+    }
 }

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, Phase, ShardStatus, TableCounts, WorkerPhase, spell_seconds,
+    CdcPipeline, CdcPipelineStatus, Phase, ResyncStatus, ShardStatus, TableCounts, WorkerPhase, spell_seconds,
 };
 
 use super::{
     conditions::{MAX_MESSAGE_BYTES, shorten},
+    resyncs,
     status::{LOST, listed},
 };
 use crate::observed::{Observed, SlotState};
 
 /// The shard whose phase comes first here gives the pipeline's.
-const MOST_PRESSING: [Phase; 9] = [
+const MOST_PRESSING: [Phase; 10] = [
     Phase::Terminating,
     Phase::Stalled,
     Phase::Retrying,
@@ -22,6 +23,7 @@ const MOST_PRESSING: [Phase; 9] = [
     Phase::Starting,
     Phase::Copying,
     Phase::Suspended,
+    Phase::Degraded,
     Phase::Streaming,
     Phase::Completed,
 ];
@@ -76,8 +78,7 @@ pub fn join(pipeline: &CdcPipeline, mut shards: BTreeMap<u32, CdcPipelineStatus>
     }
     let slots = shards.values().filter_map(|status| status.slot.as_ref());
     let lag_seconds = shards.values().filter_map(|status| status.lag_seconds).max();
-    let token_is_shared = speakers().all(|status| status.last_handled_resync == whole.last_handled_resync);
-    let earlier_token = pipeline.status.as_ref().and_then(|status| status.last_handled_resync.clone());
+    let resyncs = ResyncStatus::merge(speakers().flat_map(|status| status.resyncs.clone()));
     CdcPipelineStatus {
         conditions: join_conditions(&whole, &shards),
         slot: slots.max_by_key(|slot| (slot.wal_status == LOST, slot.retained_bytes)).cloned(),
@@ -85,7 +86,8 @@ pub fn join(pipeline: &CdcPipeline, mut shards: BTreeMap<u32, CdcPipelineStatus>
         lag: lag_seconds.map(spell_seconds),
         changes: shards.values().filter_map(|status| status.changes).reduce(|a, b| a + b),
         table_counts: shards.values().filter_map(|status| status.table_counts.clone()).reduce(add_counts),
-        last_handled_resync: if token_is_shared { whole.last_handled_resync.clone() } else { earlier_token },
+        last_handled_resync: resyncs::last_handled(pipeline, &resyncs),
+        resyncs,
         shards: shards.into_iter().map(|(shard, status)| part(shard, status)).collect(),
         ..whole
     }
@@ -102,6 +104,7 @@ fn add_counts(a: TableCounts, b: TableCounts) -> TableCounts {
         copying: a.copying + b.copying,
         streaming: a.streaming + b.streaming,
         skipped: a.skipped + b.skipped,
+        degraded: a.degraded + b.degraded,
     }
 }
 
@@ -118,7 +121,9 @@ fn join_conditions(leader: &CdcPipelineStatus, shards: &BTreeMap<u32, CdcPipelin
             (condition.status != "False", condition.status == "True", is_fine(condition))
         };
         let worst = match name {
-            "SourceValid" | "SlotHealthy" => all.iter().map(|(_, condition)| *condition).min_by_key(rank)?,
+            "Degraded" | "SourceValid" | "SlotHealthy" => {
+                all.iter().map(|(_, condition)| *condition).min_by_key(rank)?
+            }
             _ => condition(leader, name)?,
         };
         let mut alike: Vec<_> = all.into_iter().filter(|(_, other)| rank(other) == rank(&worst)).collect();
@@ -126,7 +131,10 @@ fn join_conditions(leader: &CdcPipelineStatus, shards: &BTreeMap<u32, CdcPipelin
         let speakers = shards.values().filter(|status| !status.conditions.is_empty()).count();
         Some(Condition { message: join_messages(&alike, speakers), ..worst.clone() })
     };
-    ["Ready", "Reconciling", "Stalled", "SourceValid", "SlotHealthy"].into_iter().filter_map(join).collect()
+    ["Ready", "Reconciling", "Stalled", "Suspended", "Degraded", "SourceValid", "SlotHealthy"]
+        .into_iter()
+        .filter_map(join)
+        .collect()
 }
 
 /// Each finding once, with its shards unless all have it.

@@ -10,17 +10,19 @@ use tailrace_crds::{
 
 use super::{
     Problem, blockers,
-    conditions::{Verdict, previous, shorten},
-    is_completed, is_deleted, is_snapshot, own_slot,
+    conditions::{Verdict, down_since, shorten},
+    degraded, is_completed, is_deleted, is_snapshot, own_slot,
     pod_health::pod_problem,
-    seconds_since,
+    resyncs, seconds_since,
     shards::is_retired,
     source_faults, worker_is_gone, worker_makes_rounds,
 };
 use crate::observed::{Observed, SlotState};
 
 pub const MAX_TABLES: usize = 100;
-const MAX_TABLE_MESSAGE_BYTES: usize = 512;
+const MAX_TABLE_MESSAGE_BYTES: usize = 1024;
+/// A worker with no fault whose lag passes three commit intervals by this much is not said to keep up.
+const BEHIND_AFTER_SECONDS: u64 = 30;
 pub(crate) const LOST: &str = "lost";
 
 pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
@@ -35,13 +37,13 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
     if completed {
         // The worker is gone, and its last report was of a copy under way.
         (status.tables, status.table_counts) = (Vec::new(), None);
-        status.last_handled_resync = pipeline.resync_request().map(|request| request.token);
-    } else if let Some(report) = seen.current_report() {
-        if !report.tables.is_empty() || report.phase != WorkerPhase::Starting {
-            (status.tables, status.table_counts) = (listed(&report.tables), Some(counted(&report.tables)));
-        }
-        status.last_handled_resync = report.handled_resync.clone().or(status.last_handled_resync);
+    } else if let Some(report) = seen.current_report()
+        && (!report.tables.is_empty() || report.makes_rounds())
+    {
+        (status.tables, status.table_counts) = (listed(&report.tables), Some(counted(&report.tables)));
     }
+    status.resyncs = resyncs::states(pipeline, seen, completed);
+    status.last_handled_resync = resyncs::last_handled(pipeline, &status.resyncs);
     if !completed && !worker_makes_rounds(seen) {
         let streaming = status.tables.iter_mut().filter(|table| table.state == TableState::Streaming);
         streaming.for_each(|table| table.state = TableState::Stopped);
@@ -51,9 +53,14 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
     status.lag_seconds = lag_seconds(pipeline, seen, &status);
     status.lag = status.lag_seconds.map(spell_seconds);
 
-    let (phase, ready, activity) = summary(pipeline, seen, completed, status.slot.as_ref());
-    let mut verdicts = vec![("Ready", ready.clone())];
+    let is_at_work = !completed && !is_deleted(pipeline) && !pipeline.spec.suspend;
+    let degraded = degraded::verdict(&status).filter(|_| is_at_work);
+    let (phase, ready, activity) =
+        summary(pipeline, seen, completed, status.slot.as_ref(), degraded.as_ref());
+    // To kstatus, and so to Helm and Flux, any Ready but True is a wait that is not over. A suspension is as asked.
+    let mut verdicts = Vec::from_iter((activity != Some("Suspended")).then(|| ("Ready", ready.clone())));
     verdicts.extend(activity.map(|name| (name, Verdict { holds: Some(true), ..ready })));
+    verdicts.extend(degraded.map(|verdict| ("Degraded", verdict)));
     if !completed && !is_deleted(pipeline) {
         verdicts.push(("SourceValid", source_valid(pipeline, seen)));
         verdicts.extend(status.slot.as_ref().map(|slot| ("SlotHealthy", slot_healthy(pipeline, seen, slot))));
@@ -76,12 +83,13 @@ pub fn unreadable(generation: Option<i64>, error: &str, now: Timestamp) -> serde
     serde_json::json!({"observedGeneration": generation, "phase": Phase::Stalled, "conditions": conditions})
 }
 
-/// The phase, `Ready`, and which of `Reconciling` and `Stalled` holds.
+/// The phase, `Ready`, and which of `Reconciling`, `Stalled` and `Suspended` holds.
 fn summary(
     pipeline: &CdcPipeline,
     seen: &Observed,
     completed: bool,
     slot: Option<&SlotStatus>,
+    degraded: Option<&Verdict>,
 ) -> (Phase, Verdict, Option<&'static str>) {
     let busy = |phase, reason, message| (phase, Verdict::new(false, reason, message), Some("Reconciling"));
     if is_deleted(pipeline) {
@@ -104,12 +112,13 @@ fn summary(
             Some(_) => "the worker is stopped, and the slot holds WAL",
             None => "not started",
         };
-        return (Phase::Suspended, Verdict::new(false, "Suspended", message), None);
+        return (Phase::Suspended, Verdict::new(false, "Suspended", message), Some("Suspended"));
     }
 
     let phase = match seen.current_report().map(|report| report.phase) {
         _ if seen.workload.is_none() => Phase::Pending,
-        Some(WorkerPhase::Streaming) => Phase::Streaming,
+        Some(WorkerPhase::Streaming | WorkerPhase::Degraded) => Phase::Streaming,
+        Some(WorkerPhase::Stalled | WorkerPhase::Retrying) => Phase::Retrying,
         Some(WorkerPhase::Copying | WorkerPhase::Completed) => Phase::Copying,
         Some(WorkerPhase::Starting) | None => Phase::Starting,
     };
@@ -129,15 +138,28 @@ fn summary(
             (Phase::Retrying, verdict, Some("Reconciling"))
         }
         (Some(verdict), _) => (phase, verdict, Some("Reconciling")),
-        (None, Phase::Streaming) => match resharding {
-            Some(what) => (phase, Verdict::new(false, "Resharding", what), Some("Reconciling")),
-            None => (phase, Verdict::new(true, "Streaming", "changes are flowing"), None),
+        (None, Phase::Streaming) => match (degraded, resharding) {
+            // Stalled too, so that kstatus fails at once with this message, where it would wait in vain.
+            (Some(degraded), _) => {
+                (Phase::Degraded, Verdict { holds: Some(false), ..degraded.clone() }, Some("Stalled"))
+            }
+            (None, Some(what)) => (phase, Verdict::new(false, "Resharding", what), Some("Reconciling")),
+            (None, None) => (phase, Verdict::new(true, "Streaming", flow(pipeline, seen)), None),
         },
         (None, Phase::Copying) => busy(phase, "Copying", "copying tables"),
         (None, Phase::Pending) => {
             busy(phase, "Starting", "creating the slot, which waits for open transactions")
         }
         (None, _) => busy(phase, "Starting", "waiting for the worker to start"),
+    }
+}
+
+fn flow(pipeline: &CdcPipeline, seen: &Observed) -> String {
+    let usual =
+        pipeline.spec.commit_interval.get().as_secs().saturating_mul(3).saturating_add(BEHIND_AFTER_SECONDS);
+    match seen.current_report().and_then(|report| report.lag_seconds) {
+        Some(lag) if lag > usual => format!("the destination is more than {} behind", spell_seconds(usual)),
+        _ => "changes are flowing".into(),
     }
 }
 
@@ -180,7 +202,7 @@ fn slot(pipeline: &CdcPipeline, seen: &Observed, recorded: Option<SlotStatus>) -
     match seen.source.slot {
         _ if is_snapshot(pipeline) => None,
         SlotState::Present(_) => own_slot(pipeline, seen).cloned(),
-        SlotState::Unknown => recorded,
+        SlotState::Unknown => recorded.map(|slot| SlotStatus { stale: true, ..slot }),
         // Its worker drops it at the end, and says so if it was lost before.
         SlotState::Missing if pipeline.is_surplus_shard() => None,
         SlotState::Missing => recorded.map(|slot| SlotStatus {
@@ -219,7 +241,7 @@ fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> V
     } else {
         (slot.retained_bytes > limit.get()).then(|| format!("more than {limit} of WAL"))
     };
-    let high = excess.map(|excess| {
+    let high = excess.filter(|_| !slot.stale).map(|excess| {
         Problem::retry(
             Reason::RetainedWalHigh.as_str(),
             format!("the slot {} retains {excess}", slot.name),
@@ -243,9 +265,8 @@ fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStat
         return reported;
     }
     let last = reported.max(status.lag_seconds)?;
-    let behind = slot.lag_bytes > 0 || slot.wal_status == LOST;
-    let down = previous(pipeline, "Ready").filter(|ready| ready.status == "False" && behind);
-    let down = down.map_or(0, |ready| seconds_since(&ready.last_transition_time, seen));
+    let behind = slot.lag_bytes > 0 || slot.stale || slot.wal_status == LOST;
+    let down = down_since(pipeline).filter(|_| behind).map_or(0, |since| seconds_since(since, seen));
     Some(last.max(down.max(0) as u64))
 }
 
@@ -253,10 +274,15 @@ fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStat
 pub(super) fn listed(tables: &[TableReport]) -> Vec<TableReport> {
     let mut tables: Vec<&TableReport> = tables.iter().collect();
     tables.sort_by_key(|table| match table.state {
-        TableState::Copying => (0, &table.name),
-        TableState::Skipped | TableState::Dropped => (1, &table.name),
-        TableState::Pending => (2, &table.name),
-        TableState::Streaming | TableState::Stopped | TableState::Copied => (3, &table.name),
+        _ if table.degraded => (0, &table.name),
+        TableState::Copying => (1, &table.name),
+        TableState::Skipped => (2, &table.name),
+        TableState::Pending => (3, &table.name),
+        TableState::Streaming | TableState::Stopped | TableState::Copied if table.message.is_some() => {
+            (2, &table.name)
+        }
+        TableState::Dropped => (4, &table.name),
+        TableState::Streaming | TableState::Stopped | TableState::Copied => (5, &table.name),
     });
     let bounded = tables.into_iter().take(MAX_TABLES).map(|table| TableReport {
         message: table.message.as_deref().map(|message| shorten(message, MAX_TABLE_MESSAGE_BYTES)),
@@ -273,6 +299,7 @@ fn counted(tables: &[TableReport]) -> TableCounts {
         copying: count(&[TableState::Pending, TableState::Copying]),
         streaming: count(&[TableState::Streaming]),
         skipped: count(&[TableState::Skipped]),
+        degraded: tables.iter().filter(|table| table.degraded).count() as u64,
     }
 }
 
@@ -284,7 +311,7 @@ pub fn is_worth_writing(old: &CdcPipelineStatus, new: &CdcPipelineStatus, interv
             .collect();
         let shards =
             Vec::from_iter(status.shards.iter().map(|part| (part.shard, part.phase, part.slot.is_some())));
-        (status.observed_generation, status.phase, status.last_handled_resync.clone(), conditions, shards)
+        (status.observed_generation, status.phase, status.resyncs.clone(), conditions, shards)
     };
     old != new && (interval_has_passed || state(old) != state(new))
 }
@@ -297,7 +324,7 @@ pub fn pause(status: &CdcPipelineStatus, poll_interval: Duration) -> Duration {
     };
     if holds("Reconciling", &["Starting", "Resharding", "Suspending", "Terminating"]) {
         poll_interval.min(Duration::from_secs(3))
-    } else if holds("Ready", &["Suspended", "Completed"]) {
+    } else if holds("Suspended", &["Suspended"]) || holds("Ready", &["Completed"]) {
         poll_interval * 4
     } else {
         poll_interval

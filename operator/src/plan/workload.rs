@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tailrace_crds::{CdcPipeline, CdcPipelineSpec, RESYNC_ANNOTATION, Size, Worker};
+use tailrace_crds::{CdcPipeline, CdcPipelineSpec, Size, Worker, is_resync_annotation, token_digest};
 
 use super::is_snapshot;
 use crate::{observed::MountedSecrets, settings::Settings};
@@ -57,7 +57,7 @@ pub fn pod_selector(pipeline: &CdcPipeline) -> String {
 }
 
 /// Fit for a label and, with a suffix, for a host name.
-fn short_name(pipeline: &CdcPipeline) -> String {
+pub(super) fn short_name(pipeline: &CdcPipeline) -> String {
     let name = pipeline.name_any();
     if name.len() <= 45 && !name.contains('.') {
         return name;
@@ -72,8 +72,8 @@ fn hash(text: &str) -> String {
 
 /// What a user has asked a Job to do.
 pub fn run(pipeline: &CdcPipeline) -> String {
-    let token = pipeline.resync_request().map(|request| request.token).unwrap_or_default();
-    format!("{}/{token}", pipeline.metadata.generation.unwrap_or_default())
+    let tokens: Vec<String> = pipeline.resync_requests().into_iter().map(|request| request.token).collect();
+    format!("{}/{}", pipeline.metadata.generation.unwrap_or_default(), tokens.join(","))
 }
 
 /// Only what the worker acts on, so that nothing else restarts it.
@@ -84,8 +84,8 @@ pub fn manifest(pipeline: &CdcPipeline) -> String {
     bare.metadata.namespace = pipeline.namespace();
     // By this the worker knows its publication and slot after the destination has changed.
     bare.metadata.uid = pipeline.uid();
-    if let Some(request) = pipeline.annotations().get(RESYNC_ANNOTATION) {
-        bare.annotations_mut().insert(RESYNC_ANNOTATION.into(), request.clone());
+    for (name, request) in pipeline.annotations().iter().filter(|(name, _)| is_resync_annotation(name)) {
+        bare.annotations_mut().insert(name.clone(), request.clone());
     }
     json!(bare).to_string()
 }
@@ -171,7 +171,7 @@ fn pod_spec(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Setting
     if let Some((path, claim)) = local_warehouse(pipeline).zip(warehouse_claim(pipeline)) {
         volumes.push((path, json!({"name": "warehouse", "persistentVolumeClaim": {"claimName": claim}})));
     }
-    let mut container = container(pipeline, settings);
+    let mut container = container(pipeline, secrets, settings);
     container["volumeMounts"] =
         volumes.iter().map(|(path, volume)| json!({"name": volume["name"], "mountPath": path})).collect();
 
@@ -207,7 +207,7 @@ fn pod_spec(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Setting
     spec
 }
 
-fn container(pipeline: &CdcPipeline, settings: &Settings) -> Value {
+fn container(pipeline: &CdcPipeline, secrets: &MountedSecrets, settings: &Settings) -> Value {
     let worker = &pipeline.spec.worker;
     let resources = worker.resources.as_ref().unwrap_or(&settings.worker_resources);
     let mut env = vec![json!({"name": "TMPDIR", "value": SCRATCH_DIR})];
@@ -228,6 +228,7 @@ fn container(pipeline: &CdcPipeline, settings: &Settings) -> Value {
             "--secrets-dir", format!("{CONFIG_DIR}/secrets"),
             "--state-dir", format!("{SCRATCH_DIR}/state"),
             "--listen", format!("0.0.0.0:{PORT}"),
+            "--status-token-sha256", token_digest(&secrets.status_token),
             "--log-format", settings.log_format,
             "--shard", pipeline.shard().to_string(),
             "--wait-on-stall",
@@ -259,11 +260,15 @@ fn config_volume(secrets: &MountedSecrets) -> Value {
     json!({"name": "config", "projected": {"sources": sources}})
 }
 
+pub fn state_claim_name(pipeline: &CdcPipeline) -> String {
+    format!("{}-state", short_name(pipeline))
+}
+
 /// The claim for the state of a worker that sends messages. It lasts as long as the pipeline.
 pub fn state_claim(pipeline: &CdcPipeline) -> Option<Value> {
     pipeline.sends_messages().then(|| {
         let metadata = json!({
-            "name": format!("{}-state", short_name(pipeline)),
+            "name": state_claim_name(pipeline),
             "labels": {PIPELINE: short_name(pipeline)},
             "ownerReferences": pipeline.controller_owner_ref(&()).as_slice(),
         });

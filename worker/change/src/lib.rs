@@ -12,6 +12,7 @@ mod key;
 mod messages;
 mod patience;
 mod schema;
+mod silence;
 
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
@@ -23,6 +24,7 @@ pub use key::{describe_key, hash_rows};
 pub use messages::MessageDef;
 pub use patience::Patience;
 pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};
+pub use silence::{await_answer, silent_server};
 pub use tailrace_crds::{Fault, Lsn, Reason, TableName};
 
 /// A failure that no input should be able to cause.

@@ -35,8 +35,14 @@ impl Input {
                 let path = folder.join(&secret).join(&key);
                 match fs::read(&path) {
                     Ok(value) => manifest.secrets.insert(secret, key, value),
-                    // Whatever needs the key names it.
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    // Whatever needs the key names it, and those that are there.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                        if let Ok(files) = fs::read_dir(folder.join(&secret)) {
+                            let names = files.filter_map(|file| file.ok()?.file_name().into_string().ok());
+                            // The kubelet keeps `..data` there.
+                            manifest.secrets.declare(&secret, names.filter(|name| !name.starts_with("..")));
+                        }
+                    }
                     Err(error) => return Err(unreadable(&path, &error)),
                 }
             }

@@ -36,17 +36,21 @@ pub fn render(status: Shards) -> String {
         registry.register(name, help, ConstCounter::new(count));
     }
     let stalled = report.fault.is_some_and(|fault| fault.class == Class::Stall);
+    let degraded = report.tables.iter().filter(|table| table.degraded).count();
     let gauges = [
         (
             "lag_seconds",
             "Age of the oldest change that the destination lacks",
-            report.lag_seconds.unwrap_or(0) as f64,
+            report.lag_seconds.map(|seconds| seconds as f64),
         ),
-        ("stalled", "1 while a fault needs a person", f64::from(u8::from(stalled))),
-        ("commit_duration_seconds", "How long the last commit took", totals.last_commit.as_secs_f64()),
+        ("stalled", "1 while a fault needs a person", Some(f64::from(u8::from(stalled)))),
+        ("degraded_tables", "Tables that were followed and have stopped", Some(degraded as f64)),
+        ("commit_duration_seconds", "How long the last commit took", Some(totals.last_commit.as_secs_f64())),
     ];
     for (name, help, value) in gauges {
-        registry.register(name, help, ConstGauge::new(value));
+        if let Some(value) = value {
+            registry.register(name, help, ConstGauge::new(value));
+        }
     }
     let faults = Family::<[(&str, &str); 1], Counter>::default();
     for (reason, count) in totals.faults {

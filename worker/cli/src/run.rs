@@ -36,6 +36,9 @@ pub struct Options {
     /// Serve /status, /metrics, /healthz and /readyz at this address, such as 127.0.0.1:8080
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// Leave messages out of /status, unless the request's bearer token has this SHA-256
+    #[arg(long, value_name = "HEX", requires = "listen", value_parser = sha256)]
+    status_token_sha256: Option<String>,
     /// After a fault that needs a person, report it and keep trying instead of exiting
     #[arg(long)]
     wait_on_stall: bool,
@@ -73,7 +76,7 @@ pub async fn run(options: Options) -> Result<(), Exit> {
         Exit::Usage(format!("cannot write to --state-dir {}: {error}", scratch.display()))
     })?;
     if let Some(address) = options.listen {
-        serve::start(address, shards.clone()).await?;
+        serve::start(address, options.status_token_sha256, shards.clone()).await?;
     }
 
     let count = manifest.pipeline.spec.worker.shards;
@@ -105,6 +108,11 @@ pub async fn run(options: Options) -> Result<(), Exit> {
         }
     };
     Ok(shards.run(options.shard, count, &stop, worker_of).await?)
+}
+
+fn sha256(text: &str) -> Result<String, &'static str> {
+    let is_digest = text.len() == 64 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    is_digest.then(|| text.to_ascii_lowercase()).ok_or("a SHA-256 is 64 hexadecimal digits")
 }
 
 fn stop_on_signals() -> Result<CancellationToken, Exit> {

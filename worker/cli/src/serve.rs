@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::get;
 use axum::{Json, Router};
-use tailrace_crds::WorkerPhase;
+use tailrace_crds::token_digest;
 use tokio::net::TcpListener;
 
 use crate::exit::Exit;
@@ -15,11 +15,18 @@ use crate::shards::Shards;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn start(address: SocketAddr, status: Shards) -> Result<(), Exit> {
+/// With `digest`, `/status` has messages only for the bearer of its token.
+pub async fn start(address: SocketAddr, digest: Option<String>, status: Shards) -> Result<(), Exit> {
     let listener = TcpListener::bind(address).await;
     let listener = listener.map_err(|error| Exit::Usage(format!("cannot listen at {address}: {error}")))?;
+    let report = move |State(status): State<Shards>, headers: HeaderMap| {
+        let token =
+            headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let is_trusted = digest.is_none() || token.map(token_digest) == digest;
+        async move { Json(if is_trusted { status.report() } else { status.report().without_messages() }) }
+    };
     let routes = Router::new()
-        .route("/status", get(async |State(status): State<Shards>| Json(status.report())))
+        .route("/status", get(report))
         .route(
             "/metrics",
             get(async |State(status)| ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics::render(status))),
@@ -27,15 +34,10 @@ pub async fn start(address: SocketAddr, status: Shards) -> Result<(), Exit> {
         .route("/healthz", get(async |State(status): State<Shards>| verdict(!status.is_stuck(), "stuck\n")))
         .route(
             "/readyz",
-            get(async |State(status): State<Shards>| verdict(is_ready(&status), "not ready\n")),
+            get(async |State(status): State<Shards>| verdict(status.report().makes_rounds(), "not ready\n")),
         );
     tokio::spawn(axum::serve(listener, routes.with_state(status)).into_future());
     Ok(())
-}
-
-fn is_ready(status: &Shards) -> bool {
-    let report = status.report();
-    report.phase != WorkerPhase::Starting && report.fault.is_none()
 }
 
 fn verdict(well: bool, otherwise: &'static str) -> (StatusCode, &'static str) {

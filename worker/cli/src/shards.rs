@@ -43,7 +43,9 @@ impl Shards {
                         tracing::error_span!("shard", number = shard)
                     };
                     // A session decodes and encodes by itself, so each has a thread.
-                    running.spawn_blocking(move || span.in_scope(|| runtime.block_on(worker.run())));
+                    running.spawn_blocking(move || {
+                        span.in_scope(|| runtime.block_on(worker.run_and_note_stalls()))
+                    });
                 }
             }
             match tokio::time::timeout(SURPLUS_POLL, running.join_next()).await {

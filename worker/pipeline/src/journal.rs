@@ -99,7 +99,7 @@ pub struct Journal {
     /// `None` before the pipeline's first commit round.
     pub progress: Option<Progress>,
     resyncs: Resyncs,
-    annotation: Option<tailrace_crds::ResyncRequest>,
+    annotation: Vec<tailrace_crds::ResyncRequest>,
 }
 
 async fn read<T: DeserializeOwned>(notes: &dyn Notes, name: &str) -> Result<(u64, Option<T>), Fault> {
@@ -125,7 +125,7 @@ fn fenced() -> Fault {
 
 impl Journal {
     pub async fn read(notes: Arc<dyn Notes>, pipeline: &CdcPipeline) -> Result<Self, Fault> {
-        let (shard, annotation) = (pipeline.shard(), pipeline.resync_request());
+        let (shard, annotation) = (pipeline.shard(), pipeline.resync_requests());
         let (revision, progress) = read::<Progress>(&*notes, &name_for(shard, PROGRESS)).await?;
         // A shard that is wanted again starts as a new one.
         let progress = progress.filter(|progress| !progress.retired);

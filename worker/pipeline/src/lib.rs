@@ -14,6 +14,7 @@ mod record;
 mod session;
 mod shaping;
 mod spool;
+mod stall;
 mod status;
 mod table;
 mod target;

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use tailrace_change::{Fault, Reason};
+use tailrace_change::{Fault, Reason, silent_server};
 use tailrace_crds::WorkerReport;
 
 use crate::key_bounds::KeyBounds;
+use crate::stall::Noted;
 
 /// A worker that waits still turns its loop, so only one that hangs is silent for this long.
 const STUCK_AFTER: Duration = Duration::from_secs(600);
@@ -40,6 +41,9 @@ pub(crate) struct Shared {
     /// When the oldest thing happened that the destination lacks.
     pub behind_since: Option<SystemTime>,
     pub other_shards: Vec<u32>,
+    pub noted_stall: Noted,
+    /// See [`Status::wait_for_source`].
+    source_waits: BTreeMap<Reason, (SystemTime, Option<Fault>)>,
     counters: HashMap<String, Arc<TableCounters>>,
     last_turn: Instant,
 }
@@ -54,6 +58,8 @@ impl Default for Status {
             totals: Totals::default(),
             behind_since: None,
             other_shards: Vec::new(),
+            noted_stall: Noted::default(),
+            source_waits: BTreeMap::new(),
             counters: HashMap::new(),
             last_turn: Instant::now(),
         })))
@@ -75,9 +81,31 @@ impl Status {
             table.unmapped = count(&counters.unmapped);
         }
         report.changes = shared.counters.values().map(|counters| count(&counters.changes)).sum();
-        let lag = shared.behind_since.map(|since| since.elapsed().unwrap_or_default().as_secs());
-        report.lag_seconds = lag.or(report.synced_lsn.map(|_| 0));
+        let waits = shared.source_waits.values();
+        let since = waits.clone().map(|(since, _)| *since).chain(shared.behind_since).min();
+        let (silence, silent_for) = silent_server(Instant::now()).unzip();
+        let lag = since.map(|since| since.elapsed().unwrap_or_default()).max(silent_for);
+        report.lag_seconds = lag.map(|lag| lag.as_secs()).or(report.synced_lsn.map(|_| 0));
+
+        if let Some(fault) = report.fault.take().or(silence) {
+            report.halt(fault);
+        } else if let Some(fault) = waits.clone().find_map(|(_, fault)| fault.clone()) {
+            report.fault = Some(fault.clone());
+            if !report.makes_rounds() {
+                report.halt(fault);
+            }
+        }
         report
+    }
+
+    /// Since when the source has kept the worker waiting, and why if that is known. Rounds go on meanwhile, and
+    /// only `None` for the same reason ends it.
+    pub fn wait_for_source(&self, reason: Reason, wait: Option<(SystemTime, Option<Fault>)>) {
+        let waits = &mut self.lock().source_waits;
+        match wait {
+            Some(wait) => drop(waits.insert(reason, wait)),
+            None => drop(waits.remove(&reason)),
+        }
     }
 
     pub fn totals(&self) -> Totals {
@@ -113,6 +141,13 @@ impl Status {
 
     pub(crate) fn counters(&self, table: String) -> Arc<TableCounters> {
         self.lock().counters.entry(table).or_default().clone()
+    }
+
+    /// Every table that a session has taken on, in order.
+    pub(crate) fn table_names(&self) -> Vec<String> {
+        let mut names: Vec<String> = self.lock().counters.keys().cloned().collect();
+        names.sort();
+        names
     }
 
     pub(crate) fn fall_behind(&self, since: SystemTime) {

@@ -16,12 +16,12 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use futures::TryStreamExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::{
-    ResourceExt,
+    Api, ResourceExt,
     api::{Patch, PatchParams},
     runtime::watcher,
 };
 use serde_json::{Value, json};
-use tailrace_crds::{CdcPipeline, RESYNC_ANNOTATION, TableName};
+use tailrace_crds::{CdcPipeline, TableName};
 
 use crate::scope::{Scope, ScopeFlags};
 
@@ -55,7 +55,13 @@ enum Command {
     /// Starts a suspended pipeline's worker again.
     Resume { name: String },
     /// Copies tables again: those named, or all.
-    Resync { name: String, tables: Vec<TableName> },
+    Resync {
+        name: String,
+        tables: Vec<TableName>,
+        /// Copies this table again and erases its history for good; may repeat.
+        #[arg(long, value_name = "TABLE")]
+        discard_history: Vec<TableName>,
+    },
     /// Serves a web page of the pipelines on this machine alone.
     Console {
         /// By default, any that is free.
@@ -101,16 +107,8 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Resume { name } => {
             request(&scope().await?, &name, json!({"spec": {"suspend": false}}), "resumed").await
         }
-        Command::Resync { name, tables } => {
-            let token = Timestamp::now().as_millisecond().to_string();
-            let scope = scope().await?;
-            let tables =
-                resync::source_names(&scope.one()?.get(&name).await?.status.unwrap_or_default(), &tables)?;
-            let value =
-                if tables.is_empty() { token.clone() } else { format!("{token}:{}", tables.join(",")) };
-            let done = format!("asked to resync; status.lastHandledResync will be {token} when it has");
-            request(&scope, &name, json!({"metadata": {"annotations": {RESYNC_ANNOTATION: value}}}), &done)
-                .await
+        Command::Resync { name, tables, discard_history } => {
+            resync::resync(&scope().await?.one()?, &name, &tables, &discard_history).await
         }
         Command::Console { port } => console::serve(scope().await?, port).await,
         Command::Completions { shell } => {
@@ -122,9 +120,13 @@ async fn run(cli: Cli) -> Result<()> {
 }
 
 async fn request(scope: &Scope, name: &str, patch: Value, done: &str) -> Result<()> {
-    let params = PatchParams { field_manager: Some("kubectl-tailrace".into()), ..PatchParams::default() };
-    scope.one()?.patch(name, &params, &Patch::Merge(patch)).await?;
+    merge(&scope.one()?, name, patch).await?;
     Ok(writeln!(io::stdout(), "{name} {done}")?)
+}
+
+async fn merge(api: &Api<CdcPipeline>, name: &str, patch: Value) -> Result<CdcPipeline> {
+    let params = PatchParams { field_manager: Some("kubectl-tailrace".into()), ..PatchParams::default() };
+    Ok(api.patch(name, &params, &Patch::Merge(patch)).await?)
 }
 
 async fn status(scope: &Scope, name: Option<&str>, watch: bool, output: Output) -> Result<()> {

@@ -4,7 +4,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp}
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, ShardStatus, Size, TableReport, TableState, spell_seconds,
+    CdcPipeline, CdcPipelineStatus, ResyncState, ShardStatus, Size, TableReport, TableState, spell_seconds,
 };
 
 const NONE: &str = "-";
@@ -64,10 +64,11 @@ pub fn in_full(pipeline: &CdcPipeline, now: Timestamp) -> String {
     if let Some(slot) = &status.slot {
         let (activity, behind) = (if slot.active { "active" } else { "idle" }, Size::from(slot.lag_bytes));
         let (name, wal, retained) = (&slot.name, &slot.wal_status, &slot.retained);
-        let is_unread =
-            |condition: &Condition| condition.type_ == "SlotHealthy" && condition.status == "Unknown";
-        let when = if status.conditions.iter().any(is_unread) { ", when it could last be read" } else { "" };
+        let when = if slot.stale { ", when it could last be read" } else { "" };
         text += &format!("Slot: {name} ({activity}, {wal}), {behind}B behind, retains {retained}B{when}\n");
+    }
+    for resync in status.resyncs.iter().filter(|resync| resync.state != ResyncState::Handled) {
+        text += &printable(&format!("Resync: {} is {:?}\n", resync.token, resync.state));
     }
     let reconciling = status.conditions.iter().find(|condition| condition.type_ == "Reconciling");
     if let Some(left) = reconciling.and_then(|since| seconds_left(&status.tables, age(since))) {

@@ -1,5 +1,7 @@
 //! Builds the client for one bucket.
 
+mod watched;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +13,8 @@ use object_store::{
     BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider,
 };
 use tailrace_crds::{Fault, Reason, S3, Secrets, SseAlgorithm};
+
+use self::watched::Watched;
 
 pub const LOCAL: &str = "file://";
 pub const SCHEMES: [&str; 7] = ["s3", "s3a", "s3n", "gs", "az", "abfs", "abfss"];
@@ -62,11 +66,23 @@ impl Access {
             ("s3" | "s3a" | "s3n", bucket) => Arc::new(self.s3(bucket)?),
             ("gs", _) => {
                 let builder = GoogleCloudStorageBuilder::from_env().with_url(root).with_retry(retries());
-                Arc::new(builder.with_client_options(client).build().map_err(unusable)?)
+                Arc::new(
+                    builder
+                        .with_client_options(client)
+                        .with_http_connector(Watched)
+                        .build()
+                        .map_err(unusable)?,
+                )
             }
             _ => {
                 let builder = MicrosoftAzureBuilder::from_env().with_url(root).with_retry(retries());
-                Arc::new(builder.with_client_options(client).build().map_err(unusable)?)
+                Arc::new(
+                    builder
+                        .with_client_options(client)
+                        .with_http_connector(Watched)
+                        .build()
+                        .map_err(unusable)?,
+                )
             }
         })
     }
@@ -76,6 +92,7 @@ impl Access {
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_client_options(self.client.clone())
+            .with_http_connector(Watched)
             .with_retry(retries());
         match &self.credentials {
             Some(credentials) => builder = builder.with_credentials(credentials.clone()),

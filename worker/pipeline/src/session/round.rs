@@ -43,6 +43,7 @@ impl Session<'_> {
             self.mark_followed().await?;
         }
         self.start_wave().await?;
+        self.clear_stall().await?;
         self.report();
 
         let mut interval = self.worker.pipeline.spec.commit_interval.get();

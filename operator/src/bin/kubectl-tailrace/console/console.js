@@ -150,13 +150,12 @@ function drawDetail(pipeline) {
     notice(warning ? "warn" : "bad", reason, cause, fix)));
   draw("charts", chart("Lag", history, "lag", duration, 10), chart("Retained WAL", history, "retained", bytes, 2 ** 22),
     chart("Changes, minute's mean", history, "rate", (rate) => `${count(rate)} /s`, 10));
-  const checks = conditionsOf(pipeline).filter(({ type }) => !["Stalled", "Reconciling"].includes(type));
-  const unread = checks.some(({ type, status }) => type === "SlotHealthy" && status === "Unknown");
+  const checks = conditionsOf(pipeline).filter(({ type }) => !["Stalled", "Reconciling", "Degraded", "Suspended"].includes(type));
   draw("facts",
     checks.map(({ type, status }) => badge({ True: "good", False: "bad" }[status] ?? "idle", `${type}: ${status}`)),
     slot && element("small", {},
       `Slot ${slot.name} on ${slot.address} · ${slot.active ? "active" : "idle"} · ${slot.walStatus} · `,
-      `${bytes(slot.lagBytes)} behind`, unread && ", when it could last be read"));
+      `${bytes(slot.lagBytes)} behind`, slot.stale && ", when it could last be read"));
   const title = tableCounts?.total > tables.length ? `Tables (${tables.length} of ${tableCounts.total})` : "Tables";
   draw("tables", table(title, ["Table", "Target", "State", "Rows copied", "Changes", "Note"], tables.map(tableRow)));
 }

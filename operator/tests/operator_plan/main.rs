@@ -1,5 +1,8 @@
 //! The operator's decisions, with no cluster.
 
+mod health;
+mod requests;
+
 use std::time::Duration;
 
 use clap::Parser;
@@ -261,7 +264,7 @@ fn suspending_stops_the_worker_keeps_the_slot_and_lets_the_lag_grow() {
     world.remove_worker();
     world.record();
     world.seen.now = at(125);
-    assert_eq!(world.condition("Ready"), "False/Suspended");
+    assert_eq!(world.condition("Suspended"), "True/Suspended");
     assert_eq!(world.status().lag.as_deref(), Some("2m5s"));
     assert_eq!(status::pause(&world.status(), Duration::from_secs(15)), Duration::from_secs(60));
 }
@@ -477,7 +480,34 @@ fn a_worker_that_sends_messages_gets_a_claim_that_outlives_its_pods() {
     let volume = &world.desired().1["spec"]["template"]["spec"]["volumes"][1];
     assert_eq!(volume["persistentVolumeClaim"]["claimName"], claim["metadata"]["name"]);
 
-    world.seen.pods =
-        vec![serde_json::from_value(json!({"spec": {"nodeName": "n", "containers": []}})).unwrap()];
+    world.seen.claim = serde_json::from_value(claim["metadata"].clone()).unwrap();
     assert_eq!(world.plan().claim, None);
+    assert!(matches!(world.plan().worker, WorkerStep::Apply(_)));
+}
+
+#[test]
+fn a_claim_that_is_not_the_pipelines_is_never_mounted() {
+    let owner = |kind, name| json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": "another"}]);
+    let ours = json!({workload::PIPELINE: "orders"});
+    for (claim, condition) in [
+        (json!({}), Some("Stalled")),
+        (json!({"labels": ours, "ownerReferences": owner("StatefulSet", "db")}), Some("Stalled")),
+        (json!({"labels": ours, "ownerReferences": owner("CdcPipeline", "orders")}), Some("Reconciling")),
+        (json!({"labels": ours}), None),
+    ] {
+        let mut world = World::streaming();
+        world.pipeline.spec.destination =
+            serde_json::from_value(json!({"rabbitmq": {"uri": "amqp://b"}})).unwrap();
+        world.seen.claim = serde_json::from_value(claim).unwrap();
+        assert_eq!(world.plan().worker == WorkerStep::Delete, condition.is_some());
+        assert!(condition.is_none_or(|name| world.condition(name) == "True/WorkerRejected"));
+    }
+}
+
+#[test]
+fn a_pod_shows_only_the_digest_of_the_token_for_its_status() {
+    let mut world = World::new();
+    world.seen.secrets.status_token = "the token".into();
+    let desired = world.desired().1.to_string();
+    assert!(desired.contains(&tailrace_crds::token_digest("the token")) && !desired.contains("the token"));
 }

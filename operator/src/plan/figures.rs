@@ -1,0 +1,63 @@
+//! A pipeline's metrics. A figure that is not known to be current is left out.
+
+use tailrace_crds::{CdcPipeline, CdcPipelineStatus, Phase};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Figures {
+    pub ready: bool,
+    pub stalled: bool,
+    pub suspended: bool,
+    pub copying: bool,
+    pub degraded_tables: u64,
+    pub lag_seconds: Option<u64>,
+    pub changes: Option<u64>,
+    /// `None` with no slot to watch.
+    pub slot_watched: Option<bool>,
+    pub slot_healthy: Option<bool>,
+    pub slot_lag_bytes: Option<u64>,
+    pub slot_retained_bytes: Option<u64>,
+    pub slot_warn_retained_bytes: Option<u64>,
+}
+
+impl Figures {
+    pub fn of(pipeline: &CdcPipeline, status: &CdcPipelineStatus) -> Self {
+        let holds = |name: &str| {
+            let known =
+                status.conditions.iter().find(|found| found.type_ == name && found.status != "Unknown");
+            known.map(|condition| condition.status == "True")
+        };
+        let slots = status.slot.iter().chain(status.shards.iter().filter_map(|shard| shard.slot.as_ref()));
+        let slot_watched = slots.map(|slot| !slot.stale).min();
+        let slot = status.slot.as_ref().filter(|_| slot_watched == Some(true));
+        let counts = status.table_counts.as_ref().filter(|_| holds("Degraded").is_some());
+        Self {
+            ready: holds("Ready") == Some(true),
+            stalled: holds("Stalled").is_some() && status.phase != Some(Phase::Degraded),
+            suspended: pipeline.spec.suspend,
+            copying: status.phase == Some(Phase::Copying),
+            degraded_tables: counts.map_or(0, |counts| counts.degraded),
+            lag_seconds: status.lag_seconds,
+            changes: status.changes,
+            slot_watched,
+            slot_healthy: holds("SlotHealthy"),
+            slot_lag_bytes: slot.map(|slot| slot.lag_bytes),
+            slot_retained_bytes: slot.map(|slot| slot.retained_bytes),
+            slot_warn_retained_bytes: status
+                .slot
+                .as_ref()
+                .map(|_| pipeline.spec.source.slot.warn_retained_wal.get()),
+        }
+    }
+
+    /// Keeps what calls for a person, and nothing that says all is well.
+    pub fn expire(&mut self) {
+        self.ready = false;
+        self.copying = false;
+        self.lag_seconds = None;
+        self.changes = None;
+        self.slot_watched = self.slot_watched.map(|_| false);
+        self.slot_healthy = self.slot_healthy.filter(|healthy| !healthy);
+        self.slot_lag_bytes = None;
+        self.slot_retained_bytes = None;
+    }
+}

@@ -1,0 +1,30 @@
+//! An HTTP client that lets the worker's status see a store fall silent.
+
+use async_trait::async_trait;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+use tailrace_change::await_answer;
+
+#[derive(Debug)]
+pub struct Watched;
+
+impl HttpConnector for Watched {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(Client(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+#[derive(Debug)]
+struct Client(HttpClient);
+
+#[async_trait]
+impl HttpService for Client {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let server = format!("the store at {}", request.uri().host().unwrap_or_default());
+        // The client retries these for over a minute, which is as good as no answer.
+        let serves = |reply: &HttpResponse| !reply.status().is_server_error() && reply.status() != 429;
+        await_answer(&server, self.0.execute(request), |reply| reply.as_ref().is_ok_and(serves)).await
+    }
+}
