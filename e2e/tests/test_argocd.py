@@ -17,8 +17,10 @@ READY = {"Ready": "True", "SlotHealthy": "True"}
         (2, False, READY, "Healthy", "of Ready"),
         (2, False, {"Ready": "False", "Stalled": "True"}, "Degraded", "of Stalled"),
         (2, False, READY | {"SlotHealthy": "False"}, "Degraded", "of SlotHealthy"),
-        (2, True, {"Ready": "False", "SlotHealthy": "True"}, "Suspended", "of Ready"),
-        (2, True, {"Ready": "False", "SlotHealthy": "False"}, "Degraded", "of SlotHealthy"),
+        (2, False, {"Ready": "False", "Reconciling": "True", "Degraded": "True"}, "Degraded", "of Degraded"),
+        (2, True, {"Ready": "False", "Reconciling": "True"}, "Suspended", "of Ready"),
+        (2, True, {"Suspended": "True", "SlotHealthy": "True"}, "Suspended", "of Suspended"),
+        (2, True, {"Suspended": "True", "SlotHealthy": "False"}, "Degraded", "of SlotHealthy"),
     ],
 )
 def test_each_state_has_its_health(observed, suspend, conditions, health, message):

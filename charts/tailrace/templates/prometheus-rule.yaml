@@ -17,10 +17,16 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "Pipeline {{ $pipeline }} is stalled. Its Stalled condition has the cause and the fix."
+        - alert: TailracePipelineDegraded
+          expr: max by (namespace, pipeline) (tailrace_pipeline_degraded_tables) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "Tables of pipeline {{ $pipeline }} have stopped. Its Degraded condition has each cause and fix."
         - alert: TailracePipelineNotReady
           expr: >-
             max by (namespace, pipeline) (tailrace_pipeline_ready + tailrace_pipeline_stalled
-            + tailrace_pipeline_suspended + tailrace_pipeline_copying) == 0
+            + tailrace_pipeline_suspended + tailrace_pipeline_copying + tailrace_pipeline_degraded_tables) == 0
           for: 15m
           labels: {severity: warning}
           annotations:
@@ -37,6 +43,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "The slot of pipeline {{ $pipeline }} is lost, or retains more than warnRetainedWal."
+        - alert: TailraceSlotUnwatched
+          expr: min by (namespace, pipeline) (tailrace_slot_watched) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "The slot of pipeline {{ $pipeline }} is unwatched: the operator cannot read it, or enforce maxRetainedWal."
         - alert: TailraceSlotGrowing
           expr: >-
             max by (namespace, pipeline) (predict_linear(tailrace_slot_retained_bytes[1h], 4 * 3600))
