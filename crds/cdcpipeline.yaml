@@ -2158,7 +2158,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: "`Ready`, `Reconciling` and `Stalled` as kstatus reads them, and `SourceValid` and `SlotHealthy`."
+                description: "`Ready`, `Reconciling` and `Stalled` as kstatus reads them, and `Degraded`, `Suspended`, `SourceValid` and `SlotHealthy`."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2218,9 +2218,7 @@ spec:
                 nullable: true
                 type: integer
               lastHandledResync:
-                description: >-
-                  The token of the last `tailrace.dev/resync` annotation whose tables have been
-                  copied.
+                description: The token of the last resync request whose tables have been copied.
                 nullable: true
                 type: string
               observedGeneration:
@@ -2237,6 +2235,7 @@ spec:
                 - Starting
                 - Copying
                 - Streaming
+                - Degraded
                 - Retrying
                 - Completed
                 - Suspended
@@ -2245,6 +2244,31 @@ spec:
                 - null
                 nullable: true
                 type: string
+              resyncs:
+                description: What has become of each resync request in the annotations.
+                items:
+                  description: What has become of one request.
+                  properties:
+                    message:
+                      description: Why it was refused.
+                      nullable: true
+                      type: string
+                    state:
+                      description: "`Pending` until the worker has read it. `Refused` if it names a table that the pipeline does not follow."
+                      enum:
+                      - Handled
+                      - Copying
+                      - Pending
+                      - Refused
+                      type: string
+                    token:
+                      description: The request's token.
+                      type: string
+                  required:
+                  - state
+                  - token
+                  type: object
+                type: array
               shards:
                 description: Each shard's part, if there are several.
                 items:
@@ -2263,6 +2287,7 @@ spec:
                       - Starting
                       - Copying
                       - Streaming
+                      - Degraded
                       - Retrying
                       - Completed
                       - Suspended
@@ -2312,6 +2337,11 @@ spec:
                           description: Bytes of WAL that the slot keeps on the source.
                           minimum: 0.0
                           type: integer
+                        stale:
+                          description: >-
+                            True while the slot cannot be read. The other fields are then the last that
+                            could.
+                          type: boolean
                         walStatus:
                           default: ""
                           description: "PostgreSQL's `wal_status`: `reserved`, `extended`, `unreserved` or `lost`."
@@ -2324,6 +2354,11 @@ spec:
                         copying:
                           default: 0
                           description: Tables that are being copied or wait for their copy.
+                          minimum: 0.0
+                          type: integer
+                        degraded:
+                          default: 0
+                          description: Tables that were followed and have stopped until a person acts.
                           minimum: 0.0
                           type: integer
                         skipped:
@@ -2385,6 +2420,11 @@ spec:
                     description: Bytes of WAL that the slot keeps on the source.
                     minimum: 0.0
                     type: integer
+                  stale:
+                    description: >-
+                      True while the slot cannot be read. The other fields are then the last that
+                      could.
+                    type: boolean
                   walStatus:
                     default: ""
                     description: "PostgreSQL's `wal_status`: `reserved`, `extended`, `unreserved` or `lost`."
@@ -2397,6 +2437,11 @@ spec:
                   copying:
                     default: 0
                     description: Tables that are being copied or wait for their copy.
+                    minimum: 0.0
+                    type: integer
+                  degraded:
+                    default: 0
+                    description: Tables that were followed and have stopped until a person acts.
                     minimum: 0.0
                     type: integer
                   skipped:
@@ -2435,6 +2480,11 @@ spec:
                       description: Rows that the current or last copy has read.
                       minimum: 0.0
                       type: integer
+                    degraded:
+                      description: >-
+                        True for a table that was followed and has stopped until a person acts. Its
+                        rows in the destination are stale.
+                      type: boolean
                     estimatedRows:
                       description: PostgreSQL's estimate of the table's rows.
                       minimum: 0.0

@@ -2425,7 +2425,7 @@ spec:
                 type: integer
               conditions:
                 description: '`Ready`, `Reconciling` and `Stalled` as kstatus reads
-                  them, and `SourceValid` and `SlotHealthy`.'
+                  them, and `Degraded`, `Suspended`, `SourceValid` and `SlotHealthy`.'
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -2484,8 +2484,8 @@ spec:
                 nullable: true
                 type: integer
               lastHandledResync:
-                description: The token of the last `tailrace.dev/resync` annotation
-                  whose tables have been copied.
+                description: The token of the last resync request whose tables have
+                  been copied.
                 nullable: true
                 type: string
               observedGeneration:
@@ -2501,6 +2501,7 @@ spec:
                 - Starting
                 - Copying
                 - Streaming
+                - Degraded
                 - Retrying
                 - Completed
                 - Suspended
@@ -2509,6 +2510,32 @@ spec:
                 - null
                 nullable: true
                 type: string
+              resyncs:
+                description: What has become of each resync request in the annotations.
+                items:
+                  description: What has become of one request.
+                  properties:
+                    message:
+                      description: Why it was refused.
+                      nullable: true
+                      type: string
+                    state:
+                      description: '`Pending` until the worker has read it. `Refused`
+                        if it names a table that the pipeline does not follow.'
+                      enum:
+                      - Handled
+                      - Copying
+                      - Pending
+                      - Refused
+                      type: string
+                    token:
+                      description: The request's token.
+                      type: string
+                  required:
+                  - state
+                  - token
+                  type: object
+                type: array
               shards:
                 description: Each shard's part, if there are several.
                 items:
@@ -2526,6 +2553,7 @@ spec:
                       - Starting
                       - Copying
                       - Streaming
+                      - Degraded
                       - Retrying
                       - Completed
                       - Suspended
@@ -2577,6 +2605,10 @@ spec:
                           description: Bytes of WAL that the slot keeps on the source.
                           minimum: 0
                           type: integer
+                        stale:
+                          description: True while the slot cannot be read. The other
+                            fields are then the last that could.
+                          type: boolean
                         walStatus:
                           default: ""
                           description: 'PostgreSQL''s `wal_status`: `reserved`, `extended`,
@@ -2591,6 +2623,12 @@ spec:
                           default: 0
                           description: Tables that are being copied or wait for their
                             copy.
+                          minimum: 0
+                          type: integer
+                        degraded:
+                          default: 0
+                          description: Tables that were followed and have stopped
+                            until a person acts.
                           minimum: 0
                           type: integer
                         skipped:
@@ -2651,6 +2689,10 @@ spec:
                     description: Bytes of WAL that the slot keeps on the source.
                     minimum: 0
                     type: integer
+                  stale:
+                    description: True while the slot cannot be read. The other fields
+                      are then the last that could.
+                    type: boolean
                   walStatus:
                     default: ""
                     description: 'PostgreSQL''s `wal_status`: `reserved`, `extended`,
@@ -2665,6 +2707,12 @@ spec:
                   copying:
                     default: 0
                     description: Tables that are being copied or wait for their copy.
+                    minimum: 0
+                    type: integer
+                  degraded:
+                    default: 0
+                    description: Tables that were followed and have stopped until
+                      a person acts.
                     minimum: 0
                     type: integer
                   skipped:
@@ -2705,6 +2753,10 @@ spec:
                       description: Rows that the current or last copy has read.
                       minimum: 0
                       type: integer
+                    degraded:
+                      description: True for a table that was followed and has stopped
+                        until a person acts. Its rows in the destination are stale.
+                      type: boolean
                     estimatedRows:
                       description: PostgreSQL's estimate of the table's rows.
                       minimum: 0
