@@ -10,15 +10,18 @@ from .steps import KEY, Debt, one_of
 from .table import Column, Table
 
 
-def _column(choices: random.Random, table: Table, excluded: bool = False, as_text: bool = False) -> Column | None:
+def _list(choices: random.Random, table: Table, field: str, listed: bool) -> Column | None:
+    """Puts a column on one of the entry's lists, or takes it off. No column is on both."""
     columns = [
         column
         for column in table.in_source()
-        if column.number not in {KEY, *table.touched} and (column.excluded, column.as_text) == (excluded, as_text)
+        if column.number not in {KEY, *table.touched}
+        and (not (column.excluded or column.as_text) if listed else getattr(column, field))
     ]
     if not columns:
         return None
     column = choices.choice(columns)
+    setattr(column, field, listed)
     table.touched.add(column.number)
     return column
 
@@ -30,27 +33,20 @@ def _appears(table: Table, column: Column) -> Debt:
 
 
 def exclude_column(choices: random.Random, table: Table) -> Debt | None:
-    if column := _column(choices, table):
-        column.excluded = True
-    return Debt() if column else None
+    return Debt() if _list(choices, table, "excluded", True) else None
 
 
 def include_column(choices: random.Random, table: Table) -> Debt | None:
-    if column := _column(choices, table, excluded=True):
-        column.excluded = False
+    column = _list(choices, table, "excluded", False)
     return _appears(table, column) if column else None
 
 
 def make_text(choices: random.Random, table: Table) -> Debt | None:
-    if column := _column(choices, table):
-        column.as_text = True
-    return Debt() if column else None
+    return Debt() if _list(choices, table, "as_text", True) else None
 
 
 def undo_text(choices: random.Random, table: Table) -> Debt | None:
-    if column := _column(choices, table, as_text=True):
-        column.as_text = False
-    return Debt() if column else None
+    return Debt() if _list(choices, table, "as_text", False) else None
 
 
 def add_transform(_: random.Random, table: Table) -> Debt | None:
