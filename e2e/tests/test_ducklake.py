@@ -134,6 +134,8 @@ def test_partition_values_are_those_that_duckdb_computes(source, lake, pipeline)
     computed = f"SELECT [{', '.join(f'({sql})::VARCHAR' for sql in terms.values())}] FROM lake.public.t"
     assert sorted(lake.metadata(stored), key=repr) == sorted(lake.sql(computed), key=repr)
 
+    assert_filters_lose_no_row(lake, ["c14"], operators=["="])
+
     pipeline.configure(tables=[{"name": "public.t", "partitionBy": ["bucket(7, c2)"]}]).run_once()
     assert_filters_lose_no_row(lake, ["c2"], operators=["="])
 

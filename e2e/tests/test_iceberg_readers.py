@@ -96,11 +96,11 @@ def test_statistics_are_full_and_never_too_narrow(source, lake, pipeline):
 
 
 def test_partition_values_are_those_that_pyiceberg_computes(source, lake, pipeline):
-    terms = ["year(a)", "month(b)", "day(c)", "hour(d)", "bucket(7, u)", "truncate(10, id)", "truncate(2, s)"]
+    terms = ["year(a)", "month(b)", "day(c)", "hour(d)", "truncate(10, id)", "truncate(2, s)"]
     terms += ["bucket(5, n)", "m", "odd day", "raw", "flag"]
-    source.execute("""create table t (id int primary key, a date, b timestamp, c timestamptz, d timestamp, u uuid,
+    source.execute("""create table t (id int primary key, a date, b timestamp, c timestamptz, d timestamp,
             s text, n numeric(9, 2), m numeric(9, 2), "odd day" date, raw bytea, flag bool);
-        insert into t select id, at, at, at, at, md5(at::text)::uuid, 'éé' || id, id, id, at, int4send(id), id > 0
+        insert into t select id, at, at, at, at, 'éé' || id, id, id, at, int4send(id), id > 0
         from (values (-11, timestamp '1969-12-31 00:00:00.5'), (-1, '1969-12-31 23:59:59.999999'), (0, '1969-12-30'),
             (10, '1600-02-29 12:00'), (25, '2024-12-31 23:59:59'), (31, null)) v (id, at)""")
     worker = pipeline.configure(tables=[{"name": "t", "partitionBy": terms}]).start_synced()
@@ -116,6 +116,16 @@ def test_partition_values_are_those_that_pyiceberg_computes(source, lake, pipeli
     source.execute("update t set id = id + 100 where id < 0")
     pipeline.run_once()
     assert_mirrors(source, lake)
+
+
+@pytest.mark.parametrize("text_columns", [[], ["id"]], ids=["uuid", "text"])
+def test_duckdb_finds_each_row_of_a_table_that_is_bucketed_by_a_uuid(text_columns, source, lake, pipeline):
+    source.execute("create table t (id uuid primary key); insert into t select md5(generate_series(1, 9)::text)::uuid")
+    entry = {"name": "t", "partitionBy": ["bucket(3, id)"], "textColumns": text_columns}
+    done = pipeline.configure(tables=[entry]).run_once()
+    for (id,) in source.query("select id::text from t"):
+        assert lake.sql(f"select id::text from {lake.scan('t')} where id = '{id}'") == [(id,)]
+    assert bool(lake.table("t").spec().fields) == bool(text_columns) != ("textColumns" in done.stderr)
 
 
 def test_a_spec_evolves_and_old_files_still_take_deletes(source, lake, pipeline):
@@ -153,7 +163,7 @@ def test_compaction_keeps_row_lineage(source, lake, pipeline):
     ("entry", "said"),
     [
         ({"partitionBy": ["hour(id)"]}, "hour does not apply to int"),
-        ({"partitionBy": ["u"]}, "only by bucket"),
+        ({"partitionBy": ["u"]}, "textColumns"),
         ({"partitionBy": ["id", "id"]}, "cannot be partitioned so"),
         ({"properties": {"format-version": "3"}}, "is reserved"),
         ({"properties": {"write.parquet.compression-codec": "zip"}}, "is not zstd"),

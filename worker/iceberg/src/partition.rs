@@ -28,6 +28,7 @@ impl Terms {
         Self(spec.fields().iter().map(|field| (field.source_id, field.transform)).collect())
     }
 
+    /// Leaves out the buckets of a UUID. DuckDB hashes one otherwise than the specification, and would skip its rows.
     pub fn resolve(table: &TableName, terms: &[PartitionTerm], fields: &[Field]) -> Result<Self, Fault> {
         let resolved = terms.iter().map(|term| {
             let refuse = |reason, why: &str| {
@@ -52,11 +53,15 @@ impl Terms {
                 ));
             }
             if transform == Transform::Identity && field.ty.scalar == Scalar::Uuid {
-                return Err(refuse(Reason::InvalidSpec, "a uuid can be partitioned only by bucket"));
+                return Err(refuse(Reason::InvalidSpec, "it is a uuid, and is not in textColumns"));
             }
-            Ok((field.id, transform))
+            Ok((field.ty.scalar != Scalar::Uuid).then_some((field.id, transform)))
         });
-        Ok(Self(resolved.collect::<Result<_, _>>()?))
+        Ok(Self(resolved.filter_map(Result::transpose).collect::<Result<_, _>>()?))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// What the lake knows the spec by, within this process.

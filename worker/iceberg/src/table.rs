@@ -120,7 +120,11 @@ impl Table {
             assign_ids(wanted, &mut prepared.last_field_id, |id| prepared.element_ids.get(&id).copied());
         prepared.element_ids.extend(fields.iter().filter_map(|field| Some((field.id, field.element_id?))));
         let terms = Terms::resolve(&self.name, &wanted.partition_by, &fields)?;
-        prepared.specs.insert(terms.handle(), terms.clone());
+        let is_new = prepared.specs.insert(terms.handle(), terms.clone()).is_none();
+        if is_new && terms.count() < wanted.partition_by.len() {
+            let fix = "add the column to textColumns, or take the term out of partitionBy";
+            tracing::warn!(table = %self.name, fix, "the buckets of a uuid are not used, since DuckDB would miss rows");
+        }
         prepared.properties = properties::standing(&self.name, wanted, &context.pipeline)?;
 
         let mut all = table.properties().clone();
