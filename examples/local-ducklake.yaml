@@ -1,7 +1,6 @@
 # Every table of a database, a second fresh, in a folder. It needs only PostgreSQL, with wal_level = logical.
 #   tailrace run -f examples/local-ducklake.yaml
-#   duckdb -c "INSTALL sqlite; LOAD sqlite; SET GLOBAL sqlite_disable_multithreaded_scans = true;
-#              ATTACH 'ducklake:sqlite:/tmp/lake/catalog.sqlite' AS lake; SHOW ALL TABLES"
+#   duckdb -c "ATTACH 'ducklake:sqlite:/tmp/lake/catalog.sqlite' AS lake; SHOW ALL TABLES"
 apiVersion: v1
 kind: Secret
 metadata:
