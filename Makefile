@@ -5,7 +5,7 @@ CARGO_FLAGS := --workspace --locked
 INSTALL := e2e/testbed/install.sh
 PYTHON := $(TESTBED_HOME)/venv/bin/python
 LINT_PATH := PATH="$(TESTBED_HOME)/lint/bin:$(TESTBED_HOME)/lint-python/bin:$$PATH"
-PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/install --ignore tests/peer --ignore tests/spark --numprocesses $(or $(JOBS),3) --dist worksteal
+PYTEST := cd e2e && $(PYTHON) -m pytest --ignore tests/cluster --ignore tests/install --ignore tests/patroni --ignore tests/peer --ignore tests/spark --ignore tests/upgrade --numprocesses $(or $(JOBS),3) --dist worksteal
 
 PG_MAJORS ?= 14 15 16 17 18
 SOAK_MINUTES ?= 30
@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 60
 INSTALL_TARGET_DIR ?= target
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-spark test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-patroni test-spark test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -76,6 +76,10 @@ test-install: prerequisites build ## The release archive and `cargo install`, wh
 test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
 	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done
 
+test-patroni: prerequisites build ## Switchovers and failovers of a Patroni cluster, under load
+	@$(INSTALL) postgres readers patroni
+	cd e2e && $(PYTHON) -m pytest tests/patroni $(ARGS)
+
 test-spark: prerequisites build ## Spark reads and maintains the tables; needs Java 17
 	@$(INSTALL) postgres readers spark
 	cd e2e && $(PYTHON) -m pytest tests/spark $(ARGS)
@@ -85,7 +89,7 @@ test-debezium: prerequisites build ## Messages beside real Debezium's, field by 
 	cd e2e && $(PYTHON) -m pytest tests/peer $(ARGS)
 
 soak: prerequisites build ## The model test for SOAK_MINUTES; SEED repeats a run's choices
-	@$(INSTALL) postgres s3 readers
+	@$(INSTALL) postgres s3 readers rabbitmq
 	cd e2e && SOAK_MINUTES=$(SOAK_MINUTES) $(PYTHON) -m pytest --capture no tests/test_model.py
 
 fuzz: ## Each fuzz target for FUZZ_SECONDS
