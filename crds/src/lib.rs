@@ -26,7 +26,7 @@ pub use pipeline::SecretKey;
 pub use report::{TableReport, TableState, WorkerPhase, WorkerReport, token_digest};
 pub use resync::{
     DISCARD_HISTORY_PREFIX, RESYNC_ANNOTATION, RESYNC_PREFIX, ResyncRequest, ResyncState, ResyncStatus,
-    is_resync_annotation,
+    discard_history_command, is_resync_annotation, resync_command,
 };
 pub use routing::{RoutingKey, RoutingPart};
 pub use schema::crd;

@@ -1,5 +1,7 @@
 //! Requests to copy tables again, as annotations, and what becomes of them.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,18 @@ pub const RESYNC_ANNOTATION: &str = "tailrace.dev/resync";
 pub const RESYNC_PREFIX: &str = "resync.tailrace.dev/";
 /// The same, and the tables that it lists lose their history.
 pub const DISCARD_HISTORY_PREFIX: &str = "discard-history.tailrace.dev/";
+
+const RESYNC_COMMAND: &str = "tailrace resync -f FILE";
+
+/// The shell command that copies a table again.
+pub fn resync_command(table: &TableName) -> String {
+    format!("{RESYNC_COMMAND} {}", shell_word(&table.to_string()))
+}
+
+/// The same, which also discards its history.
+pub fn discard_history_command(table: &TableName) -> String {
+    format!("{RESYNC_COMMAND} --discard-history {}", shell_word(&table.to_string()))
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ResyncRequest {
@@ -87,22 +101,19 @@ impl CdcPipeline {
         requests
     }
 
-    /// The tokens of the requests that name this table for discarding its history. Each is also a resync of it.
-    pub fn discard_history_tokens(&self, table: &TableName) -> Vec<String> {
-        let names_it = |request: &ResyncRequest| request.discards_history && request.tables.contains(table);
-        self.resync_requests().into_iter().filter(names_it).map(|request| request.token).collect()
-    }
-
-    /// The shell command that discards a table's history, for where this pipeline runs.
-    pub fn discard_history_command(&self, table: &TableName) -> String {
-        let table = shell_word(&table.to_string());
+    /// Makes the resync that a fix prints one that works where this worker runs.
+    pub fn adapt_resync_command(&self, fix: &str, state_dir: &Path) -> String {
         // Only a pipeline in a cluster has a UID.
-        match (&self.metadata.uid, &self.metadata.name, &self.metadata.namespace) {
+        let command = match (&self.metadata.uid, &self.metadata.name, &self.metadata.namespace) {
             (Some(_), Some(name), Some(namespace)) => {
-                format!("kubectl tailrace resync {name} -n {namespace} --discard-history {table}")
+                format!("kubectl tailrace resync {name} -n {namespace}")
             }
-            _ => format!("tailrace resync -f FILE --discard-history {table}"),
-        }
+            _ if self.sends_messages() => {
+                format!("{RESYNC_COMMAND} --state-dir {}", shell_word(&state_dir.to_string_lossy()))
+            }
+            _ => RESYNC_COMMAND.into(),
+        };
+        fix.replace(RESYNC_COMMAND, &command)
     }
 
     pub(crate) fn parse_resync_requests(&self) -> impl Iterator<Item = Result<ResyncRequest, FieldError>> {
@@ -138,7 +149,7 @@ fn split_token(text: &str) -> (&str, &str) {
 }
 
 fn shell_word(text: &str) -> String {
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c)) {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/".contains(c)) {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))

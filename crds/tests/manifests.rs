@@ -246,16 +246,19 @@ fn history_is_discarded_only_for_tables_that_a_request_names() {
         |fields: &str| parse(&MINIMAL.replace("name: orders", &format!("name: orders\n  {fields}")));
     let requests = "annotations: {discard-history.tailrace.dev/1: a, resync.tailrace.dev/2: ''}";
     let pipeline = annotated(requests).unwrap().pipeline;
-    assert_eq!(pipeline.discard_history_tokens(&TableName::new("public", "a")), ["1"]);
-    assert!(pipeline.discard_history_tokens(&TableName::new("public", "b")).is_empty());
-    assert_eq!(pipeline.resync_requests().len(), 2);
+    let requests =
+        pipeline.resync_requests().into_iter().map(|request| (request.discards_history, request.tables));
+    assert_eq!(Vec::from_iter(requests), [(true, vec![TableName::new("public", "a")]), (false, Vec::new())]);
     assert!(
         annotated("annotations: {discard-history.tailrace.dev/1: ''}").unwrap_err().contains("must name")
     );
 
     let in_cluster = annotated("namespace: shop\n  uid: u").unwrap().pipeline;
     assert_eq!(
-        in_cluster.discard_history_command(&TableName::new("public", "it's")),
+        in_cluster.adapt_resync_command(
+            &tailrace_crds::discard_history_command(&TableName::new("public", "it's")),
+            "".as_ref()
+        ),
         r#"kubectl tailrace resync orders -n shop --discard-history 'public."it'\''s"'"#
     );
 }

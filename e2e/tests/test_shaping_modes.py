@@ -167,15 +167,12 @@ def test_a_second_copy_marks_the_rows_that_went_while_the_slot_was_lost(source, 
     assert held(lake, "id", "v", "_deleted") == [(1, "a", True), (2, "c", False)]
 
 
-def test_editing_the_mode_replaces_the_table(source, lake, pipeline):
+def test_a_mirror_takes_another_mode_with_a_copy(source, lake, pipeline):
     source.execute(ITEMS)
-    shape(pipeline, mode="SoftDelete").run_once()
+    shape(pipeline).run_once()
     source.execute("delete from items where id = 1")
-    pipeline.run_once()
     shape(pipeline, mode="Changelog").run_once()
     assert changelog(lake) == [("r", 2, "b")]
-    shape(pipeline).run_once()
-    assert_mirrors(source, lake)
 
 
 def test_a_column_that_a_mode_would_add_is_refused(source, pipeline):

@@ -27,6 +27,10 @@ impl Transaction {
         self.committed_at
     }
 
+    pub fn xid(&self) -> u32 {
+        self.xid
+    }
+
     /// Moves past a change, whether or not it was kept. An update with an old image takes two numbers.
     pub fn advance(&mut self, change: Option<&RowChange>) {
         self.seq += 1 + u64::from(change.is_some_and(|change| change.old.is_some() && change.new.is_some()));

@@ -3,6 +3,7 @@
 //! Stream and copy deliver PostgreSQL's text under the same pinned settings, and one parser reads it. A table whose
 //! types are all plain ones is copied in binary, which gives the same values for less of the server's time.
 
+mod alignment;
 mod binary;
 mod builder;
 mod by_key;
@@ -10,13 +11,16 @@ mod catalog;
 mod copy;
 mod decoder;
 mod drift;
+mod objects;
 pub mod pgoutput;
 mod replication;
 mod shape;
 pub mod text;
 mod types;
+mod visibility;
 mod wire;
 
+pub use alignment::align;
 pub use builder::{AtBound, Blemishes, RowsBuilder, Unfit};
 pub use by_key::KeyLookup;
 pub use catalog::{
@@ -26,6 +30,8 @@ pub use catalog::{
 pub use copy::{Chunk, CopyConnection, ExportedSnapshot};
 pub use decoder::{Binding, ChangeBuilder, Transaction};
 pub use drift::{drift, mixes_adds_and_drops, new_leaves};
+pub use objects::{object_type, objects_named};
 pub use replication::{Frame, Frames, ReplicationConnection, ReplicationStream};
 pub use shape::{Leaf, Shape, SourceColumn};
 pub use types::ValueType;
+pub use visibility::{retain_invisible, server_start};

@@ -43,20 +43,25 @@ impl ReplicationConnection {
             system_id: self.wire.value(&rows, 0)?,
             timeline: self.wire.value(&rows, 1)?,
             database: self.wire.value(&rows, 3)?,
+            timeline_start: None,
         })
     }
 
-    /// Where the server's history left an earlier timeline, or `None` if it never ran on it.
-    pub async fn end_of_timeline(&mut self, earlier: u32, current: u32) -> Result<Option<Lsn>, Fault> {
-        if earlier >= current {
-            return Ok(None);
+    /// The timelines before the current one, oldest first, each with the position where the server left it.
+    pub async fn earlier_timelines(&mut self, current: u32) -> Result<Vec<(u32, Lsn)>, Fault> {
+        if current == 1 {
+            return Ok(Vec::new());
         }
-        let rows = self.wire.query(&format!("TIMELINE_HISTORY {current}")).await?;
+        let Ok(rows) = self.wire.query(&format!("TIMELINE_HISTORY {current}")).await else {
+            // A server runs without its history file, as after pg_resetwal.
+            return self.wire.results().await.map(|_| Vec::new());
+        };
         let history: String = self.wire.value(&rows, 1)?;
-        Ok(history.lines().find_map(|line| {
+        let fork = |line: &str| {
             let mut words = line.split_whitespace();
-            (words.next()?.parse() == Ok(earlier)).then(|| words.next()?.parse().ok())?
-        }))
+            Some((words.next()?.parse().ok()?, words.next()?.parse().ok()?))
+        };
+        Ok(history.lines().filter_map(fork).collect())
     }
 
     /// Copies a slot, which may be in use, to a temporary one that ends with this session.

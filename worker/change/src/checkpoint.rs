@@ -10,6 +10,9 @@ pub struct SourceIdentity {
     pub system_id: String,
     pub timeline: u32,
     pub database: String,
+    /// Where the timeline forked, if that is known. Two promoted standbys can take the same number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline_start: Option<Lsn>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

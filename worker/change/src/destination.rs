@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use tailrace_crds::{Fault, Lsn, TableName};
 
-use crate::{Changes, Checkpoint, TableDef};
+use crate::{Changes, Checkpoint, Column, TableDef};
 
 /// What a destination holds under a target's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +92,9 @@ pub trait Notes: Send + Sync {
     async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault>;
 }
 
+/// Takes rows that have [`Destination::stored_columns`] to the values of [`TableDef::columns`].
+pub type Rewrite<'a> = &'a (dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>, Fault> + Sync);
+
 pub type RowStream = BoxStream<'static, Result<RecordBatch, Fault>>;
 
 /// Nothing given to a lake shows before [`Destination::commit`], while a broker is sent everything at once.
@@ -112,6 +115,16 @@ pub trait Destination: Send {
     /// Makes later changes to an opened target have these columns, keeping its rows. A new column is NULL
     /// in old rows. True if there is something to commit.
     async fn define(&mut self, table: &TableDef) -> Result<bool, Fault>;
+
+    /// The columns that this pipeline gave an opened target, and those that its mode adds.
+    fn stored_columns(&self, _target: &TableName) -> Vec<Column> {
+        Vec::new()
+    }
+
+    /// Like `define` in the same mode, and writes every row again. A destination that keeps no rows only defines.
+    async fn rewrite(&mut self, table: &TableDef, _rewrite: Rewrite<'_>) -> Result<(), Fault> {
+        self.define(table).await.map(drop)
+    }
 
     /// Starts a copy into an opened target, in place of any that is under way.
     async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault>;

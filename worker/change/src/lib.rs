@@ -17,7 +17,8 @@ mod silence;
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{
-    CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, ResumableCopy, RowStream, Written,
+    CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, ResumableCopy, Rewrite, RowStream,
+    Written,
 };
 pub use failpoints::{failpoint, failpoint_is_set};
 pub use key::{describe_key, hash_rows};

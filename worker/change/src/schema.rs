@@ -125,6 +125,8 @@ pub struct TableDef {
     pub source: TableName,
     pub target: TableName,
     pub columns: Vec<Column>,
+    /// How many of them, at the end, the source no longer has. They stay for the rows of the past.
+    pub retained: usize,
     /// Indexes into `columns`.
     pub key: Vec<usize>,
     /// Whether the key identifies a row here, and none of its columns is ever NULL.
@@ -138,6 +140,8 @@ pub struct TableDef {
     /// Whether the source may have two rows with one key, which the destination must refuse.
     pub checks_key: bool,
     pub mode: Mode,
+    /// Added to a changelog's `_lsn`, so that it still rises after the source has gone back in time.
+    pub lsn_offset: u64,
     pub partition_by: Vec<PartitionTerm>,
     pub properties: BTreeMap<String, String>,
     /// Set when the destination takes messages.
@@ -145,6 +149,11 @@ pub struct TableDef {
 }
 
 impl TableDef {
+    /// The indexes of the columns that the source still supplies.
+    pub fn live_columns(&self) -> std::ops::Range<usize> {
+        0..self.columns.len() - self.retained
+    }
+
     /// `columns`, and after them those that the mode adds.
     pub fn stored_columns(&self) -> Vec<Column> {
         let added: &[(&str, Scalar)] = match self.mode {

@@ -51,6 +51,9 @@ pub enum Command {
         /// For RabbitMQ, the --state-dir of the worker
         #[arg(long, value_name = "DIR")]
         state_dir: Option<PathBuf>,
+        /// Copy this table again, and give up its rows that only the lake has; may be repeated
+        #[arg(long, value_name = "TABLE")]
+        discard_history: Vec<TableName>,
         /// Source tables; with none, all are copied, and a lost slot or a changed source is accepted
         #[arg(value_name = "TABLE")]
         tables: Vec<TableName>,

@@ -59,8 +59,8 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Run(options) => run::run(options).await,
         Command::Check { input, state_dir } => check::check(input.read()?, state_dir).await,
         Command::Rows(options) => rows::rows(options).await,
-        Command::Resync { input, state_dir, tables } => {
-            resync::resync(input.read()?, state_dir, &tables).await
+        Command::Resync { input, state_dir, discard_history, tables } => {
+            resync::resync(input.read()?, state_dir, &tables, &discard_history).await
         }
         Command::Verify { input, tables } => verify::verify(input.read()?, &tables).await,
         Command::Teardown { input } => teardown::teardown(input.read()?).await,

@@ -9,7 +9,12 @@ use tailrace_postgres::Database;
 use crate::destination;
 use crate::exit::Exit;
 
-pub async fn resync(manifest: Manifest, state_dir: Option<PathBuf>, names: &[TableName]) -> Result<(), Exit> {
+pub async fn resync(
+    manifest: Manifest,
+    state_dir: Option<PathBuf>,
+    names: &[TableName],
+    discards: &[TableName],
+) -> Result<(), Exit> {
     let state_dir = destination::state_dir(&manifest, state_dir);
     if manifest.pipeline.sends_messages() && !tailrace_rabbitmq::has_state(&manifest.pipeline, &state_dir) {
         let folder = state_dir.display();
@@ -17,15 +22,18 @@ pub async fn resync(manifest: Manifest, state_dir: Option<PathBuf>, names: &[Tab
             "{folder} has no state of this pipeline; pass the worker's --state-dir"
         )));
     }
-    let tables = if names.is_empty() { Vec::new() } else { source_tables(&manifest, names).await? };
-    tailrace_pipeline::request_resync(
-        &*destination::open_to_read(&manifest, Some(state_dir)).await?.notes(),
-        &tables,
-    )
-    .await?;
-    let listed: Vec<String> = tables.iter().map(TableName::to_string).collect();
-    let which = if listed.is_empty() { "every table".into() } else { listed.join(", ") };
-    Ok(writeln!(io::stdout(), "The worker will copy {which} again, at its next commit round or start.")?)
+    let names = [discards, names].concat();
+    let tables = if names.is_empty() { Vec::new() } else { source_tables(&manifest, &names).await? };
+    let discards = &tables[..discards.len()];
+    let notes = destination::open_to_read(&manifest, Some(state_dir)).await?.notes();
+    tailrace_pipeline::request_resync(&*notes, &tables, discards).await?;
+    let list = |tables: &[TableName]| Vec::from_iter(tables.iter().map(TableName::to_string)).join(", ");
+    let which = if tables.is_empty() { "every table".into() } else { list(&tables) };
+    writeln!(io::stdout(), "The worker will copy {which} again, at its next commit round or start.")?;
+    if !discards.is_empty() {
+        writeln!(io::stdout(), "It will discard the history of {}.", list(discards))?;
+    }
+    Ok(())
 }
 
 /// A table may be named by its target too.

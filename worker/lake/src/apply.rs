@@ -146,10 +146,18 @@ impl Contents {
         if soft_delete && events.iter().any(|event| event.key_only) {
             columns.extend(0..self.table.columns.len());
         }
+        // Even a whole old row lacks the columns that the source has dropped.
+        let retained = self.table.live_columns().end..self.table.columns.len();
+        let lacks = |event: &Event, column| {
+            event.key_only || (retained.contains(&column) && !event.op.is_new_image())
+        };
+        if soft_delete && events.iter().any(|event| !event.op.is_new_image()) {
+            columns.extend(retained.clone());
+        }
         let of_column = |column| {
             let mut sources = Vec::with_capacity(events.len());
             for (row, event) in events.iter().enumerate() {
-                let inherits = (soft_delete && event.key_only) || absent.contains(&(row, column));
+                let inherits = (soft_delete && lacks(event, column)) || absent.contains(&(row, column));
                 sources.push(match trace.earlier[row] {
                     _ if !inherits => Source::Row(row),
                     Earlier::Row(earlier) => sources[earlier],
@@ -218,7 +226,7 @@ impl Contents {
             let Event { commit, seq, committed_at, .. } = run.events[row];
             Mark { op: run.trace.output[row].unwrap_or_default(), lsn: commit, seq, at: committed_at }
         };
-        columns.extend(mark_columns(self.table.mode, rows.iter().map(mark)));
+        columns.extend(mark_columns(&self.table, rows.iter().map(mark)));
         let batch = conform(&self.schema, &columns, rows.len())?;
         self.append(&batch).await?;
         Ok(batch.get_array_memory_size())

@@ -8,8 +8,8 @@ use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::zip::zip;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tailrace_change::{Fault, Lsn, Reason, internal};
-use tailrace_crds::Mode;
+use tailrace_change::{Fault, Lsn, Reason, Rewrite, TableDef, internal};
+use tailrace_crds::{Mode, discard_history_command};
 
 use crate::columns::{cast, conform};
 use crate::contents::Contents;
@@ -48,8 +48,7 @@ impl Contents {
     /// With `deleted_at`, rows that are not yet marked as deleted become so.
     pub async fn carry(&mut self, old: OldRows, which: Carry, deleted_at: Option<i64>) -> Result<(), Fault> {
         // Carried rows must not be matched by later ones, so they join the table only at the end.
-        let mut carried =
-            Self::new(self.table.clone(), self.layout.clone(), Default::default(), self.resources.clone());
+        let mut carried = self.empty_twin();
         let read: Vec<Field> = old.fields.iter().flatten().cloned().collect();
         for (_, file, deleted) in &old.files {
             let reader = DataFileReader::open(&self.layout.storage, file).await?;
@@ -84,6 +83,76 @@ impl Contents {
         Ok(())
     }
 
+    /// Carries all rows, and each displaces one that has its values in `columns`.
+    pub async fn carry_over_twins(&mut self, old: OldRows, columns: Vec<usize>) -> Result<(), Fault> {
+        let table = self.match_by(columns);
+        self.carry(old, Carry::Displacing, None).await?;
+        self.table = table;
+        Ok(())
+    }
+
+    /// Takes out of `old` the rows that the table has with the same values, and puts them in the place of those.
+    pub async fn carry_unchanged(&mut self, old: &mut OldRows) -> Result<(), Fault> {
+        let marks = self.table.columns.len();
+        let deleted_mark = (self.table.mode == Mode::SoftDelete).then_some(marks);
+        let table = self.match_by(self.table.live_columns().chain(deleted_mark).collect());
+        let mut carried = self.empty_twin();
+        let read: Vec<Field> = old.fields.iter().flatten().cloned().collect();
+        for (_, file, deleted) in &mut old.files {
+            let live = live_rows(file, deleted);
+            let mut batches = DataFileReader::open(&self.layout.storage, file).await?.read(&read, &live)?;
+            let mut positions = live.into_iter();
+            while let Some(rows) = batches.try_next().await? {
+                let rows = self.convert(&rows, &old.fields)?;
+                let mut found = self.find(&self.fingerprints(&rows)?).await?;
+                // An adopted row has no time of its own.
+                for (row, at) in found.iter_mut().enumerate() {
+                    at.take_if(|_| deleted_mark.is_some() && rows.column(marks + 1).is_null(row));
+                }
+                for (at, position) in found.iter().zip(&mut positions) {
+                    if let Some(at) = at {
+                        self.files.delete(*at);
+                        deleted.insert(position);
+                    }
+                }
+                let unchanged = BooleanArray::from_iter(found.iter().map(|at| Some(at.is_some())));
+                carried.append(&filter_record_batch(&rows, &unchanged).map_err(internal)?).await?;
+            }
+        }
+        self.files.add(carried.writer.close().await?);
+        self.table = table;
+        self.drop_index();
+        Ok(())
+    }
+
+    /// Writes every row again. The files have the fields `stored`, and the mode's columns stay as they are.
+    pub async fn rewrite_rows(&mut self, stored: &[Field], rewrite: Rewrite<'_>) -> Result<(), Fault> {
+        let files = self.files.closed();
+        self.clear().await?;
+        let marks = self.layout.fields[self.table.columns.len()..].to_vec();
+        for (_, file, deleted) in &files {
+            let reader = DataFileReader::open(&self.layout.storage, file).await?;
+            let mut batches = reader.read(stored, &live_rows(file, deleted))?;
+            while let Some(rows) = batches.try_next().await? {
+                let mut columns = rewrite(&rows)?;
+                columns.extend(marks.iter().filter_map(|mark| rows.column_by_name(&mark.name).cloned()));
+                self.append(&conform(&self.schema, &columns, rows.num_rows())?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn empty_twin(&self) -> Self {
+        Self::new(self.table.clone(), self.layout.clone(), Default::default(), self.resources.clone())
+    }
+
+    /// Finds rows by these columns from now on, and gives back the table as it was.
+    fn match_by(&mut self, key: Vec<usize>) -> TableDef {
+        self.drop_index();
+        let by_columns = TableDef { key, match_whole_row: false, ..self.table.clone() };
+        std::mem::replace(&mut self.table, by_columns)
+    }
+
     fn convert(&self, rows: &RecordBatch, old_fields: &[Option<Field>]) -> Result<RecordBatch, Fault> {
         let mut read = rows.columns().iter();
         let columns = self.layout.fields.iter().zip(old_fields).map(|(field, old)| {
@@ -104,14 +173,15 @@ impl Contents {
     fn misfit(&self, field: &Field) -> Fault {
         let (target, key) = (&self.table.target, if field.required { " and part of the key" } else { "" });
         Fault::stall(
-            Reason::SchemaChanged,
+            Reason::HistoryAtRisk,
             format!(
                 "{target} keeps rows that do not fit column {}, which is now {}{key}",
                 field.name, field.ty
             ),
             format!(
-                "give {} another target, or remove {target} from the lake so that it starts afresh",
-                self.table.source
+                "give {} another target, or give up its history with: {}",
+                self.table.source,
+                discard_history_command(&self.table.source)
             ),
         )
     }
@@ -119,7 +189,7 @@ impl Contents {
     fn as_deleted(&self, rows: &RecordBatch, at: i64) -> Result<RecordBatch, Fault> {
         let (values, marks) = rows.columns().split_at(self.table.columns.len());
         let mark = Mark { op: "d", lsn: Lsn(0), seq: 0, at };
-        let mut deleted = mark_columns(Mode::SoftDelete, std::iter::repeat_n(mark, rows.num_rows()));
+        let mut deleted = mark_columns(&self.table, std::iter::repeat_n(mark, rows.num_rows()));
         deleted[1] = zip(marks[0].as_boolean(), &marks[1], &deleted[1]).map_err(internal)?;
         conform(&self.schema, &[values, &deleted].concat(), rows.num_rows())
     }

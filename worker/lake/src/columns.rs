@@ -26,17 +26,26 @@ impl Columns {
         Self { origins: origins.map(|(column, field)| (column.origin, field.id)).collect(), fields }
     }
 
-    /// For each column, the field that holds its earlier values.
-    pub fn predecessors(&self, columns: &[Column], or_by_name: bool) -> Vec<Option<Field>> {
+    /// The fields that have an origin. Another engine added the rest.
+    pub fn ours(&self) -> impl Iterator<Item = (&Field, Column)> {
+        self.fields.iter().filter_map(|field| {
+            let (origin, _) = self.origins.iter().find(|(_, id)| **id == field.id)?;
+            Some((field, Column { name: field.name.clone(), ty: field.ty, origin: origin.clone() }))
+        })
+    }
+
+    /// For each column, the field that holds its earlier values: that of its origin, or else of its name. Another
+    /// engine's field counts only with `adopts`.
+    pub fn predecessors(&self, columns: &[Column], adopts: bool) -> Vec<Option<Field>> {
         let by_origin = |column: &Column| {
             let id = self.origins.get(&column.origin)?;
             self.fields.iter().find(|field| field.id == *id)
         };
         let taken: Vec<i32> = columns.iter().filter_map(by_origin).map(|field| field.id).collect();
         let by_name = |column: &Column| {
-            self.fields
-                .iter()
-                .find(|field| or_by_name && field.name == column.name && !taken.contains(&field.id))
+            let field =
+                self.fields.iter().find(|field| field.name == column.name && !taken.contains(&field.id));
+            field.filter(|field| adopts || self.origins.values().any(|id| *id == field.id))
         };
         columns.iter().map(|column| by_origin(column).or_else(|| by_name(column)).cloned()).collect()
     }

@@ -76,7 +76,7 @@ impl Contents {
 
     fn matched_columns(&self) -> Vec<usize> {
         match self.table.match_whole_row {
-            true => (0..self.table.columns.len()).collect(),
+            true => self.table.live_columns().collect(),
             false => self.table.key.clone(),
         }
     }

@@ -120,7 +120,7 @@ impl CopyWriter for Writer {
         let first = self.copy.next_seq.fetch_add(count, Ordering::Relaxed);
         let mut columns = rows.columns().to_vec();
         columns.extend(mark_columns(
-            self.copy.table.mode,
+            &self.copy.table,
             (first..first + count).map(|seq| Mark { seq, ..self.mark }),
         ));
         let rows = conform(&self.copy.schema, &columns, rows.num_rows())?;

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tailrace_change::{
-    Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, RowStream, TableDef,
-    TableName, Written, internal,
+    Changes, Checkpoint, Column, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, Rewrite,
+    RowStream, TableDef, TableName, Written, internal,
 };
 
 use crate::Format;
@@ -105,6 +105,16 @@ impl Destination for Lake {
 
     async fn define(&mut self, table: &TableDef) -> Result<bool, Fault> {
         opened(&mut self.tables, &table.target)?.define(&*self.format, table, &self.resources).await
+    }
+
+    fn stored_columns(&self, target: &TableName) -> Vec<Column> {
+        self.tables
+            .get(target)
+            .map_or(Vec::new(), |table| table.columns.ours().map(|(_, column)| column).collect())
+    }
+
+    async fn rewrite(&mut self, table: &TableDef, rewrite: Rewrite<'_>) -> Result<(), Fault> {
+        opened(&mut self.tables, &table.target)?.rewrite(&*self.format, table, rewrite, &self.resources).await
     }
 
     async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray};
-use tailrace_change::{Lsn, Scalar};
+use tailrace_change::{Lsn, Scalar, TableDef};
 use tailrace_crds::Mode;
 
 /// What happened to a row, and when.
@@ -25,15 +25,15 @@ impl Mark {
     }
 }
 
-pub(crate) fn mark_columns(mode: Mode, marks: impl Iterator<Item = Mark> + Clone) -> Vec<ArrayRef> {
-    let longs = |value: fn(Mark) -> u64| -> ArrayRef {
+pub(crate) fn mark_columns(table: &TableDef, marks: impl Iterator<Item = Mark> + Clone) -> Vec<ArrayRef> {
+    let longs = |value: &dyn Fn(Mark) -> u64| -> ArrayRef {
         Arc::new(Int64Array::from_iter_values(marks.clone().map(|mark| value(mark) as i64)))
     };
     let changed_at = || -> ArrayRef {
         let times = TimestampMicrosecondArray::from_iter_values(marks.clone().map(|mark| mark.at));
         Arc::new(times.with_data_type(Scalar::TimestampTz.arrow()))
     };
-    match mode {
+    match table.mode {
         Mode::Mirror => Vec::new(),
         Mode::SoftDelete => {
             let deleted: Vec<bool> = marks.clone().map(|mark| matches!(mark.op, "d" | "t")).collect();
@@ -41,7 +41,12 @@ pub(crate) fn mark_columns(mode: Mode, marks: impl Iterator<Item = Mark> + Clone
         }
         Mode::Changelog => {
             let ops = StringArray::from_iter_values(marks.clone().map(|mark| mark.op));
-            vec![Arc::new(ops), longs(|mark| mark.lsn.0), longs(|mark| mark.seq), changed_at()]
+            vec![
+                Arc::new(ops),
+                longs(&|mark| mark.lsn.0 + table.lsn_offset),
+                longs(&|mark| mark.seq),
+                changed_at(),
+            ]
         }
     }
 }

@@ -7,8 +7,8 @@ use arrow::array::new_null_array;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tailrace_change::{
-    Checkpoint, CopySink, Existing, Fault, Lsn, Merge, Reason, RowStream, TableDef, TableName, internal,
-    read_versioned,
+    Checkpoint, CopySink, Existing, Fault, Lsn, Merge, Reason, Rewrite, RowStream, TableDef, TableName,
+    internal, read_versioned,
 };
 use tailrace_crds::Mode;
 
@@ -41,6 +41,8 @@ pub(crate) struct Table {
     unreadable: Option<String>,
     pub contents: Option<Contents>,
     copy: Option<Arc<TableCopy>>,
+    /// The fields added since the last commit. The rows from before have no value in them to compare.
+    new_fields: Vec<i32>,
 }
 
 impl Table {
@@ -113,14 +115,11 @@ impl Table {
             return Ok(false);
         }
         self.require_readable(&table.target)?;
-        // Origins count only within one source table. Under a new one, names are all that is left.
-        let columns = table.stored_columns();
-        let new_source =
-            table.columns.iter().all(|column| !self.columns.origins.contains_key(&column.origin));
-        let fields = self.columns.predecessors(&columns, new_source);
+        let fields = self.columns.predecessors(&table.stored_columns(), false);
         let layout =
             format.prepare(&table.target, &wanted(format, table, &fields, !self.files().is_empty())).await?;
         let (uncommitted, in_place) = (layout.uncommitted, continues(&fields, &layout.fields));
+        self.note_new_fields(&fields, &layout);
         let (contents, earlier) = self.relayout(table, Arc::new(layout), resources).await?;
         if !in_place {
             let old = OldRows { files: contents.files.closed(), fields };
@@ -130,6 +129,27 @@ impl Table {
             contents.inherit_index(earlier);
         }
         Ok(uncommitted)
+    }
+
+    fn note_new_fields(&mut self, predecessors: &[Option<Field>], layout: &Layout) {
+        let new = layout.fields.iter().zip(predecessors).filter(|(_, before)| before.is_none());
+        self.new_fields.extend(new.map(|(field, _)| field.id));
+    }
+
+    pub async fn rewrite(
+        &mut self,
+        format: &dyn Format,
+        table: &TableDef,
+        rewrite: Rewrite<'_>,
+        resources: &Resources,
+    ) -> Result<(), Fault> {
+        self.require_readable(&table.target)?;
+        let fields = self.columns.predecessors(&table.stored_columns(), false);
+        let stored: Vec<Field> = self.columns.ours().map(|(field, _)| field.clone()).collect();
+        let layout = format.prepare(&table.target, &wanted(format, table, &fields, true)).await?;
+        self.note_new_fields(&fields, &layout);
+        let (contents, _) = self.relayout(table, Arc::new(layout), resources).await?;
+        contents.rewrite_rows(&stored, rewrite).await
     }
 
     pub async fn new_copy(
@@ -161,8 +181,12 @@ impl Table {
         if !replaces {
             self.require_adoptable(table, &fields)?;
         }
+        let is_comparable = |&column: &usize| {
+            fields[column].as_ref().is_some_and(|field| !self.new_fields.contains(&field.id))
+        };
+        let comparable: Vec<usize> = table.live_columns().filter(is_comparable).collect();
         let (contents, _) = self.relayout(table, copy.layout.clone(), resources).await?;
-        let old = OldRows { files: if replaces { Vec::new() } else { contents.files.closed() }, fields };
+        let mut old = OldRows { files: if replaces { Vec::new() } else { contents.files.closed() }, fields };
         let changelog = table.mode == Mode::Changelog && !old.files.is_empty();
         let files_stay = changelog && continues(&old.fields, &copy.layout.fields);
         if !files_stay {
@@ -170,18 +194,23 @@ impl Table {
         }
         contents.files.absorb(copy.take_files().await);
         let start = Mark::of_copy("t", position, 0);
-        if !files_stay {
-            let (which, deleted_at) = match merge {
-                _ if changelog => (Carry::All, None),
-                Merge::Underlay => (Carry::Displacing, None),
-                Merge::Refresh => (Carry::Unmatched, Some(start.at)),
-                Merge::Overlay | Merge::Replace => (Carry::Unmatched, None),
-            };
-            contents.carry(old, which, deleted_at).await?;
+        // An old row has what its copy lacks: the time of its last change, and the values of retained columns.
+        let keeps_unchanged = table.mode == Mode::SoftDelete || table.retained > 0;
+        match merge {
+            _ if files_stay || replaces => {}
+            _ if changelog => contents.carry(old, Carry::All, None).await?,
+            Merge::Underlay if table.match_whole_row => contents.carry_over_twins(old, comparable).await?,
+            Merge::Underlay => contents.carry(old, Carry::Displacing, None).await?,
+            Merge::Refresh | Merge::Overlay | Merge::Replace => {
+                if keeps_unchanged {
+                    contents.carry_unchanged(&mut old).await?;
+                }
+                contents.carry(old, Carry::Unmatched, (merge == Merge::Refresh).then_some(start.at)).await?;
+            }
         }
         if changelog && merge == Merge::Refresh {
             let nulls = table.columns.iter().map(|column| new_null_array(&column.ty.arrow(), 1));
-            let row: Vec<_> = nulls.chain(mark_columns(table.mode, std::iter::once(start))).collect();
+            let row: Vec<_> = nulls.chain(mark_columns(table, std::iter::once(start))).collect();
             contents.append(&conform(&contents.schema, &row, 1)?).await?;
         }
         self.unreadable = None;
@@ -224,6 +253,7 @@ impl Table {
             contents.copy_on_write(format).await?;
         }
         contents.compactor.note_commit();
+        self.new_fields.clear();
         let delta = contents.files.take_delta();
         let state = State { version: STATE_VERSION, checkpoint, origins: self.columns.origins.clone() };
         let commit = Commit {

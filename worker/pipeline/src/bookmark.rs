@@ -33,7 +33,9 @@ pub struct Bookmark {
 
 /// Differs if the table was altered or rewritten, its entry was edited, or a resync was asked for.
 pub fn fingerprint(plan: &Plan, record: &Record, merge: Merge) -> String {
-    let terms =
-        serde_json::json!([Record::new(plan), plan.entry.partition_by, record.resyncs, format!("{merge:?}")]);
+    let mut outline = Record::new(plan);
+    // The hash of the entry covers them.
+    outline.masks.clear();
+    let terms = serde_json::json!([outline, plan.entry.partition_by, record.resyncs, format!("{merge:?}")]);
     hex::encode(Sha256::digest(terms.to_string()))
 }

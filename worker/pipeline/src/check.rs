@@ -1,14 +1,16 @@
 //! Everything that stands in a pipeline's way, found without changing anything.
 
 use tailrace_capture::{ReplicationConnection, describe};
-use tailrace_change::{Destination, Existing, Fault, TableDef};
+use tailrace_change::{Column, Destination, Existing, Fault, TableDef};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::{Database, Preflight, Selection};
 
 use crate::continuity::{History, check_start_position, may_start_afresh};
-use crate::exclusions::StrayExclusions;
+use crate::exclusions::{StrayExclusions, check_renamed};
+use crate::history::Succession;
 use crate::journal::Journal;
 use crate::plan::Plan;
+use crate::proof::{Replay, prove};
 use crate::record::Record;
 use crate::target::check_target;
 
@@ -58,15 +60,19 @@ pub async fn check(
     };
     let Some(preflight) = findings.note(database.preflight().await) else { return findings };
     let source_is_sound = preflight.faults.is_empty();
-    let destination = destination.as_deref_mut().filter(|_| journal.is_some());
-    examine(pipeline, &database, preflight, destination, journal.as_ref(), &mut findings).await;
-    if let Some(journal) = journal.filter(|_| source_is_sound && pipeline.streams()) {
-        let outcome = check_slot(pipeline, &database, &journal).await;
+    let opened = destination.as_deref_mut().filter(|_| journal.is_some());
+    examine(pipeline, &database, preflight, opened, journal.as_ref(), &mut findings).await;
+    if let Some((journal, mut destination)) =
+        journal.zip(destination).filter(|_| source_is_sound && pipeline.streams())
+    {
+        let outcome = check_slot(pipeline, &database, &mut *destination, &journal).await;
         findings.note(outcome);
         // Shards above the count still need their slots, until they have handed over their tables.
         for (shard, _) in journal.peers.range(pipeline.spec.worker.shards..).filter(|(_, peer)| !peer.retired)
         {
-            findings.note(check_surplus_slot(&pipeline.for_shard(*shard), &database, &journal).await);
+            findings.note(
+                check_surplus_slot(&pipeline.for_shard(*shard), &database, &mut *destination, &journal).await,
+            );
         }
     }
     findings
@@ -75,13 +81,19 @@ pub async fn check(
 async fn check_surplus_slot(
     pipeline: &CdcPipeline,
     database: &Database,
+    destination: &mut dyn Destination,
     other: &Journal,
 ) -> Result<(), Fault> {
     let (database, journal) = (database.of_shard(pipeline.shard()).await?, other.of_shard(pipeline).await?);
-    check_slot(pipeline, &database, &journal).await
+    check_slot(pipeline, &database, destination, &journal).await
 }
 
-async fn check_slot(pipeline: &CdcPipeline, database: &Database, journal: &Journal) -> Result<(), Fault> {
+async fn check_slot(
+    pipeline: &CdcPipeline,
+    database: &Database,
+    destination: &mut dyn Destination,
+    journal: &Journal,
+) -> Result<(), Fault> {
     let slot = database.slot().await?;
     let Some(progress) = &journal.progress else {
         let end = tailrace_capture::wal_position(&database.endpoint, &database.client).await?;
@@ -90,9 +102,13 @@ async fn check_slot(pipeline: &CdcPipeline, database: &Database, journal: &Journ
     // A running worker records its progress before the slot moves, so the later reading is the one to trust.
     let progress = journal.reread_progress().await?.unwrap_or_else(|| progress.clone());
     let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
-    let history = History::read(&mut replication, database, Some(&progress)).await?;
+    let history = History::read(&mut replication, database).await?;
     replication.close().await;
-    let fault = history.break_since(pipeline, &progress, slot.as_ref());
+    let mut fault = history.break_since(pipeline, &progress, slot.as_ref());
+    // A worker that is streaming has had the proof.
+    if fault.is_none() && slot.is_some_and(|slot| slot.active_pid.is_none()) {
+        fault = prove(pipeline, database, destination, &progress, Replay::Copy).await?.err();
+    }
     fault.filter(|fault| !may_start_afresh(pipeline, journal, fault)).map_or(Ok(()), Err)
 }
 
@@ -120,31 +136,36 @@ pub async fn examine(
     let plans = plans(pipeline, database, &selection, findings).await;
     findings.tables = plans.iter().map(|plan| plan.table.clone()).collect();
     let Some(destination) = destination else {
-        findings.faults.extend(plans.iter().filter_map(|plan| plan.check_listed_columns().err()));
+        findings.faults.extend(plans.iter().filter_map(|plan| plan.check_listed_columns(&[]).err()));
         return;
     };
     findings.faults.extend(destination.check(&findings.tables).await);
     for plan in &plans {
         let existing = destination.open(&plan.table.target).await;
+        let stored = destination.stored_columns(&plan.table.target);
         destination.close(&plan.table.target);
         let Some(existing) = findings.note(existing) else { continue };
         findings.note(check_target(pipeline, plan, &existing));
         if let Some(journal) = journal {
-            findings.note(check_schema_change(pipeline, plan, &existing, journal));
+            findings.note(check_renamed(plan, &Vec::from_iter(journal.listed_by_any_shard().cloned())));
+            findings.note(check_succession(pipeline, plan, &existing, &stored, journal));
         }
     }
 }
 
-fn check_schema_change(
+fn check_succession(
     pipeline: &CdcPipeline,
     plan: &Plan,
     existing: &Existing,
+    stored: &[Column],
     journal: &Journal,
 ) -> Result<(), Fault> {
     let Existing::Ours { checkpoint, .. } = existing else { return Ok(()) };
     let record = Record::read(checkpoint)?;
     let requested = journal.resync_is_due(&plan.shape.name, &record.resyncs);
-    record.verdict(plan, pipeline.spec.on_schema_change, requested, None).map(drop)
+    record.verdict(plan, pipeline.spec.on_schema_change, requested, None)?;
+    let discards = journal.discard_is_due(&plan.shape.name, &record.resyncs);
+    Succession::of(&record, stored, plan, discards).map(drop).map_err(|risk| risk.fault(plan))
 }
 
 async fn plans(

@@ -2,7 +2,7 @@
 
 use tailrace_capture::{ReplicationConnection, wal_position};
 use tailrace_change::{Fault, Lsn, Reason, SourceIdentity};
-use tailrace_crds::{CdcPipeline, OnLost, RESYNC_ANNOTATION};
+use tailrace_crds::{CdcPipeline, OnLost, RESYNC_ANNOTATION, quote_literal};
 use tailrace_postgres::{Database, Slot};
 
 use crate::journal::{Journal, Progress};
@@ -11,41 +11,36 @@ use crate::journal::{Journal, Progress};
 #[derive(Clone, Debug)]
 pub struct History {
     pub source: SourceIdentity,
-    /// The end of the log, on the current timeline and on the one that the pipeline last saw.
-    ends: Vec<(u32, Lsn)>,
+    /// The end of the log.
+    end: Lsn,
+    /// The timelines that led to the current one, oldest first, each with its end.
+    earlier: Vec<(u32, Lsn)>,
 }
 
 impl History {
-    pub async fn read(
-        replication: &mut ReplicationConnection,
-        database: &Database,
-        progress: Option<&Progress>,
-    ) -> Result<Self, Fault> {
-        let source = replication.identify().await?;
-        let mut ends = vec![(source.timeline, wal_position(&database.endpoint, &database.client).await?)];
-        if let Some(earlier) = progress.map(|progress| progress.source.timeline) {
-            ends.extend(
-                replication.end_of_timeline(earlier, source.timeline).await?.map(|end| (earlier, end)),
-            );
-        }
-        Ok(Self { source, ends })
+    pub async fn read(replication: &mut ReplicationConnection, database: &Database) -> Result<Self, Fault> {
+        let mut source = replication.identify().await?;
+        let earlier = replication.earlier_timelines(source.timeline).await?;
+        source.timeline_start = earlier.last().map(|(_, end)| *end);
+        let end = wal_position(&database.endpoint, &database.client).await?;
+        Ok(Self { source, end, earlier })
     }
 
     /// For a pipeline that only copies, whose role need not be allowed a replication connection.
     pub async fn without_stream(database: &Database) -> Result<Self, Fault> {
         let (system_id, timeline, database) = database.identify().await?;
-        let source = SourceIdentity { system_id, timeline, database };
-        Ok(Self { ends: vec![(timeline, Lsn(0))], source })
+        let source = SourceIdentity { system_id, timeline, database, timeline_start: None };
+        Ok(Self { source, end: Lsn(0), earlier: Vec::new() })
     }
 
     /// The same history, once the log has grown to `end`.
     pub fn reaching(mut self, end: Lsn) -> Self {
-        self.ends[0].1 = end;
+        self.end = end;
         self
     }
 
     pub fn end(&self) -> Lsn {
-        self.ends[0].1
+        self.end
     }
 
     fn is_same_database(&self, other: &SourceIdentity) -> bool {
@@ -54,9 +49,17 @@ impl History {
 
     /// Whether a position that was reached on `source` lies in this server's past.
     pub fn includes(&self, source: &SourceIdentity, position: Lsn) -> bool {
+        let mut start = None;
         // A table that has had no change since a failover still names an older timeline.
-        let end = self.ends.iter().rev().find(|(timeline, _)| source.timeline <= *timeline);
-        self.is_same_database(source) && end.is_some_and(|(_, end)| position <= *end)
+        for &(timeline, end) in self.earlier.iter().chain(&[(self.source.timeline, self.end)]) {
+            if timeline == source.timeline {
+                let is_namesake =
+                    start.zip(source.timeline_start).is_some_and(|(ours, theirs)| ours != theirs);
+                return self.is_same_database(source) && !is_namesake && position <= end;
+            }
+            start = Some(end);
+        }
+        false
     }
 
     /// Why the stream cannot carry on from `progress`.
@@ -71,6 +74,14 @@ impl History {
             let spell = |source: &SourceIdentity| {
                 format!("database {} of system {}", source.database, source.system_id)
             };
+            // Slots belong to the server, so the first database's would stand in the way.
+            let drop_slot = match was.system_id == self.source.system_id {
+                true => format!(
+                    "run SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {}; and ",
+                    quote_literal(&pipeline.slot_name())
+                ),
+                false => String::new(),
+            };
             return Some(Fault::stall(
                 Reason::SourceChanged,
                 format!(
@@ -78,7 +89,10 @@ impl History {
                     spell(was),
                     spell(&self.source)
                 ),
-                format!("point spec.source at the first database, or {}", how_to_start_afresh(pipeline)),
+                format!(
+                    "point spec.source at the first database, or {drop_slot}{}",
+                    how_to_start_afresh(pipeline)
+                ),
             ));
         }
         let cause = match slot {
@@ -90,19 +104,27 @@ impl History {
                     slot.confirmed
                 )
             }
-            Some(_) if !self.includes(was, position) => {
-                format!(
-                    "is on a server that lacks changes before {position}, as after a failover or a restore"
-                )
-            }
+            Some(_) if !self.includes(was, position) => return Some(other_history(pipeline, position)),
+            Some(_) if progress.abandoned => "was being made anew".into(),
             Some(_) => return None,
         };
-        Some(Fault::stall(
-            Reason::SlotLost,
-            format!("the replication slot {} {cause}", pipeline.slot_name()),
-            format!("set spec.source.slot.onLost: Resync, or {}", how_to_start_afresh(pipeline)),
-        ))
+        Some(slot_lost(pipeline, &cause))
     }
+}
+
+/// The destination has something from before `position` that the server never had, or has lost.
+pub fn other_history(pipeline: &CdcPipeline, position: Lsn) -> Fault {
+    let cause =
+        format!("is on a server that lacks changes before {position}, as after a failover or a restore");
+    slot_lost(pipeline, &cause)
+}
+
+fn slot_lost(pipeline: &CdcPipeline, cause: &str) -> Fault {
+    Fault::stall(
+        Reason::SlotLost,
+        format!("the replication slot {} {cause}", pipeline.slot_name()),
+        format!("set spec.source.slot.onLost: Resync, or {}", how_to_start_afresh(pipeline)),
+    )
 }
 
 pub fn may_start_afresh(pipeline: &CdcPipeline, journal: &Journal, fault: &Fault) -> bool {
@@ -139,4 +161,29 @@ fn how_to_start_afresh(pipeline: &CdcPipeline) -> String {
         None => "tailrace resync -f FILE".into(),
     };
     format!("copy all tables again with: {command}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on(timeline: u32, start: Option<u64>) -> SourceIdentity {
+        SourceIdentity {
+            system_id: "1".into(),
+            timeline,
+            database: "d".into(),
+            timeline_start: start.map(Lsn),
+        }
+    }
+
+    #[test]
+    fn a_position_is_in_the_past_only_on_a_timeline_that_the_server_ran_on() {
+        let history =
+            History { source: on(4, Some(200)), end: Lsn(900), earlier: vec![(1, Lsn(100)), (3, Lsn(200))] };
+        let includes = |source, position| history.includes(&source, Lsn(position));
+        assert!(includes(on(1, None), 100) && includes(on(3, Some(100)), 150) && includes(on(4, None), 900));
+        assert!(!includes(on(1, None), 101) && !includes(on(4, Some(200)), 901));
+        assert!(!includes(on(2, Some(100)), 150), "a timeline that forked elsewhere");
+        assert!(!includes(on(3, Some(90)), 150), "another timeline with the same number");
+    }
 }

@@ -1,4 +1,6 @@
-//! The names in a pattern's `excludeColumns` that none of its tables has. A misspelt one lets a secret through.
+//! What a user left out stays out: guards against a misspelt name, and against a rename.
+
+mod renames;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +9,9 @@ use tailrace_change::{Fault, Reason};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::Selection;
 
-/// By the index of the entry.
+pub use self::renames::{Withheld, check_renamed};
+
+/// The names in a pattern's `excludeColumns` that none of its tables has, by the index of the entry.
 pub struct StrayExclusions(BTreeMap<usize, Vec<String>>);
 
 impl StrayExclusions {

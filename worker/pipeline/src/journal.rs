@@ -10,7 +10,9 @@ use tailrace_change::{Fault, Lsn, Note, Notes, Reason, SourceIdentity, TableName
 use tailrace_crds::CdcPipeline;
 
 use crate::bookmark::Bookmark;
+use crate::exclusions::Withheld;
 use crate::handover::{Hold, Waiting};
+use crate::witness::Witness;
 
 const VERSION: u32 = 1;
 const PROGRESS: &str = "progress";
@@ -33,6 +35,11 @@ pub struct Progress {
     /// The shard has handed over all its tables, and may drop its slot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retired: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub witness: Option<Witness>,
+    /// The slot is being made anew, so it no longer goes on from `position`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +51,11 @@ pub struct ListedTable {
     pub committed: Option<Lsn>,
     /// A position by which the source table was gone.
     pub gone_by: Option<Lsn>,
+    /// The position of a checkpoint that cannot be trusted until a copy has replaced it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubted: Option<Lsn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
 }
 
 impl Progress {
@@ -53,7 +65,18 @@ impl Progress {
         tables: Vec<ListedTable>,
         full_resyncs: BTreeSet<String>,
     ) -> Self {
-        Self { version: VERSION, source, position, tables, full_resyncs, waiting: Vec::new(), retired: false }
+        let (waiting, retired, witness, abandoned) = Default::default();
+        Self {
+            version: VERSION,
+            source,
+            position,
+            tables,
+            full_resyncs,
+            waiting,
+            retired,
+            witness,
+            abandoned,
+        }
     }
 
     pub fn holds(&self) -> impl Iterator<Item = (&TableName, Hold)> {
@@ -69,11 +92,14 @@ struct Resyncs {
     version: u32,
     all: Option<String>,
     tables: BTreeMap<String, String>,
+    /// Those that also give up the table's history.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    discards: BTreeMap<String, String>,
 }
 
 impl Default for Resyncs {
     fn default() -> Self {
-        Self { version: VERSION, all: None, tables: BTreeMap::new() }
+        Self { version: VERSION, all: None, tables: BTreeMap::new(), discards: BTreeMap::new() }
     }
 }
 
@@ -211,7 +237,28 @@ impl Journal {
         let annotated = self.annotation.iter().filter(|request| request.tables.contains(table));
         tokens.extend(annotated.map(|request| request.token.clone()));
         tokens.extend(self.resyncs.tables.get(&table.to_string()).cloned());
+        tokens.extend(self.discards_of(table));
         tokens
+    }
+
+    fn discards_of(&self, table: &TableName) -> impl Iterator<Item = String> {
+        let annotated = self
+            .annotation
+            .iter()
+            .filter(|request| request.discards_history && request.tables.contains(table));
+        annotated
+            .map(|request| request.token.clone())
+            .chain(self.resyncs.discards.get(&table.to_string()).cloned())
+    }
+
+    /// Whether a person has asked to give up the table's history since its last copy.
+    pub fn discard_is_due(&self, table: &TableName, answered: &BTreeSet<String>) -> bool {
+        self.discards_of(table).any(|token| !answered.contains(&token))
+    }
+
+    /// Whether an earlier session distrusted the target as it is at `position`, and has not replaced it.
+    pub fn doubts(&self, target: &TableName, position: Lsn) -> Option<&ListedTable> {
+        self.listed().iter().find(|listed| listed.target == *target && listed.doubted == Some(position))
     }
 
     /// Whether a table has a request that is not among those which its last copy answered.
@@ -242,15 +289,24 @@ impl Journal {
 }
 
 /// Asks the worker to copy these source tables again, or with none, all. It need not be running.
-pub async fn request_resync(notes: &dyn Notes, tables: &[TableName]) -> Result<(), Fault> {
+///
+/// `discards` are those of them whose history is to go.
+pub async fn request_resync(
+    notes: &dyn Notes,
+    tables: &[TableName],
+    discards: &[TableName],
+) -> Result<(), Fault> {
     let token = uuid::Uuid::now_v7().to_string();
     loop {
         let (revision, resyncs) = read::<Resyncs>(notes, RESYNC).await?;
         let mut resyncs = resyncs.unwrap_or_default();
         if tables.is_empty() {
-            resyncs = Resyncs { all: Some(token.clone()), ..Resyncs::default() };
+            resyncs.all = Some(token.clone());
+            resyncs.tables.clear();
         }
-        resyncs.tables.extend(tables.iter().map(|table| (table.to_string(), token.clone())));
+        let request = |table: &TableName| (table.to_string(), token.clone());
+        resyncs.tables.extend(tables.iter().map(request));
+        resyncs.discards.extend(discards.iter().map(request));
         if write(notes, RESYNC, revision + 1, &resyncs).await? {
             return Ok(());
         }

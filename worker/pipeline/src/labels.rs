@@ -2,24 +2,51 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use arrow::array::{AsArray, RecordBatch};
-use tailrace_change::TextKind;
+use arrow::array::{Array, AsArray};
+use tailrace_change::{Changes, Lsn, TextKind};
 
 use crate::plan::Plan;
+use crate::record::EarlierShape;
 
-/// The labels in streamed rows that the catalog did not have, by attribute number.
+/// The labels in streamed rows that the catalog did not have when it was last read before them.
 #[derive(Default)]
-pub struct StrangeLabels(BTreeSet<(i16, String)>);
+pub struct StrangeLabels(BTreeSet<Strange>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Strange {
+    attnum: i16,
+    label: String,
+    /// How many labels the type had.
+    among: usize,
+}
 
 impl StrangeLabels {
-    /// `rows` has the plan's inputs.
-    pub fn note(&mut self, plan: &Plan, rows: &RecordBatch) {
-        let columns = plan.inputs.iter().zip(rows.columns());
-        for (input, values) in columns.filter(|(input, _)| input.value.kind == TextKind::Enum) {
-            let known: HashSet<&str> = input.column.labels().collect();
-            let values = values.as_list_opt::<i32>().map_or(values, |lists| lists.values());
-            let strange = values.as_string::<i32>().iter().flatten().filter(|label| !known.contains(label));
-            self.0.extend(strange.map(|label| (input.column.attnum, label.to_owned())));
+    /// `changes` has the plan's inputs.
+    pub fn note(&mut self, plan: &Plan, earlier: &[EarlierShape], changes: &Changes) {
+        let shapes = earlier.iter().map(|earlier| (&earlier.shape, earlier.until));
+        let mut start = 0;
+        for (shape, until) in shapes.chain([(&plan.shape, Lsn(u64::MAX))]) {
+            let end = start.max(changes.events.partition_point(|event| event.commit < until));
+            let columns = plan.inputs.iter().zip(changes.rows.columns());
+            for (input, values) in columns.filter(|(input, _)| input.value.kind == TextKind::Enum) {
+                let attnum = input.column.attnum;
+                let known: HashSet<&str> = shape.column(attnum).unwrap_or(&input.column).labels().collect();
+                let values = match values.as_list_opt::<i32>() {
+                    Some(lists) => {
+                        let [first, last] = [start, end].map(|row| lists.offsets()[row] as usize);
+                        lists.values().slice(first, last - first)
+                    }
+                    None => values.slice(start, end - start),
+                };
+                let strange =
+                    values.as_string::<i32>().iter().flatten().filter(|label| !known.contains(label));
+                self.0.extend(strange.map(|label| Strange {
+                    attnum,
+                    label: label.to_owned(),
+                    among: known.len(),
+                }));
+            }
+            start = end;
         }
     }
 
@@ -27,10 +54,13 @@ impl StrangeLabels {
         self.0.is_empty()
     }
 
-    /// Forgets them, and says whether a plan that is newer than the rows lacks one too.
+    /// Forgets them, and says whether a plan that is newer than the rows leaves one in doubt. Of two new labels,
+    /// either may have had the name when it was used.
     pub fn outlast(&mut self, plan: &Plan) -> bool {
-        std::mem::take(&mut self.0).into_iter().any(|(attnum, label)| {
-            plan.shape.column(attnum).is_some_and(|column| column.labels().all(|known| known != label))
+        std::mem::take(&mut self.0).into_iter().any(|Strange { attnum, label, among }| {
+            plan.shape.column(attnum).is_some_and(|column| {
+                column.labels().all(|known| known != label) || column.labels().count() > among + 1
+            })
         })
     }
 }

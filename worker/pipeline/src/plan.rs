@@ -2,22 +2,26 @@
 
 mod collations;
 mod messages;
+mod retained;
 mod unique_key;
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use tailrace_capture::{RowsBuilder, Shape, SourceColumn, ValueType};
 use tailrace_change::{Column, Fault, Reason, TableDef, TableName};
 use tailrace_crds::{CdcPipeline, Mode, Operation, TableEntry, closest, spell_ident};
 use tailrace_transform::{Output, Transform};
 
-#[derive(Debug)]
+pub use self::retained::Retained;
+
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub entry: TableEntry,
     pub shape: Shape,
-    /// The published columns that are not excluded.
+    /// The published columns that are not excluded, and after them the dropped ones that are retained.
     pub inputs: Vec<Input>,
-    pub transform: Option<Transform>,
+    pub transform: Option<Arc<Transform>>,
     pub outputs: Vec<Output>,
     /// The table in the destination, as it is once copied.
     pub table: TableDef,
@@ -27,6 +31,8 @@ pub struct Plan {
     pub needs_full_identity: Option<String>,
     /// Under a pattern, the excluded names that none of its tables has.
     pub stray_exclusions: Vec<String>,
+    /// The last of `outputs`.
+    pub retained: Vec<Retained>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,7 +67,7 @@ impl Plan {
         let transform = entry
             .transform
             .as_ref()
-            .map(|sql| collations::compile(sql, &shape, &inputs, &columns))
+            .map(|sql| collations::compile(sql, &shape, &inputs, &columns).map(Arc::new))
             .transpose()?;
         let unchanged = |(index, column): (usize, &Column)| Output {
             name: column.name.clone(),
@@ -73,7 +79,7 @@ impl Plan {
             Some(transform) => transform.outputs().to_vec(),
             None => columns.iter().enumerate().map(unchanged).collect(),
         };
-        let filter_reads = transform.as_ref().and_then(Transform::filter_reads);
+        let filter_reads = transform.as_deref().and_then(Transform::filter_reads);
         for &index in outputs.iter().flat_map(|output| &output.reads).chain(filter_reads.unwrap_or_default())
         {
             inputs[index].is_read = true;
@@ -83,6 +89,7 @@ impl Plan {
             source: shape.name.clone(),
             target,
             columns: output_columns(&outputs, &columns),
+            retained: 0,
             key: Vec::new(),
             key_required: false,
             key_may_repeat: false,
@@ -90,6 +97,7 @@ impl Plan {
             upsert: false,
             checks_key: false,
             mode: entry.mode,
+            lsn_offset: 0,
             partition_by: entry.partition_terms()?,
             properties: entry.properties.clone(),
             messages: None,
@@ -106,6 +114,7 @@ impl Plan {
             filter_origin,
             needs_full_identity: None,
             stray_exclusions: Vec::new(),
+            retained: Vec::new(),
         };
         if plan.outputs.is_empty() {
             let message = format!("{} has no column to keep", plan.shape.name);
@@ -143,12 +152,19 @@ impl Plan {
 
     /// The name and builder column of each input that has to be read.
     pub fn read_columns(&self) -> Vec<(&str, usize)> {
-        let read = self.inputs.iter().zip(0..).filter(|(input, _)| input.is_read);
+        let read = self.live_inputs().iter().zip(0..).filter(|(input, _)| input.is_read);
         read.map(|(input, index)| (input.column.name.as_str(), index)).collect()
     }
 
     pub fn filter_reads(&self) -> Option<&[usize]> {
         self.transform.as_ref()?.filter_reads()
+    }
+
+    /// Whether the source column lands as it is, perhaps under another name.
+    pub fn reveals(&self, attnum: i16) -> bool {
+        self.outputs
+            .iter()
+            .any(|output| output.passthrough && self.inputs[output.reads[0]].column.attnum == attnum)
     }
 
     pub fn input_of(&self, attnum: i16) -> Option<usize> {
@@ -187,11 +203,16 @@ impl Plan {
     }
 
     /// A misspelt `excludeColumns` would let a secret through. A pattern's tables need not all have the column.
-    pub fn check_listed_columns(&self) -> Result<(), Fault> {
+    ///
+    /// `dropped` names columns that only the lake still has.
+    pub fn check_listed_columns(&self, dropped: &[&String]) -> Result<(), Fault> {
         let lists =
             [("excludeColumns", &self.entry.exclude_columns), ("textColumns", &self.entry.text_columns)];
         for (field, names) in lists.into_iter().filter(|_| self.entry.name.is_some()) {
-            for name in names.iter().filter(|name| !self.shape.unpublished_generated.contains(name)) {
+            for name in names
+                .iter()
+                .filter(|name| !self.shape.unpublished_generated.contains(name) && !dropped.contains(name))
+            {
                 self.source_column(field, name)?;
             }
         }

@@ -1,15 +1,17 @@
 //! What the pipeline stores with each table, and what a new plan means for rows that were kept under it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tailrace_capture::{Shape, drift, mixes_adds_and_drops};
-use tailrace_change::{Checkpoint, Fault, Lsn, Merge, Reason, TableDef, TextKind, read_versioned};
+use tailrace_change::{Checkpoint, Fault, Lsn, Merge, TableDef, TextKind, read_versioned};
 use tailrace_crds::{Mode, Operation};
 
 use crate::key_bounds::KeyBound;
-use crate::plan::{Input, Plan, origin};
+use crate::objects::{NamedObject, names_objects};
+use crate::plan::{Input, Plan, Retained, origin};
+use crate::witness::Witness;
 
 const VERSION: u32 = 1;
 
@@ -43,6 +45,43 @@ pub struct Record {
     /// Where its last copy met the stream.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copied_at: Option<Lsn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub witness: Option<Witness>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retained: Vec<Retained>,
+    /// See [`masks`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub masks: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purge: Option<Purge>,
+    /// See [`TableDef::lsn_offset`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lsn_offset: Option<u64>,
+    /// `None` unless it has columns such as `regclass`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Vec<NamedObject>>,
+}
+
+/// Columns that an edit has hidden, and that must go from the table's earlier snapshots too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Purge {
+    pub columns: BTreeSet<String>,
+    pub done: bool,
+}
+
+impl Purge {
+    pub fn message(&self) -> String {
+        let columns = Vec::from_iter(self.columns.iter().map(String::as_str)).join(", ");
+        let outcome =
+            if self.done { "are gone from every snapshot and file" } else { "have yet to be purged" };
+        format!("the earlier values of {columns} {outcome}")
+    }
+}
+
+/// By output, a hash of each expression that masks a value. The expression itself may hold a salt.
+pub fn masks(plan: &Plan) -> BTreeMap<String, String> {
+    let hashed = plan.transform.iter().flat_map(|transform| transform.hashed_outputs());
+    hashed.map(|(name, sql)| (name.clone(), hex::encode(Sha256::digest(sql)))).collect()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,6 +138,12 @@ impl Record {
             empty_partitions: Vec::new(),
             key_bounds: BTreeSet::new(),
             copied_at: None,
+            witness: None,
+            retained: plan.retained.clone(),
+            masks: masks(plan),
+            purge: None,
+            lsn_offset: None,
+            objects: None,
         }
     }
 
@@ -119,12 +164,15 @@ impl Record {
             self.earlier.push(EarlierShape { shape: before, until: now });
         }
         self.outline = Outline::of(plan);
+        self.retained = plan.retained.clone();
+        self.masks = masks(plan);
         self.retired = false;
     }
 
     /// The plan's table, allowing for rows that came from elsewhere or never came.
     pub fn table(&self, plan: &Plan) -> TableDef {
         let mut table = plan.table.clone();
+        table.lsn_offset = self.lsn_offset.unwrap_or(0);
         if (self.partial || self.adopted) && !table.key.is_empty() {
             (table.upsert, table.match_whole_row) = (true, false);
         }
@@ -148,7 +196,33 @@ impl Record {
         }
     }
 
-    /// Whether the entry was edited so that the old rows must go. They may hold what is now masked.
+    pub fn applied_everything(&self) -> bool {
+        self.outline.operations == Operation::ALL
+    }
+
+    pub fn has_key_of(&self, plan: &Plan) -> bool {
+        self.outline.key == Outline::of(plan).key
+    }
+
+    /// Whether the source column landed as it was.
+    pub fn revealed(&self, attnum: i16) -> bool {
+        self.outline.origins.contains(&origin(self.shape.oid, attnum))
+    }
+
+    pub fn was_filtered(&self) -> bool {
+        self.outline.filter.is_some()
+    }
+
+    /// Those of the source table as it was, and those that are retained.
+    pub fn column_names(&self) -> Vec<&String> {
+        let retained = self
+            .retained
+            .iter()
+            .flat_map(|column| column.source.iter().map(|source| &source.name).chain([&column.name]));
+        self.shape.columns.iter().map(|column| &column.name).chain(retained).collect()
+    }
+
+    /// Whether the entry was edited so that the old rows no longer fit. They may hold what is now masked.
     pub fn is_reshaped_by(&self, plan: &Plan) -> bool {
         self.outline.shaping != Outline::of(plan).shaping
     }
@@ -180,6 +254,11 @@ impl Record {
         if let Some(input) = plan.inputs.iter().find(is_doubtful) {
             return Some(format!("column {} may print differently", input.column.name));
         }
+        if self.objects.is_none()
+            && names_objects(plan).any(|(_, input)| self.shape.column(input.column.attnum).is_some())
+        {
+            return Some("the objects that its columns name may have been renamed".into());
+        }
         if old.key != new.key {
             return Some("its key changed".into());
         }
@@ -195,42 +274,6 @@ impl Record {
             new.origins.iter().any(|origin| !old.origins.contains(origin) && !added.contains(origin));
         (reads_others || old.filter != new.filter)
             .then(|| "its columns now come from other source columns".into())
-    }
-
-    /// Neither a rename nor a table made anew may bring an excluded column into the lake.
-    pub fn check_exclusions(&self, plan: &Plan) -> Result<(), Fault> {
-        let is_same_table = self.shape.oid == plan.shape.oid;
-        if !is_same_table {
-            plan.check_listed_columns()?;
-        }
-        let excluded =
-            self.shape.columns.iter().filter(|column| plan.entry.exclude_columns.contains(&column.name));
-        let table = &plan.shape.name;
-        for old in excluded {
-            let mut kept = plan.inputs.iter().map(|input| &input.column);
-            if is_same_table {
-                let Some(renamed) = kept.find(|column| column.attnum == old.attnum) else { continue };
-                let name = &renamed.name;
-                return Err(Fault::stall(
-                    Reason::SchemaChanged,
-                    format!("the excluded column {} of {table} is now named {name}", old.name),
-                    format!("in excludeColumns, replace {} with {name}", old.name),
-                ));
-            }
-            if !plan.shape.has_column_named(&old.name)
-                && let Some(new) = kept.find(|column| !self.shape.has_column_named(&column.name))
-            {
-                return Err(Fault::stall(
-                    Reason::SchemaChanged,
-                    format!(
-                        "{table} was made anew without the excluded column {}, and with {}",
-                        old.name, new.name
-                    ),
-                    "add the column's new name to excludeColumns, or give the table an entry of its own above the pattern",
-                ));
-            }
-        }
-        Ok(())
     }
 
     /// What `onSchemaChange: Stall` stalls on.

@@ -86,10 +86,14 @@ impl Shaper<'_> {
     }
 
     fn evaluate(&self, rows: &RecordBatch) -> Result<Evaluated, Fault> {
-        match &self.plan.transform {
-            Some(transform) => transform.evaluate(rows),
-            None => Ok(Evaluated { columns: rows.columns().to_vec(), keep: None, failures: Vec::new() }),
-        }
+        self.counters.objects.note(self.plan, rows);
+        let live = rows.project(&Vec::from_iter(0..self.plan.live_inputs().len())).map_err(internal)?;
+        let mut evaluated = match &self.plan.transform {
+            Some(transform) => transform.evaluate(&live)?,
+            None => Evaluated { columns: live.columns().to_vec(), keep: None, failures: Vec::new() },
+        };
+        evaluated.columns.extend(self.plan.retained_values(rows));
+        Ok(evaluated)
     }
 
     fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch, Fault> {

@@ -9,6 +9,7 @@ use tailrace_change::{Fault, Reason, silent_server};
 use tailrace_crds::WorkerReport;
 
 use crate::key_bounds::KeyBounds;
+use crate::objects::NamedObjects;
 use crate::stall::Noted;
 
 /// A worker that waits still turns its loop, so only one that hangs is silent for this long.
@@ -24,6 +25,7 @@ pub struct TableCounters {
     pub nulled: AtomicU64,
     pub unmapped: AtomicU64,
     pub key_bounds: KeyBounds,
+    pub objects: NamedObjects,
 }
 
 /// Counts since the process started.

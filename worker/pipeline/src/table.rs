@@ -1,9 +1,10 @@
 //! One table in a session: where it stands, and the changes that have arrived for it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tailrace_capture::pgoutput::Relation;
-use tailrace_capture::{Binding, ChangeBuilder};
+use tailrace_capture::{Binding, ChangeBuilder, align};
 use tailrace_change::{CopySink, Lsn, Merge};
 use tailrace_crds::{Mode, TableReport, TableState};
 
@@ -11,7 +12,7 @@ use crate::bookmark::Bookmark;
 use crate::journal::ListedTable;
 use crate::labels::StrangeLabels;
 use crate::plan::Plan;
-use crate::record::Record;
+use crate::record::{Purge, Record};
 use crate::spool::Spool;
 use crate::status::TableCounters;
 use crate::touched::Touched;
@@ -25,11 +26,15 @@ pub struct Table {
     pub skip_below: Lsn,
     /// Its position in the destination, while the stream can carry on from there.
     pub committed: Option<Lsn>,
+    /// The position of its stored checkpoint, if that cannot be trusted.
+    pub doubted: Option<Lsn>,
     /// Whether the destination was given anything since the last commit.
     pub dirty: bool,
     pub builder: ChangeBuilder,
     /// How to read the relation that the stream last described.
     pub route: Route,
+    /// The relation that `route` is for. Tables that had the name before come through it too.
+    pub routed: u32,
     /// The same for its key alone.
     pub key_binding: Binding,
     pub counters: Arc<TableCounters>,
@@ -99,6 +104,7 @@ pub enum Route {
 impl Table {
     pub fn new(plan: Plan, record: Record, counters: Arc<TableCounters>) -> Self {
         counters.key_bounds.set(record.key_bounds.clone());
+        counters.objects.set(record.objects.clone().unwrap_or_default());
         Self {
             builder: ChangeBuilder::new(plan.rows_builder()),
             plan: Arc::new(plan),
@@ -106,8 +112,10 @@ impl Table {
             state: State::Streaming,
             skip_below: Lsn(0),
             committed: None,
+            doubted: None,
             dirty: false,
             route: Route::Unbound,
+            routed: 0,
             key_binding: Binding::new(Vec::new(), 0),
             counters,
             strange_labels: StrangeLabels::default(),
@@ -155,6 +163,28 @@ impl Table {
             }
     }
 
+    /// Whether a lake has rows of it that no copy would bring back.
+    pub fn keeps_history(&self) -> bool {
+        self.plan.table.messages.is_none() && self.record.merge(&self.plan) != Merge::Replace
+    }
+
+    /// Whether a change of the relation is this table's. Around a swap, that is while the relation has its name.
+    pub fn takes(&self, oid: u32, relations: &HashMap<u32, Relation>, commit: Lsn) -> bool {
+        let is_in_swap = self.record.predecessors.iter().any(|(_, until)| commit < *until);
+        let has_name = || relations.get(&oid).is_some_and(|relation| relation.name == self.plan.shape.name);
+        self.wants(commit)
+            && match self.state {
+                _ if is_in_swap => has_name(),
+                _ if oid != self.plan.shape.oid => false,
+                State::Retired { .. } if self.keeps_history() => has_name(),
+                _ => true,
+            }
+    }
+
+    pub fn is_routed(&self, oid: u32) -> bool {
+        self.routed == oid && !matches!(self.route, Route::Unbound)
+    }
+
     /// Routes the relation if a known shape has exactly its columns, and its old rows say enough.
     pub fn bind_exactly(&mut self, relation: &Relation) -> bool {
         let earlier = self.record.earlier.iter().rev().map(|earlier| &earlier.shape);
@@ -170,10 +200,18 @@ impl Table {
         true
     }
 
-    /// For the changes before a copy, where there is no better evidence than names.
-    pub fn bind_by_name(&mut self, relation: &Relation) {
+    /// For the changes before a copy that no known shape explains: by the columns' order, or else by their names.
+    pub fn bind_loosely(&mut self, relation: &Relation) {
         let input_of = |name: &String| self.plan.inputs.iter().position(|input| input.column.name == *name);
-        let mut inputs: Vec<_> = relation.columns.iter().map(|column| input_of(&column.name)).collect();
+        let shape = &self.plan.shape;
+        let oldest = self.record.earlier.first().map_or(shape, |earlier| &earlier.shape);
+        let mut inputs: Vec<_> = match align(oldest, shape, relation).filter(|_| relation.oid == shape.oid) {
+            Some(attnums) => attnums.into_iter().map(|attnum| self.plan.input_of(attnum)).collect(),
+            None => relation.columns.iter().map(|column| input_of(&column.name)).collect(),
+        };
+        for (input, column) in inputs.iter_mut().zip(&relation.columns) {
+            input.take_if(|_| self.plan.entry.exclude_columns.contains(&column.name));
+        }
         self.fill_by_name(relation, &mut inputs);
         let usable = self.plan.table.mode == Mode::Changelog || self.identifies_rows(relation, &inputs);
         if usable { self.route_to(inputs) } else { self.route = Route::Ignored }
@@ -224,6 +262,8 @@ impl Table {
                 State::Retired { gone_by, .. } => Some(gone_by),
                 _ => None,
             },
+            doubted: self.doubted.filter(|_| self.owes_copy()),
+            withheld: Some(self.record.withheld()),
         }
     }
 
@@ -240,6 +280,8 @@ impl Table {
             State::Retired { .. } => (TableState::Dropped, None),
         };
         let message = message.map(|why| format!("copied again, because {why}"));
+        let purge = self.record.purge.as_ref().map(Purge::message);
+        let message = message.into_iter().chain(purge).reduce(|copy, purge| format!("{copy}; {purge}"));
         let (name, target) = (self.plan.table.source.to_string(), self.plan.table.target.to_string());
         TableReport { name, target, state, message, ..TableReport::default() }
     }

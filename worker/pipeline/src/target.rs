@@ -20,10 +20,13 @@ pub fn check_target(pipeline: &CdcPipeline, plan: &Plan, existing: &Existing) ->
             format!("the target {target} exists, and this pipeline did not make it"),
             "choose another target, or set spec.ifTargetExists to Replace or Adopt",
         )),
-        Existing::Ours { checkpoint, .. } => match Record::read(checkpoint)? {
-            record if record.is_reshaped_by(plan) => plan.check_listed_columns(),
-            record => record.check_exclusions(plan),
-        },
-        Existing::Foreign | Existing::Nothing => plan.check_listed_columns(),
+        Existing::Ours { checkpoint, .. } => {
+            let record = Record::read(checkpoint)?;
+            if record.is_reshaped_by(plan) {
+                plan.check_listed_columns(&record.column_names())?;
+            }
+            record.check_exclusions(plan)
+        }
+        Existing::Foreign | Existing::Nothing => plan.check_listed_columns(&[]),
     }
 }

@@ -1,7 +1,7 @@
 //! What a review makes of a table that it knows: follow the change, copy it again, or stall. No I/O.
 
 use tailrace_change::{Fault, Reason};
-use tailrace_crds::OnSchemaChange;
+use tailrace_crds::{OnSchemaChange, resync_command};
 
 use crate::plan::Plan;
 use crate::record::Record;
@@ -26,9 +26,7 @@ impl Record {
         doubt: Option<String>,
     ) -> Result<Verdict, Fault> {
         let reshaped = self.is_reshaped_by(plan);
-        if !reshaped {
-            self.check_exclusions(plan)?;
-        }
+        self.check_exclusions(plan)?;
         if policy == OnSchemaChange::Stall
             && !requested
             && let Some(change) = self.schema_change(&plan.shape)
@@ -37,9 +35,7 @@ impl Record {
             return Err(Fault::stall(
                 Reason::SchemaChanged,
                 format!("the schema of {name} changed: {change}"),
-                format!(
-                    "set spec.onSchemaChange: Follow, or accept it with `tailrace resync -f FILE {name}`"
-                ),
+                format!("set spec.onSchemaChange: Follow, or accept it with `{}`", resync_command(name)),
             ));
         }
         let has_gap = doubt.is_some() || self.has_gap_before(plan);

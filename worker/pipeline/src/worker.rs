@@ -73,7 +73,9 @@ impl Worker {
             let fault = match self.attempt().await {
                 Ok(Ending::Again) => continue,
                 Ok(ending) => return Ok(ending),
-                Err(fault) => fault,
+                Err(fault) => {
+                    Fault { fix: self.pipeline.adapt_resync_command(&fault.fix, &self.scratch), ..fault }
+                }
             };
             if self.stop.is_cancelled() {
                 tracing::warn!("stopped without a last commit, which loses nothing: {fault}");

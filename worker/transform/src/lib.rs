@@ -45,7 +45,8 @@ pub struct Transform {
     /// One for each output.
     expressions: Vec<Arc<dyn PhysicalExpr>>,
     filter: Option<(Arc<dyn PhysicalExpr>, Vec<usize>)>,
-    left_out: Vec<usize>,
+    /// The name and SQL of each output that is written out.
+    written: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,14 +104,17 @@ impl Transform {
         &self.outputs
     }
 
+    /// The name and SQL of each output that calls a hash function, which is how a transform masks a value.
+    pub fn hashed_outputs(&self) -> impl Iterator<Item = &(String, String)> {
+        self.written.iter().filter(|(_, sql)| {
+            let sql = sql.to_ascii_lowercase();
+            ["md5(", "sha224(", "sha256(", "sha384(", "sha512("].iter().any(|call| sql.contains(call))
+        })
+    }
+
     /// The input columns that the WHERE depends on, if there is one.
     pub fn filter_reads(&self) -> Option<&[usize]> {
         self.filter.as_ref().map(|(_, reads)| reads.as_slice())
-    }
-
-    /// The input columns that `* EXCEPT` names, in order. An expression may still read them.
-    pub fn left_out(&self) -> &[usize] {
-        &self.left_out
     }
 
     fn build(sql: &str, table: &TableName, input: &[Column], kinds: &[TextKind]) -> Result<Self, Fault> {
@@ -121,25 +125,24 @@ impl Transform {
             outputs: Vec::new(),
             expressions: Vec::new(),
             filter: None,
-            left_out: Vec::new(),
+            written: Vec::new(),
         };
         for item in &statement.items {
             match item {
                 Item::All { qualifier, except } => {
                     let left_out = scope.except(qualifier, except)?;
-                    transform.left_out.extend(&left_out);
                     for index in (0..input.len()).filter(|index| !left_out.contains(index)) {
                         transform.add(input[index].name.clone(), scope.column_at(index))?;
                     }
                 }
                 Item::One { expr, alias } => {
                     let term = scope.bind(expr)?;
-                    transform.add(alias.clone().map_or_else(|| bind::own_name(expr), Ok)?, term)?;
+                    let name = alias.clone().map_or_else(|| bind::own_name(expr), Ok)?;
+                    transform.written.push((name.clone(), expr.to_string()));
+                    transform.add(name, term)?;
                 }
             }
         }
-        transform.left_out.sort_unstable();
-        transform.left_out.dedup();
         if transform.outputs.is_empty() {
             return Err(refuse("it selects no column", "keep at least one column"));
         }

@@ -78,13 +78,6 @@ fn a_star_passes_every_column_through_untouched() {
 }
 
 #[test]
-fn a_star_tells_which_columns_it_left_out() {
-    let transform = compile(r#"select * except ("Note", n), md5("Note") as "Note""#).unwrap();
-    assert_eq!(transform.left_out(), [1, 3]);
-    assert!(compile("select id").unwrap().left_out().is_empty());
-}
-
-#[test]
 fn a_cast_that_changes_values_is_not_a_passthrough() {
     for expression in ["id::int", "n::bigint", "amount::numeric(10,1)", "code::text", "id + 0"] {
         assert!(

@@ -29,7 +29,9 @@ impl Session<'_> {
         let mut recopy = Recopy { why, merge, gap_from: None, running: None, earlier: None };
         let mut running = None;
         match std::mem::replace(&mut table.state, State::Streaming) {
-            State::Streaming => recopy.gap_from = table.committed.map(|_| self.cut),
+            State::Streaming | State::Retired { draining: true, .. } => {
+                recopy.gap_from = table.committed.map(|_| self.cut);
+            }
             State::Retired { .. } => {}
             State::Recopying(before) => {
                 (recopy.gap_from, running) = (before.gap_from, before.running);
@@ -41,11 +43,14 @@ impl Session<'_> {
         }
         if recopy.merge == Merge::Replace {
             (recopy.gap_from, table.record.adopted) = (None, false);
+            table.record.lsn_offset = None;
             table.counters.key_bounds.set(Default::default());
         }
+        table.counters.objects.set(Vec::new());
         let keeps_gap = recopy.gap_from.is_some();
         table.state = State::Recopying(recopy);
         table.route = Route::Unbound;
+        table.record.purge.take_if(|purge| purge.done);
         table.record.resyncs = self.journal.resyncs_of(&table.plan.shape.name);
         self.worker.status.fall_behind(SystemTime::now());
         if keeps_gap {
@@ -64,7 +69,7 @@ impl Session<'_> {
     }
 
     /// True if the table now lacks a value.
-    async fn replay(
+    pub(super) async fn replay(
         &mut self,
         index: usize,
         spooled: &Spooled,

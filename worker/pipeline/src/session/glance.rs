@@ -25,6 +25,7 @@ pub struct Stamp {
 
 impl Session<'_> {
     pub(super) async fn review_if_needed(&mut self) -> Result<(), Fault> {
+        self.await_visibility().await?;
         self.flush().await?;
         let shapes = self.tables.iter().map(|table| &table.plan.shape);
         let tables = shapes.flat_map(|shape| {
@@ -42,10 +43,20 @@ impl Session<'_> {
         self.review().await
     }
 
+    /// DDL that waited for a synchronous standby shows long after its WAL was written.
+    pub(super) fn review_is_old(&self) -> bool {
+        self.stamp.as_ref().is_some_and(|last| last.taken.elapsed() >= LONGEST_WITHOUT_REVIEW)
+    }
+
     async fn is_as_reviewed(&self) -> Result<bool, Fault> {
         // A table may have been skipped for a lock, which is not in the catalog.
         let may_pass = self.skipped.values().any(|fault| fault.class == Class::Retry);
-        if may_pass || self.tables.iter().any(|table| !table.strange_labels.is_empty()) {
+        if may_pass
+            || self
+                .tables
+                .iter()
+                .any(|table| !table.strange_labels.is_empty() || table.counters.objects.has_new())
+        {
             return Ok(false);
         }
         let changed: Vec<&Table> = self.tables.iter().filter(|table| table.dirty).collect();

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use tailrace_capture::pgoutput::{self, Malformed, Message, RowChange};
 use tailrace_capture::{Frame, Frames, Transaction};
 use tailrace_change::{Changes, Fault, Merge, Op, Reason};
-use tailrace_crds::OnUnrepresentable;
+use tailrace_crds::{OnUnrepresentable, resync_command};
 
 use super::Session;
 use crate::shaping::Shaper;
@@ -28,6 +28,7 @@ impl Session<'_> {
                 Message::Begin { commit, committed_at, xid } => {
                     self.send_copies(commit).await?;
                     self.transaction = Some(Transaction::new(commit, committed_at, xid));
+                    self.unseen.push(xid);
                     if !std::mem::replace(&mut self.behind, true) {
                         let since =
                             SystemTime::UNIX_EPOCH + Duration::from_micros(committed_at.max(0) as u64);
@@ -42,6 +43,7 @@ impl Session<'_> {
                     }
                 }
                 Message::Relation(relation) => {
+                    self.meet_namesake(&relation).await?;
                     for &index in self.by_oid.get(&relation.oid).into_iter().flatten() {
                         self.tables[index].route = Route::Unbound;
                     }
@@ -86,15 +88,17 @@ impl Session<'_> {
     /// Gives a change, or with `None` a TRUNCATE, to the relation's tables. False if one has to be bound first.
     fn push(&mut self, oid: u32, change: Option<&RowChange>) -> Result<bool, Fault> {
         let within = self.transaction.as_ref().ok_or(Malformed)?;
+        self.witness.observe(within.into());
         let Some(indexes) = self.by_oid.get(&oid) else { return Ok(true) };
-        let mut tables = indexes.iter().map(|&index| &self.tables[index]);
-        if tables.any(|table| matches!(table.route, Route::Unbound) && table.wants(within.commit())) {
+        let takes = |table: &Table| table.takes(oid, &self.relations, within.commit());
+        if indexes.iter().map(|&index| &self.tables[index]).any(|table| !table.is_routed(oid) && takes(table))
+        {
             return Ok(false);
         }
         for &index in indexes {
             let table = &mut self.tables[index];
             if let Route::Bound(binding) = &table.route
-                && table.wants(within.commit())
+                && takes(table)
             {
                 let before = table.builder.bytes();
                 match change {
@@ -119,7 +123,7 @@ impl Session<'_> {
         for index in self.unexplained(oid)? {
             self.distrust(index, "the stream shows it with columns or a key that the catalog no longer has")
                 .await?;
-            self.tables[index].bind_by_name(self.relations.get(&oid).ok_or(Malformed)?);
+            self.tables[index].bind_loosely(self.relations.get(&oid).ok_or(Malformed)?);
         }
         Ok(())
     }
@@ -174,12 +178,21 @@ impl Session<'_> {
         let mut unexplained = Vec::new();
         for &index in self.by_oid.get(&oid).into_iter().flatten() {
             let (table, relation) = (&mut self.tables[index], self.relations.get(&oid).ok_or(Malformed)?);
-            if !matches!(table.route, Route::Unbound) || !table.wants(commit) {
+            if table.is_routed(oid) || !table.takes(oid, &self.relations, commit) {
+                continue;
+            }
+            (table.route, table.routed) = (Route::Unbound, oid);
+            // The catalog can no longer explain it, and no copy will bring these changes back.
+            let is_gone = table.record.retired || oid != table.plan.shape.oid;
+            if is_gone && table.keeps_history() {
+                if oid != table.plan.shape.oid || !table.bind_exactly(relation) {
+                    table.bind_loosely(relation);
+                }
                 continue;
             }
             let mut bound = table.bind_exactly(relation);
             if !bound && table.record.retired && table.plan.table.messages.is_some() {
-                table.bind_by_name(relation);
+                table.bind_loosely(relation);
                 bound = true;
             }
             match &mut table.state {
@@ -202,7 +215,7 @@ impl Session<'_> {
             self.tables.iter_mut().enumerate().filter(|(_, table)| !table.builder.is_empty())
         {
             let (changes, blemishes) = table.builder.finish()?;
-            table.strange_labels.note(&table.plan, &changes.rows);
+            table.strange_labels.note(&table.plan, &table.record.earlier, &changes);
             let count = changes.events.iter().filter(|event| event.op != Op::Before).count();
             table.counters.changes.fetch_add(count as u64, Ordering::Relaxed);
             let changes = Shaper { plan: &table.plan, policy, counters: &table.counters }
@@ -256,8 +269,9 @@ impl Session<'_> {
                         "an update of {source} left out {what}, a large value that the destination never had"
                     ),
                     format!(
-                        "copy the table with `tailrace resync -f FILE {source}`, or set spec.onUnrepresentable: SetNull; \
-                         ALTER TABLE {source} REPLICA IDENTITY FULL keeps it from happening again"
+                        "copy the table with `{}`, or set spec.onUnrepresentable: SetNull; \
+                         ALTER TABLE {source} REPLICA IDENTITY FULL keeps it from happening again",
+                        resync_command(source)
                     ),
                 ));
             } else {

@@ -161,6 +161,7 @@ impl Session<'_> {
                 job.outcome.get().cloned().ok_or_else(|| internal("a copy has no outcome"))??;
                 self.destination.finish_copy(&job.plan.table.target, Merge::Replace, position).await?;
                 (table.record.owed_copy, table.record.partial, table.dirty) = (None, false, true);
+                table.record.copied_at = Some(position);
                 let rows = job.counters.copied_rows.load(std::sync::atomic::Ordering::Relaxed);
                 tracing::info!(table = %job.plan.shape.name, rows, %position, "copied");
             }

@@ -6,6 +6,7 @@
 
 mod copying;
 mod glance;
+mod history;
 mod intake;
 mod messages;
 mod renaming;
@@ -17,6 +18,7 @@ mod round;
 mod sharing;
 mod start;
 mod survey;
+mod visibility;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -35,7 +37,9 @@ use self::sharing::Moves;
 use crate::Worker;
 use crate::continuity::History;
 use crate::journal::{Journal, ListedTable};
+use crate::proof::Proof;
 use crate::table::Table;
+use crate::witness::Witness;
 
 /// How long the catalog may take to answer before its connection is taken for dead.
 const CATALOG_TIMEOUT: Duration = Duration::from_secs(45);
@@ -58,6 +62,8 @@ pub struct Session<'a> {
     /// Whether the journal's word on its tables still holds, as it does not after a lost slot.
     journal_holds: bool,
     history: History,
+    proof: Proof,
+    witness: Witness,
     /// `None` under `SnapshotOnly`.
     stream: Option<ReplicationStream>,
     /// Where tables start that the pipeline's first review finds, if they are not to be copied.
@@ -76,6 +82,8 @@ pub struct Session<'a> {
     /// The relation described since the last change. Before a partition's first change, that is the partition.
     just_described: Option<u32>,
     transaction: Option<Transaction>,
+    /// The transactions that have arrived, and that the catalog may not show yet.
+    unseen: Vec<u32>,
     /// Every transaction that commits below this has been taken in.
     position: Lsn,
     buffered_bytes: usize,

@@ -11,6 +11,7 @@ use tailrace_crds::Mode;
 
 use super::{Session, in_time};
 use crate::bookmark::{Bookmark, Place, fingerprint};
+use crate::objects::names_objects;
 use crate::plan::Plan;
 use crate::table::{Earlier, State, Table};
 use crate::touched::Touched;
@@ -23,7 +24,9 @@ impl Session<'_> {
             self.worker.pipeline.spec.source.publication.manage || plan.applies_everything();
         // A changelog sorts a new copy after all its history, by a position that only the last snapshot has.
         let follows_history = plan.table.mode == Mode::Changelog && merge != Merge::Replace;
-        (self.stream.is_some() && sees_every_change && plan.key_is_identity() && !follows_history)
+        // A bookmark does not list the objects that the rows so far have named.
+        let has_bookmark = !follows_history && names_objects(plan).next().is_none();
+        (self.stream.is_some() && sees_every_change && plan.key_is_identity() && has_bookmark)
             .then(|| Arc::new(Touched::new(plan, self.worker.scratch.clone())))
     }
 
@@ -94,6 +97,7 @@ impl Session<'_> {
         let holds = bookmark.fingerprint == fingerprint(&table.plan, &table.record, recopy.merge)
             && self.journal_holds
             && self.position <= position
+            && self.proof.reaches.is_none_or(|reaches| position <= reaches)
             && self.history.includes(&bookmark.source, position)
             // Otherwise the copy has landed, and its files are the table's.
             && table.record.copied_at < Some(position);

@@ -1,7 +1,6 @@
 //! Compares the catalog with what each table's rows rest on, and follows it or has the table copied again.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use tailrace_capture::{any_has_rows, new_leaves};
 use tailrace_change::{Existing, Fault, Lsn, Merge, TableName};
@@ -9,6 +8,7 @@ use tailrace_crds::IfTargetExists;
 
 use super::survey::Survey;
 use super::{Session, in_time};
+use crate::exclusions::check_renamed;
 use crate::plan::Plan;
 use crate::record::Record;
 use crate::table::Table;
@@ -17,6 +17,7 @@ use crate::verdict::Verdict;
 
 impl Session<'_> {
     pub(super) async fn review(&mut self) -> Result<(), Fault> {
+        self.await_visibility().await?;
         self.flush().await?;
         let Survey { selection, plans, strays, now } = in_time(&self.database.clone(), self.survey()).await?;
         let mut known: HashMap<TableName, usize> = self
@@ -25,9 +26,13 @@ impl Session<'_> {
             .zip(0..)
             .map(|(table, index)| (table.plan.table.target.clone(), index))
             .collect();
+        if !plans.is_empty() {
+            let listed = self.listed_with_withheld().await?;
+            plans.iter().try_for_each(|plan| check_renamed(plan, &listed))?;
+        }
         for plan in plans {
             match known.get(&plan.table.target) {
-                Some(&index) => self.update(index, Arc::new(plan), None, now).await?,
+                Some(&index) => self.update(index, plan, None, now).await?,
                 None => {
                     let former = self.former(&plan, &selection).await?;
                     if let Some(plan) = self.take_over_outbox(plan, former, now).await? {
@@ -46,9 +51,10 @@ impl Session<'_> {
         for index in 0..self.tables.len() {
             let table = &mut self.tables[index];
             if table.strange_labels.outlast(&table.plan) && !table.owes_copy() && !table.record.retired {
-                self.distrust(index, "the stream shows an enum label that the catalog no longer has").await?;
+                self.distrust(index, "the stream shows an enum label that may have been renamed").await?;
             }
         }
+        self.review_objects().await?;
         let matched: HashSet<&TableName> =
             selection.elsewhere.iter().map(|table| &table.target).chain(selected.iter().copied()).collect();
         if !self.reviewed {
@@ -87,24 +93,32 @@ impl Session<'_> {
         let counters = self.worker.status.counters(plan.shape.name.to_string());
         let index = self.tables.len();
         if let Existing::Ours { checkpoint, tampered } = &existing {
-            let mut table = Table::new(plan, Record::read(checkpoint)?, counters);
+            let target = &plan.table.target;
+            let mut table = Table::new(plan.clone(), Record::read(checkpoint)?, counters);
             let mut doubt = None;
-            if !self.can_resume(&table.plan.table.target, checkpoint) {
+            if !self.can_resume(target, checkpoint) {
                 doubt = Some("the slot no longer has the changes that it lacks");
+                if self.stream.is_some() && checkpoint.position > self.cut {
+                    *table.record.lsn_offset.get_or_insert(0) += checkpoint.position.0 - self.cut.0 + 1;
+                }
             } else {
                 (table.skip_below, table.committed) = (checkpoint.position, Some(checkpoint.position));
                 self.take_up(&mut table);
-                if *tampered && table.record.merge(&table.plan) == Merge::Replace {
+                if self.proof.unproven.contains(target)
+                    || self.journal.doubts(target, checkpoint.position).is_some()
+                {
+                    doubt =
+                        Some("the server has restarted, and nothing shows that it still has what was copied");
+                } else if *tampered && table.record.merge(&table.plan) == Merge::Replace {
                     doubt = Some("another writer has changed its rows");
                 } else if *tampered {
-                    tracing::warn!(table = %table.plan.table.target, "another writer has changed its rows, and they stay so");
+                    tracing::warn!(table = %target, "another writer has changed its rows, and they stay so");
                 }
             }
-            let plan = table.plan.clone();
+            let doubt = doubt.filter(|_| self.stream.is_some());
+            table.doubted = doubt.map(|_| checkpoint.position);
             self.tables.push(table);
-            return self
-                .update(index, plan, doubt.filter(|_| self.stream.is_some()).map(String::from), now)
-                .await;
+            return self.update(index, plan, doubt.map(String::from), now).await;
         }
 
         let mut record = Record::new(&plan);
@@ -128,10 +142,14 @@ impl Session<'_> {
 
     /// Whether the slot has every change after the checkpoint, or the journal says that there was none.
     pub(super) fn can_resume(&self, target: &TableName, checkpoint: &tailrace_change::Checkpoint) -> bool {
-        let vouched_for = self.journal_holds && self.journal.vouches_for(target, checkpoint.position);
+        let vouched_for = self.journal.vouches_for(target, checkpoint.position);
+        let was_given_up =
+            self.journal.doubts(target, checkpoint.position).is_some_and(|listed| listed.committed.is_none());
         // After the first review, the stream has gone past changes that no table was there to take.
         self.stream.is_some()
             && !self.reviewed
+            && self.journal_holds
+            && !was_given_up
             && self.history.includes(&checkpoint.source, checkpoint.position)
             && (checkpoint.position >= self.cut || vouched_for)
     }
@@ -139,15 +157,16 @@ impl Session<'_> {
     async fn update(
         &mut self,
         index: usize,
-        plan: Arc<Plan>,
+        plan: Plan,
         doubt: Option<String>,
         now: Lsn,
     ) -> Result<(), Fault> {
         let table = &self.tables[index];
         let record = &table.record;
         let requested = self.resync_is_due(table);
-        let Verdict { mut why, reshaped, has_gap } =
+        let Verdict { mut why, has_gap, .. } =
             record.verdict(&plan, self.worker.pipeline.spec.on_schema_change, requested, doubt)?;
+        let succession = self.succession(index, &plan)?;
         let joined: Vec<u32> = new_leaves(&record.shape, &plan.shape).map(|leaf| leaf.oid).collect();
         if why.is_none() && self.any_has_rows(&joined).await? {
             why = Some("a partition with rows was attached".into());
@@ -165,16 +184,19 @@ impl Session<'_> {
         } else if why.is_some() || table.recopy().is_some() || (self.stream.is_none() && !self.reviewed) {
             // A copy may have read either side of the change, and a pipeline that only copies has nothing else to do.
             let why = why.or_else(|| table.recopy().map(|_| "it was altered during its copy".into()));
-            let replace = reshaped || (table.record.merge(&plan) == Merge::Replace);
-            self.copy_again(index, why, replace).await?;
+            self.copy_again(index, why, succession.replaces).await?;
         }
+        self.succeed(index, plan, succession, now).await
+    }
 
-        let table = &mut self.tables[index];
-        let before = table.record.clone();
-        table.set_plan(plan, now);
-        if table.recopy().is_none() || table.gap_from().is_some() {
-            let redefined = self.destination.define(&table.record.table(&table.plan)).await?;
-            table.dirty |= redefined || table.record != before;
+    async fn review_objects(&mut self) -> Result<(), Fault> {
+        for index in 0..self.tables.len() {
+            let table = &self.tables[index];
+            if !table.record.retired
+                && !in_time(&self.database, table.counters.objects.hold(&self.database)).await?
+            {
+                self.distrust(index, "an object that one of its values names was renamed or dropped").await?;
+            }
         }
         Ok(())
     }

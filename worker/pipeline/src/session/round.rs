@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::Session;
 use super::messages::LONGEST_ROUND_INTERVAL;
 use crate::journal::{ListedTable, Progress};
+use crate::objects::names_objects;
 use crate::table::Table;
 
 /// With nothing to commit, the slot is moved on after this much WAL, or this long. Each move costs a write.
@@ -27,7 +28,7 @@ impl Session<'_> {
         let requested = self.reviewed && self.journal.poll_resyncs().await?;
         if !self.reviewed || requested || !ended_copies.is_empty() || self.moves.are_under_way() {
             self.review().await?;
-        } else if self.position > self.cut {
+        } else if self.position > self.cut || self.review_is_old() {
             // DDL writes WAL, so while the stream stands still the catalog does too.
             self.review_if_needed().await?;
         }
@@ -39,6 +40,9 @@ impl Session<'_> {
         self.forget_gone_tables();
         self.record_bookmarks().await?;
         self.record_progress(committed).await?;
+        if self.purge().await? {
+            self.commit().await?;
+        }
         if marks_source {
             self.mark_followed().await?;
         }
@@ -73,6 +77,8 @@ impl Session<'_> {
             table.record.predecessors.retain(|(_, until)| *until > self.position);
             table.record.empty_partitions.retain(|(_, empty_at)| *empty_at > self.position);
             table.record.key_bounds = table.counters.key_bounds.get();
+            table.record.objects = names_objects(&table.plan).next().map(|_| table.counters.objects.get());
+            table.record.witness = self.stream.as_ref().map(|_| self.witness.at(self.position));
             let checkpoint = Checkpoint {
                 source: self.history.source.clone(),
                 table: table.plan.shape.name.to_string(),
@@ -111,6 +117,7 @@ impl Session<'_> {
         let mut progress =
             Progress::new(self.history.source.clone(), position, tables, self.journal.full_resyncs());
         (progress.waiting, progress.retired) = (waiting.cloned().collect(), self.may_retire());
+        progress.witness = Some(self.witness.at(self.cut));
         let mut recorded = position;
         let is_due = match self.journal.progress.as_ref().filter(|_| self.journal_holds) {
             None => true,
@@ -121,6 +128,7 @@ impl Session<'_> {
                 let idle_time = IDLE_TIME.min(self.worker.pipeline.spec.commit_interval.get() * 10);
                 let moved = progress.position.0 - last.position.0;
                 (&progress.tables, &progress.full_resyncs) != (&last.tables, &last.full_resyncs)
+                    || last.witness.as_ref().is_none_or(|last| last.server_start != self.witness.server_start)
                     || (&progress.waiting, progress.retired) != (&last.waiting, last.retired)
                     || (moved > 0
                         && (urgent || moved >= IDLE_BYTES || self.last_recorded.elapsed() >= idle_time))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tailrace_capture::{ReplicationConnection, reachable_position, wal_position};
+use tailrace_capture::{ReplicationConnection, reachable_position, server_start, wal_position};
 use tailrace_change::{Destination, Fault, Lsn, Reason, failpoint};
 use tailrace_crds::{CdcPipeline, Class, StartMode};
 use tailrace_postgres::{Database, Selection};
@@ -16,6 +16,8 @@ use crate::Worker;
 use crate::check::{Findings, examine};
 use crate::continuity::{History, check_start_position, may_start_afresh};
 use crate::journal::Journal;
+use crate::proof::{Proof, Replay, prove};
+use crate::witness::Witness;
 
 impl<'a> Session<'a> {
     /// `None` for a surplus shard that has no table left.
@@ -54,14 +56,14 @@ impl<'a> Session<'a> {
         let state_lost = lost.is_some();
         preflight_warnings.extend(lost.inspect(|fault| tracing::warn!(fix = fault.fix, "{fault}")));
 
-        let mut journal_holds = true;
+        let mut proof = Some(Proof::default());
+        let mut witness = Witness::default();
         let (history, stream, confirmed) = if pipeline.streams() {
             let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
             replication.limit_read_ahead(worker.batch_bytes * 2);
-            let history =
-                in_time(&database, History::read(&mut replication, &database, journal.progress.as_ref()))
-                    .await?;
-            journal_holds = !prepare_slot(worker, &database, &selection, &journal, &history).await?;
+            let history = in_time(&database, History::read(&mut replication, &database)).await?;
+            proof = prepare_slot(worker, &database, &mut *destination, &selection, &mut journal, &history)
+                .await?;
             let stream =
                 in_time(&database, replication.stream(&pipeline.slot_name(), &pipeline.publication_name()))
                     .await?;
@@ -78,9 +80,18 @@ impl<'a> Session<'a> {
                     return Err(fault);
                 }
                 tracing::warn!("{fault}; copying its tables again");
-                journal_holds = false;
+                proof = None;
             }
             let slot = slot.ok_or_else(|| database.endpoint.lost("the slot went while it was in use"))?;
+            let started = in_time(&database, server_start(&database.endpoint, &database.client)).await?;
+            witness = Witness::new(started, pipeline.publication_name(), slot.confirmed);
+            if let Some(earlier) = journal.progress.as_ref().and_then(|progress| progress.witness.clone())
+                && earlier.publication == witness.publication
+                && proof.is_some()
+            {
+                witness = earlier;
+                witness.server_start = started;
+            }
             (history, Some(stream), slot.confirmed)
         } else {
             (in_time(&database, History::without_stream(&database)).await?, None, Lsn(0))
@@ -110,7 +121,9 @@ impl<'a> Session<'a> {
             destination,
             moves: Moves::resume(&journal, confirmed).await?,
             journal,
-            journal_holds,
+            journal_holds: proof.is_some(),
+            proof: proof.unwrap_or_default(),
+            witness,
             history,
             stream,
             uncopied_start,
@@ -123,6 +136,7 @@ impl<'a> Session<'a> {
             relations: Default::default(),
             just_described: None,
             transaction: None,
+            unseen: Vec::new(),
             position: confirmed,
             buffered_bytes: 0,
             behind: false,
@@ -187,14 +201,15 @@ async fn validate(
 }
 
 /// Makes the slot at the first start. Later it is made again only where a person allowed that, and
-/// then this is true.
+/// then there is no proof.
 async fn prepare_slot(
     worker: &Worker,
     database: &Database,
+    destination: &mut dyn Destination,
     selection: &Selection,
-    journal: &Journal,
+    journal: &mut Journal,
     history: &History,
-) -> Result<bool, Fault> {
+) -> Result<Option<Proof>, Fault> {
     let pipeline = &worker.pipeline;
     // Only the last stream can tell of a slot that looks sound and cannot be read.
     let last_fault = worker.status.lock().report.fault.clone();
@@ -202,26 +217,35 @@ async fn prepare_slot(
         last_fault.filter(|fault| (fault.reason, fault.class) == (Reason::SlotLost, Class::Retry));
     let mut slot = in_time(database, database.slot()).await?;
     slot.iter_mut().for_each(|slot| slot.lost |= unreadable.is_some());
-    let Some(progress) = &journal.progress else {
+    let Some(mut progress) = journal.progress.clone() else {
         // Nothing has reached the destination, so a slot that was invalidated while waiting has lost nothing.
         let copies = pipeline.spec.source.start.mode == StartMode::Initial;
         if copies && slot.is_some_and(|slot| slot.lost) {
             database.remake_slot().await?;
         }
-        return database.provision(selection).await.map(|()| false);
+        return database.provision(selection).await.map(|()| Some(Proof::default()));
     };
     // A slot that is merely ahead is judged once it is ours: another worker may be moving it.
-    if slot.as_ref().is_some_and(|slot| !slot.lost) && history.includes(&progress.source, progress.position) {
-        return Ok(false);
-    }
-    match history.break_since(pipeline, progress, slot.as_ref()) {
+    let is_sound = slot.as_ref().is_some_and(|slot| !slot.lost) && !progress.abandoned;
+    let fault = if is_sound && history.includes(&progress.source, progress.position) {
+        match prove(pipeline, database, destination, &progress, Replay::Own).await? {
+            Ok(proof) => return Ok(Some(proof)),
+            Err(fault) => Some(fault),
+        }
+    } else {
+        history.break_since(pipeline, &progress, slot.as_ref())
+    };
+    match fault {
         Some(fault) if !may_start_afresh(pipeline, journal, &fault) => match unreadable {
             Some(cause) if fault.reason == Reason::SlotLost => Err(Fault { message: cause.message, ..fault }),
             _ => Err(fault),
         },
         _ => {
             database.sync_publication(selection).await?;
-            database.remake_slot().await.map(|()| true)
+            // After a restore the new slot may lie before the progress, and would pass for the old one.
+            progress.abandoned = true;
+            journal.record(progress).await?;
+            database.remake_slot().await.map(|()| None)
         }
     }
 }

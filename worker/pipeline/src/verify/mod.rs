@@ -199,7 +199,7 @@ impl Continuity {
             ));
         };
         let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
-        let history = History::read(&mut replication, database, Some(progress)).await?;
+        let history = History::read(&mut replication, database).await?;
         replication.close().await;
         // A lost slot says more than the failure to copy it.
         if let Some(fault) = history.break_since(pipeline, progress, slot.as_ref()) {

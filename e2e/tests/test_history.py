@@ -1,0 +1,222 @@
+"""Rows that only the lake has outlast DDL, edits and second copies."""
+
+import pytest
+
+from harness import assert_mirrors
+
+ITEMS = "create table items (id int primary key, v text, x text); insert into items values (1, 'a', 'p'), (2, 'b', 'q')"
+KINDS = {
+    "Changelog": {"mode": "Changelog"},
+    "SoftDelete": {"mode": "SoftDelete"},
+    "archive": {"operations": ["Insert"]},
+}
+each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+each_format = pytest.mark.parametrize("lake", ["iceberg-file", "ducklake-sqlite"], indirect=True)
+
+
+def shape(pipeline, kind, **fields):
+    return pipeline.configure(tables=[{"name": "items", **kind, **fields}])
+
+
+def held(lake, *columns):
+    """The distinct values of rows that carry any."""
+    rows = [row for row in lake.rows("items") if row.get("_op") not in ("d", "t")]
+    return {tuple(row[column] for column in columns) for row in rows}
+
+
+def with_a_deleted_row(source, pipeline, kind, **fields):
+    source.execute(ITEMS)
+    shape(pipeline, kind, **fields).run_once()
+    source.execute("delete from items where id = 1")
+    pipeline.run_once()
+
+
+@each_kind
+@pytest.mark.parametrize(
+    "swap",
+    [
+        "drop table items; create table items (x text, id int primary key, v text)",
+        """create table next (x text, id int primary key, v text); alter table items rename to old;
+            alter table next rename to items; insert into old values (8, 'not', 'ours')""",
+    ],
+    ids=["drop", "rename"],
+)
+def test_a_table_that_another_replaces_is_drained_first(kind, swap, source, lake, pipeline):
+    source.execute(ITEMS)
+    shape(pipeline, kind).run_once()
+    source.script(f"insert into items values (3, 'c', 'r'); {swap}; insert into items values ('s', 4, 'd')")
+    pipeline.run_once()
+    assert held(lake, "id", "v", "x") == {(1, "a", "p"), (2, "b", "q"), (3, "c", "r"), (4, "d", "s")}
+
+
+def test_each_table_that_had_the_name_is_drained_in_its_turn(source, lake, pipeline):
+    source.execute(f"{ITEMS}; create publication everything for all tables")
+    shape(pipeline, KINDS["Changelog"]).configure(source={"publication": {"name": "everything", "manage": False}})
+    pipeline.run_once()
+    for key in (3, 4):
+        source.script(f"""insert into items (id, v) values ({key}, 'gone'); drop table items;
+            create table items (v text, id int primary key)""")
+    source.script("insert into items values ('brief', 5); delete from items; insert into items values ('last', 6)")
+    pipeline.run_once()
+    rows = sorted(lake.rows("items"), key=lambda row: (row["_lsn"], row["_seq"]))
+    assert "".join(f"{row['_op']}{row['id'] or ''} " for row in rows) == "r1 r2 c3 c4 c5 d5 c6 t r6 "
+    assert [row["x"] for row in rows[:2]] == ["p", "q"]
+
+
+@each_kind
+def test_a_table_that_is_altered_and_then_dropped_is_drained(kind, source, lake, pipeline):
+    source.execute(ITEMS)
+    shape(pipeline, kind).run_once()
+    source.script("alter table items add y int; insert into items values (3, 'c', 'r', 0); drop table items")
+    pipeline.run_once()
+    assert (3, "c") in held(lake, "id", "v")
+
+
+@each_kind
+@each_format
+def test_a_dropped_column_stays_in_past_rows_until_it_is_excluded(kind, source, lake, pipeline):
+    source.execute(ITEMS)
+    shape(pipeline, kind).run_once()
+    source.script("insert into items values (3, 'c', 'r'); alter table items drop v; insert into items values (4, 's')")
+    pipeline.run_once()
+    expected = {(1, "a"), (2, "b"), (3, "c"), (4, None)}
+    assert held(lake, "id", "v") == expected
+
+    source.script("delete from items where id = 1; alter table items add v int; insert into items values (5, 't', 7)")
+    pipeline.run_once()
+    pipeline.call("resync")
+    pipeline.run_once()
+    assert held(lake, "id", "v_dropped") >= expected and (5, 7) in held(lake, "id", "v")
+
+    shape(pipeline, kind, excludeColumns=["v_dropped"]).run_once()
+    assert "v_dropped" not in lake.rows("items")[0] and (1, "p") in held(lake, "id", "x")
+
+
+def test_changes_between_two_migrations_keep_their_values(source, lake, pipeline):
+    source.execute(ITEMS)
+    shape(pipeline, KINDS["Changelog"]).run_once()
+    source.script("""alter table items add y text; insert into items values (3, 'c', 'r', 'm');
+        alter table items drop v; alter table items rename x to between_;
+        insert into items values (4, 's', 'n'); alter table items rename between_ to z; alter table items add w text""")
+    pipeline.run_once()
+    inserted = [(row["v"], row["z"], row["y"], row["w"]) for row in lake.rows("items") if row["_op"] == "c"]
+    assert inserted == [("c", "r", "m", None), (None, "s", "n", None)]
+
+
+def test_a_keyless_table_still_finds_its_rows_after_a_column_is_dropped(source, lake, pipeline):
+    source.execute(ITEMS.replace(" primary key", "") + "; alter table items replica identity full")
+    kind = {"operations": ["Insert", "Update", "Delete"]}
+    shape(pipeline, kind).run_once()
+    source.script("alter table items drop x; delete from items where id = 1")
+    pipeline.run_once()
+    shape(pipeline, kind, transform="select *, id + 1 as next from dual").run_once()
+    assert [(row["id"], row["x"]) for row in lake.rows("items")] == [(2, "q")]
+
+
+@each_kind
+@each_format
+def test_edits_carry_history_over(kind, source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, kind, excludeColumns=["v"])
+    shape(pipeline, kind, excludeColumns=["x"]).run_once()
+    assert "x" not in lake.rows("items")[0] and (1, None) in held(lake, "id", "v")
+
+    source.execute("insert into items values (3, 'c', 'r'); delete from items where id = 3")
+    pipeline.run_once()
+    shape(pipeline, kind, transform="select id, md5(v) as v, id * 2 as twice from dual").run_once()
+    assert {(1, None, None), (3, source.value("select md5('c')"), None)} <= held(lake, "id", "v", "twice")
+    assert not held(lake, "v") & {("b",), ("c",)}
+
+
+@each_kind
+def test_the_fix_for_an_unrepresentable_value_keeps_history_as_postgresql_prints_it(kind, source, lake, pipeline):
+    values = {
+        "numeric(5, 2)": "1.5",
+        "bool": "true",
+        "float8": "1e20",
+        "timestamptz": "2020-01-02 03:04:05.6+02",
+        "bytea": "ab",
+        "uuid": "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+        "text[]": '{"a b",NULL,"","null","q\\"",z}',
+        "int2[]": "{1,2}",
+    }
+    names = [f"c{number}" for number in range(len(values))]
+    source.execute(
+        f"create table items (id int primary key, {', '.join(map(' '.join, zip(names, values, strict=True)))})"
+    )
+    source.execute(f"insert into items values (1{', %s' * len(values)})", *values.values())
+    [printed] = source.query(f"select id, {', '.join(f'concat({name})' for name in names)} from items")
+    shape(pipeline, kind).run_once()
+    typed = lake.rows("items")[0]
+    source.script("delete from items; insert into items values (2, 'NaN')")
+    assert "textColumns" in pipeline.run_to_stall("UnrepresentableValue")
+    shape(pipeline, kind, textColumns=names).run_once()
+    assert printed in held(lake, "id", *names) and (2, "NaN") in held(lake, "id", "c0")
+
+    shape(pipeline, kind, textColumns=["c0"]).run_once()
+    [first] = [row for row in lake.rows("items") if row["id"] == 1 and row.get("_op") != "d"]
+    assert [first[name] for name in names[1:]] == [typed[name] for name in names[1:]]
+
+
+def test_an_edited_expression_leaves_the_past_as_it_was(source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, KINDS["SoftDelete"], transform="select id, upper(v) as v from dual")
+    shape(pipeline, KINDS["SoftDelete"], transform="select id, upper(v) || '!' as v from dual").run_once()
+    assert held(lake, "id", "v") == {(1, "A"), (2, "B!")}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"mode": "SoftDelete"}, {}),
+        ({"mode": "Changelog"}, {"mode": "SoftDelete"}),
+        ({"operations": ["Insert"]}, {}),
+        ({"mode": "SoftDelete"}, {"mode": "SoftDelete", "key": ["v"]}),
+        (
+            {"mode": "Changelog", "transform": "select id, upper(v) as v from dual"},
+            {"mode": "Changelog", "transform": "select id, md5(v) as v from dual"},
+        ),
+    ],
+    ids=["to-mirror", "mode", "operations", "key", "mask"],
+)
+def test_an_edit_that_would_lose_history_stalls_until_that_is_asked_for(before, after, source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, before)
+    source.execute("alter table items replica identity full")
+    rows = lake.rows("items")
+    shape(pipeline, after)
+    assert "HistoryAtRisk" in pipeline.call("check", expect=1).stdout
+    pipeline.call("resync", "items")
+    said = pipeline.run_to_stall("HistoryAtRisk")
+    assert lake.rows("items") == rows
+    pipeline.call("resync", *said.split("tailrace resync -f FILE ")[1].split()[:2])
+    pipeline.run_once()
+    assert [row["id"] for row in lake.rows("items")] == [2]
+    if not after:
+        assert_mirrors(source, lake)
+
+
+def test_a_request_to_discard_history_is_answered_once(source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, KINDS["SoftDelete"])
+    pipeline.call("resync", "--discard-history", "items")
+    pipeline.run_once()
+    source.execute("delete from items")
+    for tables in (["items"], []):
+        pipeline.call("resync", *tables)
+        pipeline.run_once()
+        assert held(lake, "id", "_deleted") == {(2, True)}
+
+
+@each_format
+def test_a_second_copy_keeps_the_time_of_unchanged_rows(source, lake, pipeline):
+    source.execute(f"{ITEMS}; insert into items values (3, 'c', 'r'), (4, 'd', 's')")
+    shape(pipeline, KINDS["SoftDelete"]).configure(source={"slot": {"onLost": "Resync"}}).run_once()
+    source.execute("delete from items where id = 4")
+    pipeline.run_once()
+    before = lake.rows("items")
+    source.wait_slot_released()
+    source.execute("select pg_drop_replication_slot(%s)", *source.slots())
+    source.execute("update items set v = 'new' where id = 2; delete from items where id = 3")
+    source.execute("insert into items values (4, 'd', 's')")
+    pipeline.run_once()
+    after = lake.rows("items")
+    assert after[0] == before[0]
+    assert [(row["v"], row["_deleted"]) for row in after[1:]] == [("new", False), ("c", True), ("d", False)]
+    assert all(new["_changed_at"] > old["_changed_at"] for new, old in zip(after[1:], before[1:], strict=True))

@@ -1,0 +1,126 @@
+//! Entries go by name, so a rename could bring into the lake what they kept out. No I/O.
+
+use serde::{Deserialize, Serialize};
+use tailrace_capture::SourceColumn;
+use tailrace_change::{Fault, Reason};
+
+use crate::journal::ListedTable;
+use crate::plan::Plan;
+use crate::record::Record;
+
+/// What a table's entry kept out of the destination, in terms that outlast a rename.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Withheld {
+    pub oid: u32,
+    /// The attribute numbers of the columns that did not land as they were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    columns: Vec<i16>,
+    /// Whether a WHERE left rows out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    rows: bool,
+}
+
+/// A table that had another name stalls if a pattern would now let through what its entry kept out.
+pub fn check_renamed(plan: &Plan, listed: &[ListedTable]) -> Result<(), Fault> {
+    let name = &plan.shape.name;
+    let same_table = listed.iter().filter_map(|listed| Some((listed, listed.withheld.as_ref()?)));
+    let same_table: Vec<_> = same_table.filter(|(_, withheld)| withheld.oid == plan.shape.oid).collect();
+    let is_accepted = same_table.iter().any(|(listed, _)| listed.source == *name && listed.gone_by.is_none());
+    if plan.entry.name.is_some() || is_accepted {
+        return Ok(());
+    }
+    for (listed, withheld) in same_table.into_iter().filter(|(listed, _)| listed.source != *name) {
+        let revealed = withheld.columns.iter().filter(|attnum| plan.reveals(**attnum));
+        let revealed: Vec<&str> =
+            revealed.filter_map(|attnum| Some(plan.shape.column(*attnum)?.name.as_str())).collect();
+        let what = match revealed[..] {
+            [] if withheld.rows && plan.filter_reads().is_none() => "the rows that its WHERE left out".into(),
+            [] => continue,
+            _ => format!("{}, which its entry kept out", revealed.join(", ")),
+        };
+        let former = &listed.source;
+        return Err(Fault::stall(
+            Reason::SchemaChanged,
+            format!("{former} is now named {name}, and a pattern would let through {what}"),
+            format!(
+                "in spec.tables, add an entry with name: {name} above the pattern, with the excludeColumns and \
+                 transform of {former}; or leave it out with the pattern's exclude"
+            ),
+        ));
+    }
+    Ok(())
+}
+
+impl Record {
+    pub fn withheld(&self) -> Withheld {
+        let attnums = self.shape.columns.iter().map(|column| column.attnum);
+        Withheld {
+            oid: self.shape.oid,
+            columns: attnums.filter(|attnum| !self.revealed(*attnum)).collect(),
+            rows: self.was_filtered(),
+        }
+    }
+
+    /// Neither a renamed column nor a table made anew may bring an excluded column into the lake.
+    pub fn check_exclusions(&self, plan: &Plan) -> Result<(), Fault> {
+        let is_edited = self.is_reshaped_by(plan);
+        if self.shape.oid == plan.shape.oid {
+            self.shape.columns.iter().try_for_each(|old| self.check_renamed_column(old, plan, is_edited))
+        } else if is_edited {
+            Ok(())
+        } else {
+            self.check_new_table(plan)
+        }
+    }
+
+    fn check_renamed_column(&self, old: &SourceColumn, plan: &Plan, is_edited: bool) -> Result<(), Fault> {
+        let Some(name) = plan.shape.column(old.attnum).map(|now| &now.name).filter(|name| **name != old.name)
+        else {
+            return Ok(());
+        };
+        let stall = |fix: String| {
+            let message =
+                format!("the excluded column {} of {} is now named {name}", old.name, plan.shape.name);
+            Err(Fault::stall(Reason::SchemaChanged, message, fix))
+        };
+        let namesake = plan.shape.columns.iter().find(|column| column.name == old.name);
+        if plan.entry.exclude_columns.contains(&old.name) {
+            // After an edit, the listed name may be meant for the column that has it now.
+            if plan.input_of(old.attnum).is_none() || (is_edited && namesake.is_some()) {
+                return Ok(());
+            }
+            return stall(match namesake {
+                Some(_) => format!("add {name} to excludeColumns"),
+                None => format!("in excludeColumns, replace {} with {name}", old.name),
+            });
+        }
+        // A transform that names a column which is gone is refused, so only a namesake can let this one through.
+        let is_let_through = !self.revealed(old.attnum)
+            && plan.reveals(old.attnum)
+            && namesake.is_some_and(|namesake| !plan.reveals(namesake.attnum));
+        let is_named = is_edited && plan.entry.transform.as_ref().is_none_or(|sql| sql.contains(name));
+        if is_let_through && !is_named {
+            return stall(format!(
+                "name {name} in the table's transform: in its EXCEPT, or as a column to keep"
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_new_table(&self, plan: &Plan) -> Result<(), Fault> {
+        plan.check_listed_columns(&[])?;
+        let mut excluded =
+            self.shape.columns.iter().filter(|column| plan.entry.exclude_columns.contains(&column.name));
+        let gone = excluded.find(|old| !plan.shape.has_column_named(&old.name));
+        let new = plan.live_inputs().iter().find(|input| !self.shape.has_column_named(&input.column.name));
+        let Some((old, new)) = gone.zip(new) else { return Ok(()) };
+        Err(Fault::stall(
+            Reason::SchemaChanged,
+            format!(
+                "{} was made anew without the excluded column {}, and with {}",
+                plan.shape.name, old.name, new.column.name
+            ),
+            "add the column's new name to excludeColumns, or give the table an entry of its own above the pattern",
+        ))
+    }
+}

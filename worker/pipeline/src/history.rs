@@ -1,0 +1,254 @@
+//! What becomes of a table's stored columns under a new plan, after DDL or an edit. No I/O.
+//!
+//! A Mirror is replaced by its copy. Rows that only the lake has are carried over, or the pipeline stalls.
+
+mod rewrite;
+
+use std::collections::BTreeSet;
+
+use tailrace_capture::SourceColumn;
+use tailrace_change::{Column, Fault, Merge, Reason};
+use tailrace_crds::{Mode, discard_history_command};
+
+use crate::plan::{Plan, Retained, origin};
+use crate::record::{Record, masks};
+
+pub use self::rewrite::rewritten;
+
+#[derive(Debug, Default)]
+pub struct Succession {
+    /// The old rows go, since the source has them all or a person asked.
+    pub replaces: bool,
+    pub retained: Vec<Retained>,
+    /// The stored columns whose values the edit no longer lets into the lake.
+    pub hidden: BTreeSet<String>,
+    /// If the old rows have to be written again: for each of the plan's columns, where its values come from.
+    pub rewrite: Option<Vec<Past>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Past {
+    Null,
+    /// The stored column at this index.
+    Stored(usize),
+    /// The plan's expression over the stored columns.
+    Computed,
+}
+
+/// Why history cannot be carried over, and what besides undoing the edit would keep it.
+#[derive(Debug)]
+pub struct Risk(String, &'static str);
+
+impl Risk {
+    pub fn fault(self, plan: &Plan) -> Fault {
+        let Self(cause, way) = self;
+        let discard = discard_history_command(&plan.shape.name);
+        Fault::stall(
+            Reason::HistoryAtRisk,
+            format!("{} keeps rows that no copy would bring back, and {cause}", plan.table.target),
+            format!("undo the edit, or {way}; or give up the history with: {discard}"),
+        )
+    }
+}
+
+const NEW_TARGET: &str = "give the entry another target";
+
+impl Succession {
+    /// `plan` retains nothing yet. `discards` is true if the history may go.
+    pub fn of(record: &Record, stored: &[Column], plan: &Plan, discards: bool) -> Result<Self, Risk> {
+        let change = Change { record, stored, plan, is_edit: record.is_reshaped_by(plan) };
+        let mut succession = Self::default();
+        if plan.table.messages.is_some() {
+            return Ok(succession);
+        }
+        let hidden = change.columns().filter(|(_, column)| change.hides(column));
+        succession.hidden = hidden.map(|(_, column)| column.name.clone()).collect();
+        let has_history =
+            change.stored_mode() != Mode::Mirror || !record.applied_everything() || record.adopted;
+        succession.replaces =
+            discards || (!has_history && (change.is_edit || record.merge(plan) == Merge::Replace));
+        if succession.replaces || stored.is_empty() {
+            return Ok(succession);
+        }
+        change.check_kind()?;
+        succession.carry(&change)?;
+        Ok(succession)
+    }
+
+    fn carry(&mut self, change: &Change) -> Result<(), Risk> {
+        let columns = &change.plan.table.columns;
+        let mut past = vec![Past::Null; columns.len()];
+        let mut rewrites = !self.hidden.is_empty();
+        for (index, column) in change.columns() {
+            match change.heir_of(column) {
+                Some(heir) if self.hidden.contains(&column.name) => {
+                    change.require_inputs(heir)?;
+                    past[heir] = Past::Computed;
+                }
+                Some(heir) => {
+                    rewrites |=
+                        change.is_edit && rewrite::is_text(column.ty) != rewrite::is_text(columns[heir].ty);
+                    past[heir] = Past::Stored(index);
+                }
+                None if self.hidden.contains(&column.name) || change.leaves_out(column) => {}
+                None => {
+                    self.retained.push(change.retain(column));
+                    past.push(Past::Stored(index));
+                }
+            }
+        }
+        self.rewrite = rewrites.then_some(past);
+        Ok(())
+    }
+}
+
+/// A table's record and stored columns, beside its new plan.
+struct Change<'a> {
+    record: &'a Record,
+    stored: &'a [Column],
+    plan: &'a Plan,
+    is_edit: bool,
+}
+
+impl Change<'_> {
+    /// The stored columns that the mode did not add.
+    fn columns(&self) -> impl Iterator<Item = (usize, &Column)> {
+        self.stored.iter().enumerate().filter(|(_, column)| !is_mark(column))
+    }
+
+    fn stored_mode(&self) -> Mode {
+        let has = |mark| self.stored.iter().any(|column| column.origin == mark);
+        match (has("_op"), has("_deleted")) {
+            (true, _) => Mode::Changelog,
+            (_, true) => Mode::SoftDelete,
+            _ => Mode::Mirror,
+        }
+    }
+
+    fn check_kind(&self) -> Result<(), Risk> {
+        let (old, new) = (self.stored_mode(), self.plan.table.mode);
+        let has_same_identity =
+            (self.record.shape.oid, &self.record.shape.key) == (self.plan.shape.oid, &self.plan.shape.key);
+        let cause = if old != new {
+            format!("its mode was edited from {old:?} to {new:?}")
+        } else if self.record.merge(self.plan) == Merge::Replace {
+            "with every operation it would hold the source's rows alone".into()
+        } else if self.is_edit
+            && new != Mode::Changelog
+            && has_same_identity
+            && !self.record.has_key_of(self.plan)
+        {
+            "its key was edited, so that several of them could become one".into()
+        } else {
+            return Ok(());
+        };
+        Err(Risk(cause, NEW_TARGET))
+    }
+
+    /// The source columns that a stored one was made from. See [`crate::plan`] for how an origin spells them.
+    fn sources(&self, column: &Column) -> impl Iterator<Item = &SourceColumn> {
+        self.record.shape.columns.iter().filter(|source| {
+            let own = origin(self.record.shape.oid, source.attnum);
+            column.origin == own || column.origin.contains(&format!("{own} {} ", source.name))
+        })
+    }
+
+    /// The same column in the table as it is now.
+    fn survivor(&self, source: &SourceColumn) -> Option<&SourceColumn> {
+        let shape = &self.plan.shape;
+        if shape.oid == self.record.shape.oid {
+            shape.column(source.attnum)
+        } else {
+            shape.columns.iter().find(|column| column.name == source.name)
+        }
+    }
+
+    fn earlier_retained(&self, column: &Column) -> Option<&Retained> {
+        self.record.retained.iter().find(|retained| retained.origin == column.origin)
+    }
+
+    fn was_dropped(&self, column: &Column) -> bool {
+        self.earlier_retained(column).is_some()
+            || self.sources(column).any(|source| self.survivor(source).is_none())
+    }
+
+    /// The plan's column that goes on from a stored one.
+    fn heir_of(&self, column: &Column) -> Option<usize> {
+        let columns = &self.plan.table.columns;
+        let is_free = |new: &Column| self.stored.iter().all(|stored| stored.origin != new.origin);
+        let has_own_past =
+            self.earlier_retained(column).is_some() || (self.was_dropped(column) && !is_computed(column));
+        let by_name =
+            || columns.iter().position(|new| new.name == column.name && is_free(new) && !has_own_past);
+        columns.iter().position(|new| new.origin == column.origin).or_else(by_name)
+    }
+
+    /// Whether the edit took out a column that the source could still supply.
+    fn leaves_out(&self, column: &Column) -> bool {
+        self.is_edit && !self.was_dropped(column)
+    }
+
+    /// Whether a stored column shows something that the edited entry keeps out of the lake.
+    fn hides(&self, column: &Column) -> bool {
+        if !self.is_edit {
+            return false;
+        }
+        let excluded = &self.plan.entry.exclude_columns;
+        if let Some(retained) = self.earlier_retained(column) {
+            let source = retained.source.iter().map(|source| &source.name);
+            return source.chain([&retained.name, &column.name]).any(|name| excluded.contains(name));
+        }
+        // An expression that is edited leaves the past as it was, unless it now masks.
+        let continued =
+            self.heir_of(column).filter(|heir| is_computed(column) && !self.is_masked_anew(*heir));
+        let reads = continued.map_or(&[][..], |heir| &self.plan.outputs[heir].reads);
+        self.sources(column).any(|source| match self.survivor(source) {
+            Some(now) => {
+                !self.plan.reveals(now.attnum)
+                    && self.plan.input_of(now.attnum).is_none_or(|input| !reads.contains(&input))
+            }
+            None => excluded.contains(&source.name),
+        })
+    }
+
+    fn is_masked_anew(&self, output: usize) -> bool {
+        let name = &self.plan.outputs[output].name;
+        masks(self.plan).get(name).is_some_and(|mask| self.record.masks.get(name) != Some(mask))
+    }
+
+    fn require_inputs(&self, output: usize) -> Result<(), Risk> {
+        let output = &self.plan.outputs[output];
+        let lacking =
+            output.reads.iter().find(|input| stored_input(self.stored, self.plan, **input).is_none());
+        lacking.map_or(Ok(()), |&input| {
+            let (name, input) = (&output.name, &self.plan.inputs[input].column.name);
+            Err(Risk(
+                format!("its column {name} cannot be computed anew for them, because the lake lacks {input}"),
+                "give the new expression another name, which removes the old column from every row",
+            ))
+        })
+    }
+
+    fn retain(&self, column: &Column) -> Retained {
+        self.earlier_retained(column).cloned().unwrap_or_else(|| Retained {
+            name: column.name.clone(),
+            ty: column.ty,
+            origin: column.origin.clone(),
+            source: self.sources(column).next().filter(|_| !is_computed(column)).cloned(),
+        })
+    }
+}
+
+/// The stored column that holds an input as it was.
+fn stored_input(stored: &[Column], plan: &Plan, input: usize) -> Option<usize> {
+    let own = origin(plan.shape.oid, plan.inputs[input].column.attnum);
+    stored.iter().position(|column| column.origin == own)
+}
+
+fn is_mark(column: &Column) -> bool {
+    column.origin == column.name && column.name.starts_with('_')
+}
+
+fn is_computed(column: &Column) -> bool {
+    column.origin.ends_with(')')
+}

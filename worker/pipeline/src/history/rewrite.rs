@@ -1,0 +1,109 @@
+//! Takes the rows of the past to an edited entry's columns.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
+use tailrace_capture::{RowsBuilder, ValueType};
+use tailrace_change::{Column, ColumnType, Scalar, TableName, arrow_schema};
+use tailrace_transform::Transform;
+
+use super::{NEW_TARGET, Past, Risk, stored_input};
+use crate::plan::Plan;
+
+/// `rows` has the `stored` columns.
+pub fn rewritten(
+    plan: &Plan,
+    past: &[Past],
+    stored: &[Column],
+    rows: &RecordBatch,
+) -> Result<Vec<ArrayRef>, Risk> {
+    let column = |(output, past): (usize, &Past)| {
+        let Column { name, ty, .. } = &plan.table.columns[output];
+        let values = match *past {
+            Past::Null => Some(new_null_array(&ty.arrow(), rows.num_rows())),
+            Past::Stored(index) => convert(rows.column(index), stored[index].ty, *ty),
+            Past::Computed => compute(plan, output, stored, rows),
+        };
+        values.ok_or_else(|| {
+            Risk(format!("not all of them can be given a value of {name}, which is {ty}"), NEW_TARGET)
+        })
+    };
+    past.iter().enumerate().map(column).collect()
+}
+
+pub(super) fn is_text(ty: ColumnType) -> bool {
+    ty == ValueType::TEXT.ty
+}
+
+fn compute(plan: &Plan, output: usize, stored: &[Column], rows: &RecordBatch) -> Option<ArrayRef> {
+    let reads = &plan.outputs[output].reads;
+    let mut inputs = Vec::new();
+    for (index, input) in plan.live_inputs().iter().enumerate() {
+        let values = match stored_input(stored, plan, index).filter(|_| reads.contains(&index)) {
+            Some(at) => convert(rows.column(at), stored[at].ty, input.value.ty)?,
+            None => new_null_array(&input.value.ty.arrow(), rows.num_rows()),
+        };
+        inputs.push((&input.column.name, values, true));
+    }
+    let inputs = RecordBatch::try_from_iter_with_nullable(inputs).ok()?;
+    let evaluated = plan.transform.as_ref()?.evaluate(&inputs).ok()?;
+    // A row that only marks a delete or a truncate has no values, and an expression would make one up.
+    let is_bare = |row| !reads.is_empty() && reads.iter().all(|input| inputs.column(*input).is_null(row));
+    if evaluated.failures.iter().any(|failure| failure.output == Some(output) && !is_bare(failure.row)) {
+        return None;
+    }
+    let bare = BooleanArray::from_iter((0..rows.num_rows()).map(|row| Some(is_bare(row))));
+    nullif(&evaluated.columns[output], &bare).ok()
+}
+
+/// Text is PostgreSQL's, in both directions, so that old rows read as new ones do.
+fn convert(values: &ArrayRef, from: ColumnType, to: ColumnType) -> Option<ArrayRef> {
+    match (is_text(from), is_text(to)) {
+        (false, true) if from.list => list_text(values, from.scalar),
+        (false, true) => scalar_text(values, from.scalar),
+        (true, false) => parse(values, to),
+        _ => cast_with_options(values, &to.arrow(), &CastOptions { safe: false, ..CastOptions::default() })
+            .ok(),
+    }
+}
+
+fn parse(texts: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
+    let mut builder = RowsBuilder::new([("value", ValueType { ty, ..ValueType::TEXT })]);
+    for text in texts.as_string::<i32>() {
+        builder.push(0, text.map(str::as_bytes));
+        builder.end_row();
+    }
+    let (rows, blemishes) = builder.finish().ok()?;
+    blemishes.unfit.is_empty().then(|| rows.column(0).clone())
+}
+
+fn scalar_text(values: &ArrayRef, scalar: Scalar) -> Option<ArrayRef> {
+    let input = [Column { name: "v".into(), ty: scalar.into(), origin: String::new() }];
+    // concat prints as the type's output function does, which a cast to text does not for a boolean.
+    let transform = Transform::compile("SELECT concat(v) AS v", &TableName::new("", ""), &input, &[]).ok()?;
+    let evaluated =
+        transform.evaluate(&RecordBatch::try_new(arrow_schema(&input), vec![values.clone()]).ok()?).ok()?;
+    nullif(&evaluated.columns[0], &is_null(values).ok()?).ok().filter(|_| evaluated.failures.is_empty())
+}
+
+fn list_text(lists: &ArrayRef, scalar: Scalar) -> Option<ArrayRef> {
+    let lists = lists.as_list::<i32>();
+    let elements = scalar_text(lists.values(), scalar)?;
+    let elements = elements.as_string::<i32>();
+    let list = |(row, ends): (usize, &[i32])| {
+        let items = (ends[0] as usize..ends[1] as usize)
+            .map(|at| if elements.is_null(at) { "NULL".into() } else { array_element(elements.value(at)) });
+        lists.is_valid(row).then(|| format!("{{{}}}", items.collect::<Vec<_>>().join(",")))
+    };
+    Some(Arc::new(lists.offsets().windows(2).enumerate().map(list).collect::<StringArray>()))
+}
+
+fn array_element(text: &str) -> String {
+    let is_special = |c: char| matches!(c, '{' | '}' | ',' | '"' | '\\' | ' ' | '\t'..='\r');
+    if text.is_empty() || text.eq_ignore_ascii_case("null") || text.contains(is_special) {
+        format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+    } else {
+        text.into()
+    }
+}
