@@ -149,6 +149,53 @@ def test_certificates_are_verified_both_ways(own_postgres, source, lake, pipelin
     assert_mirrors(source, lake)
 
 
+def version_1_certificate(folder, name, issuer):
+    """As PostgreSQL's manual makes one. OpenSSL from 3.2 on has to be told the version."""
+    certificate(folder, name)
+    signer = ["-CA", folder / f"{issuer}.crt", "-CAkey", folder / f"{issuer}.key"]
+    request = ["openssl", "req", "-new", "-key", folder / f"{name}.key", "-subj", f"/CN={name}"]
+    usage = subprocess.run(["openssl", "req", "-help"], capture_output=True, text=True).stderr
+    old = ["-x509v1"] if "-x509v1" in usage else []
+    made = subprocess.run(
+        [*request, "-config", os.devnull, *signer, *old, "-text"], check=True, capture_output=True, text=True
+    )
+    assert "Version: 1 " in made.stdout
+    return made.stdout
+
+
+@pytest.mark.parametrize("protocol", ["TLSv1.2", "TLSv1.3"])
+def test_a_version_1_server_certificate_is_verified(protocol, own_postgres, source, lake, pipeline):
+    source.execute(TABLE)
+    home = own_postgres.home
+    signed = ["-CA", home / "ca.crt", "-CAkey", home / "ca.key"]
+    middle = certificate(home, "middle", *signed)["tls.crt"]
+    no_authority = certificate(home, "peer", *signed, "-addext", "basicConstraints=CA:FALSE")["tls.crt"]
+    (home / "other").mkdir()
+    namesake = certificate(home / "other", "testbed-ca")
+    pipeline.secrets["ca"] = {"ours": (home / "ca.crt").read_text(), "namesake": namesake["tls.crt"]}
+
+    def serve(issuer, chain=""):
+        (home / "db.crt").write_text(version_1_certificate(home, "db", issuer) + chain)
+        files = {"ssl_cert_file": str(home / "db.crt"), "ssl_key_file": str(home / "db.key")}
+        reload(own_postgres, ssl_max_protocol_version=protocol, **files)
+
+    def connect(mode, host="other", ca="ours"):
+        address = f"host={host} hostaddr={own_postgres.host} port={own_postgres.port} dbname={source.name}"
+        uri = f"{address} user=postgres sslmode={mode}"
+        return pipeline.configure(source={"uri": uri, "caSecretRef": {"name": "ca", "key": ca}})
+
+    serve("ca")
+    connect("verify-ca").run_once()
+    assert_mirrors(source, lake)
+    assert check(connect("verify-full", host="db")) == []
+    assert "verify-ca" in only_error(connect("verify-full"), "SourceUnreachable").fix
+    assert "UnknownIssuer" in only_error(connect("verify-ca", ca="namesake"), "SourceUnreachable").message
+    serve("middle", middle)
+    assert check(connect("verify-ca")) == []
+    serve("peer", no_authority)
+    assert "UnknownIssuer" in only_error(connect("verify-ca"), "SourceUnreachable").message
+
+
 @pytest.mark.parametrize("ignored", ["", "options"], ids=["strict", "lenient"])
 def test_pgbouncer_is_recognised(source, pipeline, tmp_path, ignored):
     server, port, root = source.server, free_port(), TESTBED_HOME / "pooler/usr"

@@ -1,5 +1,7 @@
 //! libpq's sslmodes on rustls. Certificates come from Secrets or the system's store, never from a named file.
 
+mod version1;
+
 use std::sync::{Arc, LazyLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -11,9 +13,9 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use sha2::{Digest, Sha256, Sha384, Sha512};
 use tailrace_crds::{Fault, Reason, Secrets, Source};
-use x509_cert::Certificate;
 use x509_cert::der::oid::db::rfc5912 as oid;
 use x509_cert::der::{Decode, Encode};
+use x509_cert::{Certificate, Version};
 
 use crate::uri::SslMode;
 
@@ -140,6 +142,18 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        if let Some(old) = of_version_1(certificate) {
+            let read_all = |all: &[CertificateDer<'_>]| Vec::from_iter(all.iter().flat_map(read));
+            if self.authorities.contains(certificate) {
+                version1::check_dates(&old, now)?;
+            } else {
+                version1::verify_chain(&old, &read_all(intermediates), &read_all(&self.authorities), now)?;
+            }
+            if self.check_name {
+                version1::verify_name(&old, name)?;
+            }
+            return Ok(ServerCertVerified::assertion());
+        }
         let parsed = ParsedCertificate::try_from(certificate)?;
         // A self-signed certificate is its own authority for libpq, but never for rustls.
         if !self.authorities.contains(certificate) {
@@ -162,10 +176,20 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &PROVIDER.signature_verification_algorithms)
+        let supported = &PROVIDER.signature_verification_algorithms;
+        let Some(old) = of_version_1(certificate) else {
+            return verify_tls12_signature(message, certificate, signature, supported);
+        };
+        let schemes = supported.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        let algorithms = schemes.flat_map(|(_, algorithms)| algorithms.iter());
+        if version1::has_signed(&old, message, signature.signature(), algorithms) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
     }
 
-    /// By the bare key, so that `require` works with the version 1 certificates that older OpenSSL makes.
+    /// By the bare key, so that it works with a version 1 certificate.
     fn verify_tls13_signature(
         &self,
         message: &[u8],
@@ -185,6 +209,10 @@ impl ServerCertVerifier for Verifier {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         PROVIDER.signature_verification_algorithms.supported_schemes()
     }
+}
+
+fn of_version_1(certificate: &CertificateDer<'_>) -> Option<Certificate> {
+    read(certificate).ok().filter(|certificate| certificate.tbs_certificate.version == Version::V1)
 }
 
 fn read(certificate: &CertificateDer<'_>) -> Result<Certificate, CertificateError> {
