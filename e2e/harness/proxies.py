@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import socket
 import socketserver
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -69,6 +70,49 @@ class _TcpHandler(socketserver.BaseRequestHandler):
         if self.era == self.server.era:
             with contextlib.suppress(OSError):
                 sink.shutdown(socket.SHUT_RDWR)
+
+
+class PostgresProxy(_Proxy):
+    """Speaks PostgreSQL's protocol without TLS, and may rewrite startup parameters and the text of errors."""
+
+    def __init__(self, host: str, port: int) -> None:
+        super().__init__(_PostgresHandler)
+        self.target = (host, port)
+        self.startup: Callable[[dict[str, str]], dict[str, str]] = lambda parameters: parameters
+        self.wording: Callable[[str], str] = lambda message: message
+
+
+class _PostgresHandler(socketserver.StreamRequestHandler):
+    server: PostgresProxy
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        while len(startup := self.rfile.read(int.from_bytes(self.rfile.read(4)) - 4)) == 4:
+            self.wfile.write(b"N")
+        words = startup[4:].decode().split("\0")[:-2]
+        parameters = self.server.startup(dict(zip(words[::2], words[1::2], strict=True)))
+        startup = startup[:4] + "".join(f"{name}\0{value}\0" for name, value in parameters.items()).encode() + b"\0"
+        with socket.create_connection(self.server.target) as upstream:
+            upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            upstream.sendall(struct.pack("!i", len(startup) + 4) + startup)
+            threading.Thread(target=self.answer, args=(upstream,), daemon=True).start()
+            try:
+                while data := self.request.recv(1 << 16):
+                    upstream.sendall(data)
+            finally:
+                upstream.shutdown(socket.SHUT_RDWR)
+
+    def answer(self, upstream: socket.socket) -> None:
+        with contextlib.suppress(OSError), upstream.makefile("rb") as answers:
+            while tag := answers.read(1):
+                body = answers.read(int.from_bytes(answers.read(4)) - 4)
+                if tag in b"EN":
+                    fields = body.decode().split("\0")
+                    reworded = (f"M{self.server.wording(field[1:])}" if field[:1] == "M" else field for field in fields)
+                    body = "\0".join(reworded).encode()
+                self.request.sendall(tag + struct.pack("!i", len(body) + 4) + body)
+        with contextlib.suppress(OSError):
+            self.request.shutdown(socket.SHUT_RDWR)
 
 
 @dataclass

@@ -1,44 +1,26 @@
 //! A database's address and credentials, and logging in to it.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustls::ClientConfig;
-use tailrace_crds::{Class, Fault, Reason, Secrets, Source};
+use tailrace_crds::{Class, Fault, Reason, Secrets, Source, StartMode};
 use tokio::task::JoinHandle;
 use tokio_postgres::config::{ChannelBinding, SslNegotiation};
 use tokio_postgres::{Client, Config};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::settings::{self, AFTER_LOGIN};
 use crate::socket::{Negotiated, Socket, SocketError};
 use crate::tls;
 use crate::uri::{BadUri, SslMode, Uri};
 
-/// Set at login, over the defaults of the database and the role, so that values always print alike.
-pub const SESSION_SETTINGS: [(&str, &str); 17] = [
-    ("DateStyle", "ISO,MDY"),
-    ("IntervalStyle", "postgres"),
-    ("TimeZone", "UTC"),
-    ("bytea_output", "hex"),
-    ("client_min_messages", "error"),
-    ("default_transaction_isolation", "read committed"),
-    ("extra_float_digits", "3"),
-    ("idle_in_transaction_session_timeout", "0"),
-    ("idle_session_timeout", "0"),
-    ("jit", "off"),
-    ("lc_monetary", "C"),
-    ("lock_timeout", "0"),
-    ("quote_all_identifiers", "off"),
-    // A policy then raises an error where it would have hidden rows.
-    ("row_security", "off"),
-    ("search_path", "pg_catalog"),
-    ("standard_conforming_strings", "on"),
-    ("statement_timeout", "0"),
-];
-
-/// Pins what servers before 17 would refuse at login.
-pub const AFTER_LOGIN: &str = "SELECT set_config('transaction_timeout', '0', false) \
-    WHERE current_setting('transaction_timeout', true) <> '0'";
+/// Whether the server is a standby, and whether it refuses to tell its WAL position.
+const STATE_SQL: &str = "
+    SELECT pg_is_in_recovery(),
+           NOT has_function_privilege('pg_current_wal_insert_lsn()', 'EXECUTE')
+           OR current_setting('wal_level') <> 'logical' AND EXISTS (SELECT FROM pg_proc WHERE proname = 'aurora_version')";
 
 /// Displays as `host:port/database`.
 #[derive(Clone)]
@@ -49,6 +31,10 @@ struct Inner {
     ssl_mode: SslMode,
     tls: Arc<ClientConfig>,
     last_login: Mutex<Option<Route>>,
+    /// Whether the pipeline only copies.
+    snapshot_only: bool,
+    /// As of the last login.
+    hides_wal: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -112,7 +98,14 @@ impl Endpoint {
             uri.password = Some(secrets.get(secret)?.to_owned());
         }
         let (ssl_mode, tls) = tls::configure(uri.ssl_mode, source, secrets)?;
-        Ok(Self(Arc::new(Inner { uri, ssl_mode, tls, last_login: Mutex::default() })))
+        Ok(Self(Arc::new(Inner {
+            uri,
+            ssl_mode,
+            tls,
+            last_login: Mutex::default(),
+            snapshot_only: source.start.mode == StartMode::SnapshotOnly,
+            hides_wal: AtomicBool::new(false),
+        })))
     }
 
     /// For a connection string that is not in a manifest, and so may hold a password.
@@ -137,9 +130,26 @@ impl Endpoint {
         self.0.uri.password.as_deref()
     }
 
-    /// The connection string's `options`, for the startup message.
+    /// The connection string's `options`.
     pub fn options(&self) -> Option<&str> {
         self.0.uri.options.as_deref()
+    }
+
+    /// The `options` of a startup message: those of the connection string, and then the settings that override them.
+    pub fn login_options(&self) -> String {
+        format!("{} {}", self.options().unwrap_or_default(), settings::options()).trim_start().to_owned()
+    }
+
+    /// SQL for a `bigint` position that every transaction committed so far lies before.
+    ///
+    /// Aurora refuses the WAL functions unless `wal_level` is `logical`. A pipeline that only copies needs no more than
+    /// a number that grows with each write, so there it gets the next transaction id.
+    pub fn position_sql(&self) -> &'static str {
+        if self.0.snapshot_only && self.0.hides_wal.load(Ordering::Relaxed) {
+            "txid_snapshot_xmax(txid_current_snapshot())"
+        } else {
+            "(pg_current_wal_insert_lsn() - '0/0')::bigint"
+        }
     }
 
     /// Whether a login must fail unless it is SCRAM bound to the TLS channel.
@@ -165,7 +175,7 @@ impl Endpoint {
         Ok(socket)
     }
 
-    /// A client of the primary, or of a standby if no host is one, with [`SESSION_SETTINGS`].
+    /// A client of the primary, or of a standby if no host is one, with our settings.
     pub async fn connect(&self) -> Result<Client, Fault> {
         let login = self.log_in().await?;
         let _runs_until_the_client_is_dropped: JoinHandle<()> = login.connection.detach();
@@ -225,28 +235,23 @@ impl Endpoint {
                 tracing::debug!(%error, "a connection to PostgreSQL ended");
             }
         }));
-        let sql = "SELECT pg_is_in_recovery(), (SELECT source FROM pg_settings WHERE name = 'row_security')";
-        let (state, ()) =
-            tokio::try_join!(client.query_typed_one(sql, &[]), client.batch_execute(AFTER_LOGIN))
+        let (own_session, state) =
+            tokio::try_join!(client.query_typed(&AFTER_LOGIN, &[]), client.query_typed_one(STATE_SQL, &[]))
                 .map_err(refusal)?;
-        // A pooler's server sessions began without our startup message.
-        if state.get::<_, Option<&str>>(1) != Some("client") {
-            return Err(Refusal {
-                fault: self.pooler("it drops the settings sent at login"),
-                about_encryption: false,
-            });
+        if own_session.is_empty() {
+            return Err(Refusal { fault: self.drops_settings(), about_encryption: false });
         }
+        self.0.hides_wal.store(state.get(1), Ordering::Relaxed);
         Ok(Login { client, connection, route, standby: state.get(0) })
     }
 
     fn config(&self) -> Config {
-        let pinned = SESSION_SETTINGS.map(|(name, value)| format!("-c {name}={}", value.replace(' ', "\\ ")));
         let mut config = Config::new();
         config
             .user(self.user())
             .dbname(self.database())
             .application_name("tailrace")
-            .options(format!("{} {}", self.options().unwrap_or_default(), pinned.join(" ")).trim_start())
+            .options(self.login_options())
             .channel_binding(self.0.uri.channel_binding)
             // Together these make tokio-postgres take the socket as it is.
             .ssl_mode(tokio_postgres::config::SslMode::Require)

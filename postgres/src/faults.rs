@@ -15,6 +15,36 @@ pub(crate) const USE_PRIMARY: &str = "name the primary in the connection string,
 pub(crate) const RESYNC: &str =
     "set spec.source.slot.onLost to Resync, which makes a new slot and copies every table again";
 
+/// The functions that fail, or on version 18 warn, when a slot, its WAL or its publication is gone.
+const FINDS_SLOT_LOST: &[&str] = &[
+    "CreateDecodingContext",
+    "GetPublicationByName",
+    "LoadPublications",
+    "ReplicationSlotAcquire",
+    "StartLogicalReplication",
+    "WalSndSegmentOpen",
+    "copy_replication_slot",
+    "get_publication_oid",
+    "wal_segment_open",
+];
+
+/// An error or a warning from the server.
+#[derive(Clone, Copy, Debug)]
+pub struct ServerError<'a> {
+    pub sqlstate: &'a str,
+    /// The function of the server that raised it.
+    pub routine: &'a str,
+    /// In the language of `lc_messages`, so only the names of settings and files in it can be relied on.
+    pub message: &'a str,
+}
+
+impl ServerError<'_> {
+    /// For a warning: whether the stream goes on without some changes, as it does where its publication did not exist.
+    pub fn leaves_gap(&self) -> bool {
+        self.sqlstate == "55000" && FINDS_SLOT_LOST.contains(&self.routine)
+    }
+}
+
 impl SocketError {
     pub(crate) fn into_fault(self, host: &Host) -> Fault {
         let (cause, fix) = match self {
@@ -53,32 +83,47 @@ impl SocketError {
 impl Endpoint {
     pub fn fault(&self, error: &tokio_postgres::Error) -> Fault {
         if let Some(error) = error.as_db_error() {
-            return self.server_fault(error.code().code(), error.message());
+            let routine = error.routine().unwrap_or_default();
+            return self.server_fault(ServerError {
+                sqlstate: error.code().code(),
+                routine,
+                message: error.message(),
+            });
         }
         let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
         // TLS 1.3 tells of a refused client certificate only after the handshake.
         let alert = io.and_then(|io| io.get_ref()?.downcast_ref::<rustls::Error>());
         if matches!(alert, Some(rustls::Error::AlertReceived(_))) {
-            self.login_refused(&format!("its certificate: {cause}"))
+            self.login_refused(&format!("its certificate: {cause}"), self.certificate_fix())
         } else if io.is_some() || error.is_closed() {
             self.lost(cause)
         } else if cause == "password missing" {
-            self.server_fault("28P01", "the server asks for a password, and none is set")
+            self.password_missing()
         } else if error.to_string() == "authentication error" {
-            self.login_refused(&cause)
+            // These words are the client library's own.
+            match &cause {
+                cause if cause.contains("channel binding") => self.channel_not_bound(),
+                cause if cause.contains("unsupported") => {
+                    self.login_refused(cause, "let pg_hba.conf ask for a password or a certificate".into())
+                }
+                cause => self.login_refused(cause, self.password_fix()),
+            }
         } else {
             Fault::retry(Reason::SourceError, format!("{self}: {error}: {cause}"), "see PostgreSQL's log")
         }
     }
 
-    /// The fault for an ErrorResponse. It goes by the message only where one SQLSTATE has several causes.
-    pub fn server_fault(&self, sqlstate: &str, message: &str) -> Fault {
-        let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    /// Where one SQLSTATE has several causes, the function that raised it tells them apart.
+    pub fn server_fault(&self, error: ServerError<'_>) -> Fault {
+        let ServerError { sqlstate, routine, message } = error;
+        let says = |names: &[&str]| names.iter().any(|name| message.contains(name));
+        let raised_in = |routines: &[&str]| routines.contains(&routine);
         let stall = |reason, fix: &str| Fault::stall(reason, format!("{self}: {message}"), fix);
         let retry = |reason, fix: &str| Fault::retry(reason, format!("{self}: {message}"), fix);
         let (role, database) = (spell_ident(self.user()), spell_ident(self.database()));
         match sqlstate {
+            // A pooler's own words, which are always English.
             _ if says(&["unsupported startup parameter", "command-line options"]) => self.pooler(message),
             // One of the settings sent at login, and new in 14.
             "42704" if says(&["idle_session_timeout"]) => Fault::stall(
@@ -86,17 +131,17 @@ impl Endpoint {
                 format!("{self} is older than PostgreSQL 14"),
                 "upgrade it to PostgreSQL 14 or later",
             ),
-            "28000" | "28P01" => self.login_refused(message),
+            "28000" | "28P01" => self.login_refused(message, self.login_fix(error)),
             "3D000" => {
                 stall(Reason::SourceUnreachable, "correct the database's name in the connection string")
             }
-            "42501" if says(&["row-level security"]) => {
+            "42501" if raised_in(&["check_enable_rls"]) => {
                 stall(Reason::RowSecurityHidesRows, &format!("ALTER ROLE {role} BYPASSRLS;"))
             }
-            "42501" if says(&["for database"]) => {
+            "42501" if raised_in(&["CheckMyDatabase"]) => {
                 stall(Reason::MissingPrivilege, &format!("GRANT CONNECT ON DATABASE {database} TO {role};"))
             }
-            "42501" if says(&["replication slots", "walsender", "WAL sender"]) => {
+            "42501" if raised_in(&["InitPostgres", "CheckSlotPermissions", "check_permissions"]) => {
                 stall(Reason::MissingPrivilege, &format!("ALTER ROLE {role} REPLICATION;"))
             }
             "42501" => stall(
@@ -109,7 +154,7 @@ impl Endpoint {
             "53300" => {
                 retry(Reason::SourceBusy, "allow more connections, or lower spec.source.copy.parallelism")
             }
-            "53400" if says(&["replication slot"]) => retry(
+            "53400" if says(&["max_replication_slots"]) || raised_in(&["ReplicationSlotCreate"]) => retry(
                 Reason::NoFreeSlot,
                 "drop an unused slot, or raise max_replication_slots and restart PostgreSQL",
             ),
@@ -123,14 +168,19 @@ impl Endpoint {
             "55000" if says(&["wal_level"]) => {
                 stall(Reason::WalLevelNotLogical, crate::server::SET_WAL_LEVEL)
             }
-            "25006" | "55000" | "0A000" if says(&["in recovery", "during recovery", "on standby"]) => {
+            "25006" | "55000" | "0A000"
+                if routine.starts_with("pg_current_wal_")
+                    || raised_in(&[
+                        "PreventCommandDuringRecovery",
+                        "CheckLogicalDecodingRequirements",
+                        "ReplicationSlotCreate",
+                    ]) =>
+            {
                 stall(Reason::SourceIsStandby, USE_PRIMARY)
             }
             // A slot cannot be read past a change that was made while its publication did not exist. These are
             // retried so that the next start decides, by `onLost`, whether to stall.
-            "55000" | "42704" | "58P01" if says(&["replication slot", "publication", "WAL segment"]) => {
-                retry(Reason::SlotLost, RESYNC)
-            }
+            "55000" | "42704" | "58P01" if raised_in(FINDS_SLOT_LOST) => retry(Reason::SlotLost, RESYNC),
             "22021" | "22P05" => {
                 stall(Reason::UnrepresentableValue, "correct the value, or list its column in excludeColumns")
             }
@@ -144,12 +194,13 @@ impl Endpoint {
         }
     }
 
-    fn login_refused(&self, cause: &str) -> Fault {
+    fn login_fix(&self, error: ServerError<'_>) -> String {
         let (role, database) = (spell_ident(self.user()), spell_ident(self.database()));
-        let fix = match self.password() {
-            _ if cause.contains("pg_hba.conf") => {
-                let address =
-                    cause.split('"').nth(1).and_then(|address| address.parse::<std::net::IpAddr>().ok());
+        match (error.sqlstate, error.routine) {
+            _ if error.message.contains("pg_hba.conf") => {
+                let mut words =
+                    error.message.split(|c: char| !c.is_ascii_alphanumeric() && !".:".contains(c));
+                let address = words.find_map(|word| word.parse::<std::net::IpAddr>().ok());
                 let range = address.map_or("all".to_owned(), |address| {
                     format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 })
                 });
@@ -158,26 +209,57 @@ impl Endpoint {
                      rejects it, and reload PostgreSQL"
                 )
             }
-            _ if cause.contains("certificate") => format!(
-                "name a Secret in spec.source.clientCertSecretRef whose certificate has the common name {} and is \
-                 signed by the server's ssl_ca_file",
-                self.user()
-            ),
-            _ if cause.contains("not permitted to log in") => format!("ALTER ROLE {role} LOGIN;"),
-            _ if cause.contains("channel binding") => {
-                "use TLS and scram-sha-256, or remove channel_binding=require".to_owned()
+            ("28000", "ClientAuthentication") => self.certificate_fix(),
+            // Any method but a password's.
+            ("28000", "auth_failed") => {
+                format!(
+                    "see PostgreSQL's log; if pg_hba.conf asks for a certificate, {}",
+                    self.certificate_fix()
+                )
             }
-            _ if cause.contains("unsupported") => {
-                "let pg_hba.conf ask for a password or a certificate".to_owned()
+            ("28000", "InitializeSessionUserId") => {
+                format!("ALTER ROLE {role} LOGIN; -- or create the role, if there is none")
             }
+            _ => self.password_fix(),
+        }
+    }
+
+    fn certificate_fix(&self) -> String {
+        format!(
+            "name a Secret in spec.source.clientCertSecretRef whose certificate has the common name {} and is signed \
+             by the server's ssl_ca_file",
+            self.user()
+        )
+    }
+
+    fn password_fix(&self) -> String {
+        match self.password() {
             None => "name the password's Secret in spec.source.passwordSecretRef".to_owned(),
             Some(password) if password.ends_with(['\n', '\r']) => {
                 "the password ends with a newline, which is the likely cause: write the Secret again with \
                  printf %s or --from-literal, not echo"
                     .to_owned()
             }
-            Some(_) => format!("check that the role {role} exists, and that the Secret holds its password"),
-        };
+            Some(_) => {
+                format!(
+                    "check that the role {} exists, and that the Secret holds its password",
+                    spell_ident(self.user())
+                )
+            }
+        }
+    }
+
+    pub fn password_missing(&self) -> Fault {
+        self.login_refused("the server asks for a password, and none is set", self.password_fix())
+    }
+
+    pub fn channel_not_bound(&self) -> Fault {
+        let fix = "use TLS and scram-sha-256, or remove channel_binding=require";
+        self.login_refused("the login cannot have the channel binding that is required", fix.into())
+    }
+
+    fn login_refused(&self, cause: &str, fix: String) -> Fault {
+        let role = spell_ident(self.user());
         Fault::stall(
             Reason::AuthenticationFailed,
             format!("{self} refused the login of {role}: {cause}"),
@@ -185,7 +267,11 @@ impl Endpoint {
         )
     }
 
-    pub(crate) fn pooler(&self, evidence: &str) -> Fault {
+    pub fn drops_settings(&self) -> Fault {
+        self.pooler("it drops the settings sent at login")
+    }
+
+    fn pooler(&self, evidence: &str) -> Fault {
         Fault::stall(
             Reason::PoolerInTheWay,
             format!("{self} is a connection pooler ({evidence}), and replication needs sessions of its own"),

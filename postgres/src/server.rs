@@ -15,6 +15,20 @@ const SERVICES: [(&str, &str); 5] = [
     ("neon_superuser", "enable logical replication in the project's settings"),
 ];
 
+/// Whether `synchronous_standby_names` matches our `application_name`.
+pub(crate) const WOULD_WAIT_FOR_US: &str =
+    r#"current_setting('synchronous_standby_names') ~* '(^|[\s,(])"?(\*|tailrace)"?($|[\s,)])' "#;
+
+/// A walsender cannot opt out: `*` matches any name, and the flush position that moves its slot also tells the commits
+/// before it that a standby has them.
+pub(crate) fn would_delay_commits() -> Fault {
+    Fault::stall(
+        Reason::WouldDelayCommits,
+        "synchronous_standby_names matches Tailrace, so commits could wait for it in place of a standby",
+        "in synchronous_standby_names, list the standbys by their application_name, with no * and no tailrace",
+    )
+}
+
 pub(crate) struct Server {
     pub standby: bool,
     wal_level: String,
@@ -25,7 +39,6 @@ pub(crate) struct Server {
     pub slots: Capacity,
     pub senders: Capacity,
     keeps_wal_for_ever: bool,
-    /// Whether `synchronous_standby_names` matches our `application_name`.
     would_wait_for_us: bool,
 }
 
@@ -48,8 +61,7 @@ const SERVER_SQL: &str = r#"
            (SELECT count(*) FROM pg_stat_replication WHERE pid NOT IN (
                SELECT active_pid FROM pg_replication_slots
                WHERE slot_name LIKE 'tailrace\_copy\_%' AND temporary AND active)),
-           current_setting('max_slot_wal_keep_size') = '-1', rolsuper,
-           current_setting('synchronous_standby_names') ~* '(^|[\s,(])"?(\*|tailrace)"?($|[\s,)])'
+           current_setting('max_slot_wal_keep_size') = '-1', rolsuper
     FROM pg_roles WHERE rolname = current_user"#;
 
 impl Database {
@@ -68,7 +80,9 @@ impl Database {
 
 impl Server {
     pub async fn read(session: Session<'_>) -> Result<Self, Fault> {
-        let row = session.query_one(SERVER_SQL, &[]).await?;
+        let row = session
+            .query_one(&format!("SELECT *, {WOULD_WAIT_FOR_US} FROM ({SERVER_SQL}) server"), &[])
+            .await?;
         let roles: Vec<&str> = row.get(2);
         Ok(Self {
             standby: row.get(0),
@@ -95,16 +109,8 @@ impl Server {
         })
     }
 
-    /// A walsender cannot opt out: `*` matches any name, and the flush position that makes it a candidate is
-    /// also what moves its slot.
     pub fn check_synchronous_standbys(&self) -> Option<Fault> {
-        self.would_wait_for_us.then(|| {
-            Fault::stall(
-                Reason::WouldDelayCommits,
-                "synchronous_standby_names matches Tailrace, so commits could wait for it in place of a standby",
-                "in synchronous_standby_names, list the standbys by their application_name, with no * and no tailrace",
-            )
-        })
+        self.would_wait_for_us.then(would_delay_commits)
     }
 
     pub fn check_replication(&self, role: &str) -> Option<Fault> {

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tailrace_crds::{Class, Fault, Reason, SecretRef, Secrets, Source};
-use tailrace_postgres::Endpoint;
+use tailrace_postgres::{Endpoint, ServerError};
 
 fn refusal(uri: &str) -> String {
     let Fault { reason, message, fix, .. } = Endpoint::from_uri(uri).expect_err(uri);
@@ -113,29 +113,36 @@ fn the_password_secret_wins_and_its_trailing_newline_is_blamed() {
     secrets.insert("db", "pw", "new\n".into());
     let endpoint = Endpoint::new(&source, &secrets).unwrap();
     assert_eq!(endpoint.password(), Some("new\n"));
-    assert!(endpoint.server_fault("28P01", "password authentication failed").fix.contains("newline"));
+    let refusal = ServerError { sqlstate: "28P01", routine: "auth_failed", message: "Passwort falsch" };
+    assert!(endpoint.server_fault(refusal).fix.contains("newline"));
 }
 
 #[test]
-fn server_errors_get_their_reason_and_class() {
+fn server_errors_get_their_reason_and_class_in_any_language() {
     use {Class::*, Reason::*};
     let endpoint = Endpoint::from_uri("postgresql://u@db/s").unwrap();
-    for (sqlstate, message, reason, class) in [
-        ("08P01", "unsupported startup parameter: options", PoolerInTheWay, Stall),
-        ("42704", "unrecognized configuration parameter \"idle_session_timeout\"", UnsupportedVersion, Stall),
-        ("55000", "can no longer get changes from replication slot \"s\"", SlotLost, Retry),
-        ("55000", "can no longer access replication slot \"standby\"", SlotLost, Retry),
-        ("42704", "replication slot \"s\" does not exist", SlotLost, Retry),
-        ("55006", "replication slot \"s\" is active for PID 1", SlotInUse, Retry),
-        ("53300", "number of requested standby connections exceeds max_wal_senders", NoFreeSlot, Retry),
-        ("53300", "sorry, too many clients already", SourceBusy, Retry),
-        ("57P03", "the database system is starting up", SourceUnreachable, Retry),
-        ("42501", "query would be affected by row-level security policy", RowSecurityHidesRows, Stall),
-        ("42501", "permission denied for table replication_log", MissingPrivilege, Stall),
-        ("XX000", "cache lookup failed", SourceError, Retry),
+    for (sqlstate, routine, message, reason, class) in [
+        ("08P01", "", "unsupported startup parameter: options", PoolerInTheWay, Stall),
+        ("42704", "set_config_option", "»idle_session_timeout«", UnsupportedVersion, Stall),
+        ("55000", "CreateDecodingContext", "", SlotLost, Retry),
+        ("55000", "LoadPublications", "", SlotLost, Retry),
+        ("42704", "ReplicationSlotAcquire", "", SlotLost, Retry),
+        ("42704", "AlterPublication", "publication \"p\" does not exist", SourceError, Retry),
+        ("58P01", "WalSndSegmentOpen", "", SlotLost, Retry),
+        ("55006", "ReplicationSlotAcquire", "", SlotInUse, Retry),
+        ("55000", "CheckLogicalDecodingRequirements", "wal_level >= logical", WalLevelNotLogical, Stall),
+        ("0A000", "CheckLogicalDecodingRequirements", "", SourceIsStandby, Stall),
+        ("55000", "pg_current_wal_insert_lsn", "", SourceIsStandby, Stall),
+        ("53400", "ReplicationSlotCreate", "", NoFreeSlot, Retry),
+        ("53300", "InitProcess", "max_wal_senders", NoFreeSlot, Retry),
+        ("53300", "InitProcess", "", SourceBusy, Retry),
+        ("57P03", "ProcessStartupPacket", "", SourceUnreachable, Retry),
+        ("42501", "check_enable_rls", "", RowSecurityHidesRows, Stall),
+        ("42501", "aclcheck_error", "table \"row-level security\"", MissingPrivilege, Stall),
+        ("XX000", "", "cache lookup failed", SourceError, Retry),
     ] {
-        let fault = endpoint.server_fault(sqlstate, message);
-        assert_eq!((fault.reason, fault.class), (reason, class), "{message}");
+        let fault = endpoint.server_fault(ServerError { sqlstate, routine, message });
+        assert_eq!((fault.reason, fault.class), (reason, class), "{sqlstate} in {routine}");
     }
 }
 

@@ -1,100 +1,195 @@
 //! Reads tables under an exported snapshot, in ranges of pages that several connections share.
 
 mod connection;
+mod partitions;
+mod yielding;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tailrace_change::{Fault, Lsn};
 use tailrace_crds::{quote_ident, quote_literal};
 use tailrace_postgres::Endpoint;
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::connection::CopyConnection;
+use self::connection::Origin;
+use self::partitions::Layout;
+use crate::charset::Charset;
 use crate::replication::ReplicationConnection;
 use crate::shape::Shape;
 use crate::wire::Wire;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const SMALLEST_CHUNK_BYTES: u64 = 8 << 20;
+const PAST_ALL_PAGES: u64 = u32::MAX as u64;
 
 /// A view of the database that has exactly the transactions before `position`. It lasts until dropped.
 pub struct ExportedSnapshot {
-    holder: Wire,
-    name: String,
+    holder: Arc<Mutex<Wire>>,
+    origin: Arc<Origin>,
+    _yielding: AbortOnDropHandle<()>,
     pub position: Lsn,
 }
 
-/// One query's worth of a table.
+/// The first page that has not been read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    /// In the table, or in each partition that is not listed.
+    pub page: u64,
+    pub partitions: BTreeMap<u32, u64>,
+}
+
+impl Cursor {
+    /// Where a copy stands that has only these chunks left.
+    pub fn before<'a>(shape: &Shape, chunks: impl IntoIterator<Item = &'a Chunk>) -> Self {
+        let mut partitions = BTreeMap::new();
+        for chunk in chunks {
+            for &oid in &chunk.source.leaves {
+                partitions.entry(oid).or_insert(chunk.first_page);
+            }
+        }
+        Self { page: partitions.remove(&shape.oid).unwrap_or(PAST_ALL_PAGES), partitions }
+    }
+
+    pub(crate) fn page_in(&self, leaf: u32) -> u64 {
+        self.partitions.get(&leaf).copied().unwrap_or(self.page)
+    }
+}
+
+pub struct Split {
+    /// There is at least one.
+    pub chunks: Vec<Chunk>,
+    pub estimated_rows: Option<u64>,
+    /// Set where a lookup by key must not lock the whole table: how many keys it may ask for at once. It is zero if a
+    /// key does not tell its partition.
+    pub most_keys: Option<usize>,
+}
+
+/// A table to select from.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    /// Quoted.
+    name: String,
+    oid: u32,
+    partitioned: bool,
+    /// The tables whose pages a chunk covers.
+    leaves: Vec<u32>,
+    /// False for a foreign table, whose rows no snapshot holds still.
+    repeatable: bool,
+}
+
+impl Source {
+    pub(crate) fn whole(shape: &Shape) -> Self {
+        Self {
+            name: shape.name.quoted(),
+            oid: shape.oid,
+            partitioned: shape.partitioned,
+            leaves: Vec::new(),
+            repeatable: true,
+        }
+    }
+
+    /// The rows that are published and meet the conditions, in which the table is `t`.
+    pub(crate) fn rows(&self, shape: &Shape, conditions: &[String]) -> String {
+        let only = if self.partitioned { "" } else { "ONLY " };
+        let conditions: String = conditions.iter().map(|condition| format!(" AND {condition}")).collect();
+        format!(
+            "FROM {only}{} t WHERE ({}){conditions}",
+            self.name,
+            shape.row_filter.as_deref().unwrap_or("true")
+        )
+    }
+}
+
+/// One query's worth of a table. Under one snapshot its rows always come in the same order.
 #[derive(Clone, Debug)]
 pub struct Chunk {
     select: String,
-    /// The same columns, and no row.
+    /// The same columns, no row and no partition's lock.
     probe: String,
+    /// Whether the query sorts its rows. Otherwise they have to be read in the order of their pages.
+    sorted: bool,
     /// The builder column that each field goes to.
     columns: Vec<usize>,
-    table: String,
-    oid: u32,
-    /// Where it starts, in each partition.
-    pub first_page: u64,
+    source: Source,
+    first_page: u64,
 }
 
 impl Chunk {
-    /// The rows that are published and meet the conditions, in which the table is `t`.
-    pub(crate) fn new(
+    fn new(
         shape: &Shape,
+        source: Source,
         columns: &[(&str, usize)],
         conditions: &[String],
         first_page: u64,
     ) -> Self {
         let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
         Self {
-            select: format!("SELECT {list} {}", from_where(shape, conditions)),
-            probe: format!("SELECT {list} {} LIMIT 0", from_where(shape, &[])),
+            select: format!("SELECT {list} {}", source.rows(shape, conditions)),
+            probe: format!("SELECT {list} {}", source.rows(shape, &["false".into()])),
+            sorted: false,
             columns: columns.iter().map(|(_, column)| *column).collect(),
-            table: shape.name.quoted(),
-            oid: shape.oid,
+            source,
             first_page,
         }
     }
-}
 
-pub(crate) fn from_where(shape: &Shape, conditions: &[String]) -> String {
-    let only = if shape.partitioned { "" } else { "ONLY " };
-    let conditions: String = conditions.iter().map(|condition| format!(" AND {condition}")).collect();
-    format!(
-        "FROM {only}{} t WHERE ({}){conditions}",
-        shape.name.quoted(),
-        shape.row_filter.as_deref().unwrap_or("true")
-    )
+    /// A few rows, which an index may find.
+    pub(crate) fn matching(shape: &Shape, columns: &[(&str, usize)], condition: String) -> Self {
+        let chunk = Self::new(shape, Source::whole(shape), columns, &[condition], 0);
+        Self { select: format!("{} ORDER BY t.tableoid, t.ctid", chunk.select), sorted: true, ..chunk }
+    }
+
+    /// The query that gives its rows, with the columns under their own names.
+    pub fn select(&self) -> &str {
+        &self.select
+    }
 }
 
 impl ExportedSnapshot {
-    pub async fn take(endpoint: &Endpoint, meets_stream: bool) -> Result<Self, Fault> {
-        if meets_stream { Self::at_stream_position(endpoint).await } else { Self::standalone(endpoint).await }
+    /// `waits_for` is told of each transaction that holds it up for long.
+    pub async fn take(
+        endpoint: &Endpoint,
+        meets_stream: bool,
+        waits_for: impl Fn(Option<Fault>),
+    ) -> Result<Self, Fault> {
+        let mut holder = Wire::connect(endpoint, false).await?;
+        let charset = Charset::read(&mut holder).await?;
+        let (rows, position) = if meets_stream {
+            let mut replication = ReplicationConnection::connect(endpoint).await?;
+            let (name, position) = replication.export_snapshot(waits_for).await?;
+            // Handed on, so that the temporary slot goes at once and holds no WAL during the copy.
+            let sql = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {name}; SELECT pg_export_snapshot()");
+            let rows = holder.query(&sql).await?;
+            replication.close().await;
+            (rows, position)
+        } else {
+            let rows = holder
+                .query(&format!("{BEGIN}; SELECT pg_export_snapshot(), {}", endpoint.position_sql()))
+                .await?;
+            let position = Lsn(holder.value(&rows, 1)?);
+            (rows, position)
+        };
+        let snapshot = quote_literal(&holder.value::<String>(&rows, 0)?);
+        let origin = Arc::new(Origin { snapshot, charset, lines: Default::default() });
+        let holder = Arc::new(Mutex::new(holder));
+        let yielding = tokio::spawn(yielding::yield_to_waiters(holder.clone(), origin.clone()));
+        Ok(Self { holder, origin, _yielding: AbortOnDropHandle::new(yielding), position })
     }
 
     /// Waits for the write transactions that are running to end.
     pub async fn at_stream_position(endpoint: &Endpoint) -> Result<Self, Fault> {
-        let mut holder = Wire::connect(endpoint, false).await?;
-        let mut replication = ReplicationConnection::connect(endpoint).await?;
-        let (name, position) = replication.export_snapshot().await?;
-        // Handed on, so that the temporary slot goes at once and holds no WAL during the copy.
-        let sql = format!("{BEGIN}; SET TRANSACTION SNAPSHOT {name}; SELECT pg_export_snapshot()");
-        let rows = holder.query(&sql).await?;
-        replication.close().await;
-        Ok(Self { name: quote_literal(&holder.value::<String>(&rows, 0)?), holder, position })
+        Self::take(endpoint, true, drop).await
     }
 
     /// For a copy that no stream follows. It needs no slot, and its position is only approximate.
     pub async fn standalone(endpoint: &Endpoint) -> Result<Self, Fault> {
-        let mut holder = Wire::connect(endpoint, false).await?;
-        let rows =
-            holder.query(&format!("{BEGIN}; SELECT pg_export_snapshot(), pg_current_wal_lsn()")).await?;
-        let (name, position) = (holder.value::<String>(&rows, 0)?, holder.value(&rows, 1)?);
-        Ok(Self { name: quote_literal(&name), holder, position })
+        Self::take(endpoint, false, drop).await
     }
 
-    /// Splits a table for `parallelism` connections into chunks of about `most_bytes` or less, and estimates its
-    /// rows.
-    ///
-    /// `columns` pairs each name to read with the builder column that takes it.
+    /// The chunks and the estimate of [`Self::split`], for a whole table.
     pub async fn chunks(
         &mut self,
         shape: &Shape,
@@ -102,39 +197,40 @@ impl ExportedSnapshot {
         parallelism: usize,
         most_bytes: u64,
     ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
-        self.chunks_from(0, shape, columns, parallelism, most_bytes).await
+        let split = self.split(&Cursor::default(), shape, columns, parallelism, most_bytes).await?;
+        Ok((split.chunks, split.estimated_rows))
     }
 
-    /// Those from a page on. There is at least one.
-    pub async fn chunks_from(
+    /// Splits what is left of a table into chunks of about `most_bytes` or less, for `parallelism` connections.
+    ///
+    /// `columns` pairs each name to read with the builder column that takes it.
+    pub async fn split(
         &mut self,
-        first_page: u64,
+        from: &Cursor,
         shape: &Shape,
         columns: &[(&str, usize)],
         parallelism: usize,
         most_bytes: u64,
-    ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
-        let leaves = shape.leaves.iter().map(|leaf| leaf.oid.to_string()).collect::<Vec<_>>().join(",");
-        let sizes = format!(
-            "SELECT coalesce(sum(heap + coalesce(pg_relation_size(reltoastrelid), 0)), 0), coalesce(max(pages), 0),
-                    coalesce(sum(reltuples::float8 / nullif(relpages, 0) * pages), -1)::bigint
-             FROM pg_class, pg_relation_size(oid) heap, div(heap, current_setting('block_size')::int) pages
-             WHERE oid = ANY('{{{leaves}}}')"
-        );
-        let rows = self.holder.query(&sizes).await?;
-        let (table_bytes, longest): (u64, u64) = (self.holder.value(&rows, 0)?, self.holder.value(&rows, 1)?);
-        let estimate = self.holder.value::<i64>(&rows, 2)?.try_into().ok();
-
-        let even_share = table_bytes / (parallelism.max(1) as u64 * 4);
-        let count = table_bytes.div_ceil(even_share.max(SMALLEST_CHUNK_BYTES).min(most_bytes)).max(1);
-        // Read through the parent, which may be all that the role can read, a range spans every partition.
-        let step = longest.div_ceil(count).max(1);
-        let chunks = (first_page..longest.max(first_page + 1)).step_by(step as usize).map(|start| {
-            let from = (start > 0).then(|| format!("ctid >= '({start},0)'"));
-            let to = (start + step < longest).then(|| format!("ctid < '({},0)'", start + step));
-            Chunk::new(shape, columns, &Vec::from_iter(from.into_iter().chain(to)), start)
-        });
-        Ok((chunks.collect(), estimate))
+    ) -> Result<Split, Fault> {
+        let mut holder = self.holder.lock().await;
+        let layout = Layout::read(&mut holder, shape).await?;
+        let even_share = layout.bytes() / (parallelism.max(1) as u64 * 4);
+        let chunk_bytes = even_share.max(SMALLEST_CHUNK_BYTES).min(most_bytes);
+        let mut chunks = Vec::new();
+        for part in layout.parts(&mut holder, shape, from, parallelism).await? {
+            let step = part.pages.div_ceil(part.bytes.div_ceil(chunk_bytes).max(1)).max(1);
+            for start in (part.first_page..part.pages.max(part.first_page + 1)).step_by(step as usize) {
+                let mut conditions = part.conditions.clone();
+                conditions.extend((start > 0).then(|| format!("ctid >= '({start},0)'")));
+                conditions
+                    .extend((start + step < part.pages).then(|| format!("ctid < '({},0)'", start + step)));
+                chunks.push(Chunk::new(shape, part.source.clone(), columns, &conditions, start));
+            }
+        }
+        if chunks.is_empty() {
+            chunks.push(Chunk::new(shape, Source::whole(shape), columns, &["false".into()], 0));
+        }
+        Ok(Split { chunks, estimated_rows: layout.estimated_rows(), most_keys: layout.most_keys() })
     }
 
     /// A connection that reads under this snapshot, for as long as the snapshot lasts.
@@ -142,6 +238,6 @@ impl ExportedSnapshot {
         &self,
         endpoint: &Endpoint,
     ) -> impl Future<Output = Result<CopyConnection, Fault>> + use<> {
-        CopyConnection::open(endpoint.clone(), self.name.clone())
+        CopyConnection::open(endpoint.clone(), self.origin.clone())
     }
 }

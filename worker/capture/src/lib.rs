@@ -8,6 +8,7 @@ mod binary;
 mod builder;
 mod by_key;
 mod catalog;
+mod charset;
 mod copy;
 mod decoder;
 mod drift;
@@ -27,11 +28,12 @@ pub use catalog::{
     any_has_rows, catalog_stamp, describe, next_transaction, oldest_transaction, reachable_position,
     wal_position,
 };
-pub use copy::{Chunk, CopyConnection, ExportedSnapshot};
+pub use copy::{Chunk, CopyConnection, Cursor, ExportedSnapshot, Split};
 pub use decoder::{Binding, ChangeBuilder, Transaction};
 pub use drift::{drift, mixes_adds_and_drops, new_leaves};
 pub use objects::{object_type, objects_named};
-pub use replication::{Frame, Frames, ReplicationConnection, ReplicationStream};
+pub use replication::{Frame, Frames, ReplicationConnection, ReplicationStream, ServerNews};
 pub use shape::{Leaf, Shape, SourceColumn};
 pub use types::ValueType;
 pub use visibility::{retain_invisible, server_start};
+pub use wire::Row;

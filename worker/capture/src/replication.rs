@@ -1,5 +1,5 @@
 //! The replication connection. A task of its own reads it and answers the server, so that a slow
-//! destination never lets it time out.
+//! destination never lets it time out, and hangs up when the server would otherwise wait for it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,32 +9,40 @@ use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend::CopyData;
 use tailrace_change::{Fault, Lsn, SourceIdentity, internal};
 use tailrace_crds::{quote_ident, quote_literal};
-use tailrace_postgres::Endpoint;
+use tailrace_postgres::{Endpoint, Lookout, ServerProgress, SlotCreation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::charset::Charset;
 use crate::pgoutput::{Malformed, Reader};
 use crate::wire::{Wire, split_body};
 
 const READ_AHEAD_BYTES: usize = 32 << 20;
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_SILENCE: Duration = Duration::from_secs(10);
 const DEFAULT_SILENCE: Duration = Duration::from_secs(60);
 
 pub struct ReplicationConnection {
     wire: Wire,
     read_ahead: usize,
+    start: Lsn,
 }
 
 impl ReplicationConnection {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, Fault> {
-        Ok(Self { wire: Wire::connect(endpoint, true).await?, read_ahead: READ_AHEAD_BYTES })
+        Ok(Self { wire: Wire::connect(endpoint, true).await?, read_ahead: READ_AHEAD_BYTES, start: Lsn(0) })
     }
 
     /// Lowers how far the server may run ahead while the stream's reader is writing or committing.
     pub fn limit_read_ahead(&mut self, bytes: usize) {
         self.read_ahead = bytes.min(READ_AHEAD_BYTES);
+    }
+
+    /// Has the stream leave out the transactions that commit before `position`, though the slot still has them.
+    pub fn start_at(&mut self, position: Lsn) {
+        self.start = position;
     }
 
     pub async fn identify(&mut self) -> Result<SourceIdentity, Fault> {
@@ -85,25 +93,40 @@ impl ReplicationConnection {
         // The replication grammar has no E'' strings, so a quote is the only thing to escape.
         let names = quote_ident(publication).replace('\'', "''");
         let options = format!("proto_version '1', publication_names '{names}'");
-        let command = format!("START_REPLICATION SLOT {} LOGICAL 0/0 ({options})", quote_ident(slot));
+        let command =
+            format!("START_REPLICATION SLOT {} LOGICAL {} ({options})", quote_ident(slot), self.start);
+        let lookout = Lookout::connect(&self.wire.endpoint, slot).await?;
+        let charset = Charset::read(&mut self.wire).await?;
+        let command = match &charset {
+            Some(charset) => charset.switch_to(&mut self.wire, &command).await?,
+            None => command.into_bytes(),
+        };
         self.wire.start_copy(&command).await?;
 
         let (deliver, frames) = mpsc::unbounded_channel();
-        let (acknowledged, to_acknowledge) = watch::channel(Lsn(0));
-        let pump = Pump { wire: self.wire, read_ahead: self.read_ahead, deliver, to_acknowledge, silence };
-        Ok(ReplicationStream { frames, acknowledged, pump: AbortOnDropHandle::new(tokio::spawn(pump.run())) })
+        let (acknowledged, wanted) = watch::channel(Lsn(0));
+        let (allowed, to_acknowledge) = watch::channel(Lsn(0));
+        let (seen, server) = watch::channel(Ok(ServerProgress::default()));
+        let pump =
+            Pump { wire: self.wire, charset, read_ahead: self.read_ahead, deliver, to_acknowledge, silence };
+        let pump = tokio::spawn(pump.run(keep_lookout(lookout, wanted, allowed, seen)));
+        Ok(ReplicationStream { frames, acknowledged, server, pump: AbortOnDropHandle::new(pump) })
     }
 
     /// Makes a temporary slot for its snapshot, which lasts until the next command here.
-    pub(crate) async fn export_snapshot(&mut self) -> Result<(String, Lsn), Fault> {
-        // So that the server drops the slot if we go while it waits. The check starts with the next statement, and a
-        // server on Windows refuses it.
-        if self.wire.query("SET client_connection_check_interval = '1s'; SELECT").await.is_err() {
-            self.wire.results().await?;
-        }
+    pub(crate) async fn export_snapshot(
+        &mut self,
+        waits_for: impl Fn(Option<Fault>),
+    ) -> Result<(String, Lsn), Fault> {
+        // So that the server drops the slot if we go while it waits.
+        self.wire.notice_hang_up().await?;
         let slot = format!("tailrace_copy_{}", uuid::Uuid::new_v4().simple());
         let command = format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
-        let rows = self.wire.query(&command).await?;
+        let creation = SlotCreation::of_copy(&self.wire.endpoint, &slot);
+        let rows = tokio::select! {
+            rows = self.wire.query(&command) => rows?,
+            never = creation.report(waits_for) => match never {},
+        };
         Ok((quote_literal(&self.wire.value::<String>(&rows, 2)?), self.wire.value(&rows, 1)?))
     }
 
@@ -145,9 +168,13 @@ fn parse_frame(body: &[u8]) -> Result<Frame<'_>, Malformed> {
     }
 }
 
+/// What the server says of itself, every second. A fault is the last, and has ended the stream.
+pub type ServerNews = watch::Receiver<Result<ServerProgress, Fault>>;
+
 pub struct ReplicationStream {
     frames: mpsc::UnboundedReceiver<Result<Frames, Fault>>,
     acknowledged: watch::Sender<Lsn>,
+    server: ServerNews,
     pump: AbortOnDropHandle<()>,
 }
 
@@ -157,9 +184,13 @@ impl ReplicationStream {
         self.frames.recv().await.unwrap_or_else(|| Err(internal("the replication stream is closed")))
     }
 
+    pub fn server(&self) -> ServerNews {
+        self.server.clone()
+    }
+
     /// Lets the server forget everything before `position`.
     pub fn acknowledge(&self, position: Lsn) {
-        self.acknowledged.send_replace(position);
+        self.acknowledged.send_if_modified(|last| std::mem::replace(last, position) != position);
     }
 
     /// Sends the last acknowledgement and releases the slot.
@@ -169,8 +200,31 @@ impl ReplicationStream {
     }
 }
 
+/// Passes each acknowledgement on only after a look at the server, since it would release the commits that wait for a
+/// synchronous standby if we had become one. Returns a fault that ends the stream, or nothing once that is closed.
+async fn keep_lookout(
+    lookout: Lookout,
+    mut wanted: watch::Receiver<Lsn>,
+    allowed: watch::Sender<Lsn>,
+    seen: watch::Sender<Result<ServerProgress, Fault>>,
+) -> Option<Fault> {
+    loop {
+        if let Ok(Err(_closed)) = tokio::time::timeout(LOOK_INTERVAL, wanted.changed()).await {
+            return None;
+        }
+        let position = *wanted.borrow_and_update();
+        let progress = lookout.look().await;
+        seen.send_modify(|last| *last = progress.clone());
+        if let Err(fault) = progress {
+            return Some(fault);
+        }
+        allowed.send_if_modified(|last| std::mem::replace(last, position) != position);
+    }
+}
+
 struct Pump {
     wire: Wire,
+    charset: Option<Charset>,
     read_ahead: usize,
     deliver: mpsc::UnboundedSender<Result<Frames, Fault>>,
     to_acknowledge: watch::Receiver<Lsn>,
@@ -178,8 +232,13 @@ struct Pump {
 }
 
 impl Pump {
-    async fn run(mut self) {
-        match self.pump().await {
+    async fn run(mut self, lookout: impl Future<Output = Option<Fault>>) {
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.pump() => outcome,
+            Some(fault) = lookout => Err(fault),
+        };
+        match outcome {
             Ok(()) => self.wire.close().await,
             Err(fault) => drop(self.deliver.send(Err(fault))),
         }
@@ -199,13 +258,14 @@ impl Pump {
             tokio::select! {
                 biased;
                 changed = self.to_acknowledge.changed() => {
-                    self.send_status(false).await?;
                     if changed.is_err() {
                         return Ok(());
                     }
+                    self.send_status(true, false).await?;
+                    self.send_status(false, false).await?;
                 }
                 _ = status.tick() => {
-                    self.send_status(waiting.is_empty()).await?;
+                    self.send_status(false, waiting.is_empty()).await?;
                     if waiting.is_empty() && heard.elapsed() > self.silence {
                         return Err(self.wire.broken(format!("no answer for {} s", self.silence.as_secs())));
                     }
@@ -228,7 +288,10 @@ impl Pump {
         loop {
             let frames = self.wire.take_copy_data();
             if !frames.is_empty() {
-                return Ok(frames);
+                return Ok(match &self.charset {
+                    Some(charset) => charset.convert_frames(&frames)?.into(),
+                    None => frames,
+                });
             }
             match self.wire.take_message()? {
                 None => return Ok(frames),
@@ -240,11 +303,13 @@ impl Pump {
         }
     }
 
-    async fn send_status(&mut self, ask_for_reply: bool) -> Result<(), Fault> {
-        let position = self.to_acknowledge.borrow_and_update().0;
+    /// A flush position moves the slot, and for as long as it stands the server may choose this connection as a
+    /// synchronous standby over a real one. So it is sent once, and the next status takes it back.
+    async fn send_status(&mut self, moves_slot: bool, ask_for_reply: bool) -> Result<(), Fault> {
+        let position = self.to_acknowledge.borrow().0;
         let mut status = vec![b'r'];
-        for _written_flushed_applied in 0..3 {
-            status.put_u64(position);
+        for written_flushed_applied in [position, if moves_slot { position } else { 0 }, position] {
+            status.put_u64(written_flushed_applied);
         }
         status.put_u64(0);
         status.put_u8(ask_for_reply.into());

@@ -3,23 +3,24 @@
 
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::{md5_hash, sasl};
-use postgres_protocol::message::backend::{ErrorResponseBody, Message};
+use postgres_protocol::message::backend::{ErrorFields, Message};
 use postgres_protocol::message::frontend;
 use tailrace_change::Fault;
-use tailrace_postgres::{AFTER_LOGIN, Duplex, Endpoint, SESSION_SETTINGS};
+use tailrace_postgres::{AFTER_LOGIN, Duplex, Endpoint, ServerError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const READ_BYTES: usize = 256 << 10;
 const HEADER_BYTES: usize = 5;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) type Row = Vec<Option<String>>;
+pub type Row = Vec<Option<String>>;
 
 pub(crate) struct Wire {
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
+    pub server_encoding: String,
     stream: Box<dyn Duplex>,
     incoming: BytesMut,
 }
@@ -37,10 +38,23 @@ pub(crate) fn split_body(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     Some((&message[HEADER_BYTES..], rest))
 }
 
+fn read_error<'a, T>(fields: impl Fn() -> ErrorFields<'a>, judge: impl FnOnce(ServerError<'_>) -> T) -> T {
+    let field = |kind| {
+        let found = fields().find(|field| Ok(field.type_() == kind)).ok().flatten();
+        found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned()).unwrap_or_default()
+    };
+    judge(ServerError { sqlstate: &field(b'C'), routine: &field(b'R'), message: &field(b'M') })
+}
+
 impl Wire {
     pub async fn connect(endpoint: &Endpoint, replication: bool) -> Result<Self, Fault> {
         let socket = endpoint.open_socket().await?;
-        let mut wire = Self { endpoint: endpoint.clone(), stream: socket.stream, incoming: BytesMut::new() };
+        let mut wire = Self {
+            endpoint: endpoint.clone(),
+            server_encoding: String::new(),
+            stream: socket.stream,
+            incoming: BytesMut::new(),
+        };
         match tokio::time::timeout(LOGIN_TIMEOUT, wire.log_in(replication, socket.channel_binding)).await {
             Ok(result) => result.map(|()| wire),
             Err(_) => Err(wire.broken("no answer to the login")),
@@ -49,25 +63,18 @@ impl Wire {
 
     async fn log_in(&mut self, replication: bool, channel_binding: Option<Vec<u8>>) -> Result<(), Fault> {
         let endpoint = self.endpoint.clone();
+        let options = endpoint.login_options();
         let mut parameters = vec![
             ("user", endpoint.user()),
             ("database", endpoint.database()),
             ("application_name", "tailrace"),
-            ("client_encoding", "UTF8"),
+            ("options", &options),
         ];
-        parameters.extend(endpoint.options().map(|options| ("options", options)));
-        parameters.extend(SESSION_SETTINGS);
         parameters.extend(replication.then_some(("replication", "database")));
         self.send(|out| frontend::startup_message(parameters, out)).await?;
 
-        let password = || {
-            let missing =
-                || endpoint.server_fault("28P01", "the server asks for a password, and none is set");
-            endpoint.password().map(str::as_bytes).ok_or_else(missing)
-        };
-        let (mut unchecked_bytes, mut must_bind) = (false, endpoint.requires_channel_binding());
-        let unbound =
-            || endpoint.server_fault("28000", "the login cannot have the channel binding that is required");
+        let password = || endpoint.password().map(str::as_bytes).ok_or_else(|| endpoint.password_missing());
+        let mut must_bind = endpoint.requires_channel_binding();
         loop {
             match self.receive().await? {
                 Message::AuthenticationCleartextPassword
@@ -75,7 +82,7 @@ impl Wire {
                 | Message::AuthenticationOk
                     if must_bind =>
                 {
-                    return Err(unbound());
+                    return Err(endpoint.channel_not_bound());
                 }
                 Message::AuthenticationCleartextPassword => {
                     let password = password()?;
@@ -89,19 +96,21 @@ impl Wire {
                     let offers_binding = body.mechanisms().any(|name| Ok(name == sasl::SCRAM_SHA_256_PLUS));
                     let offers_binding = offers_binding.map_err(|cause| self.broken(cause))?;
                     if std::mem::take(&mut must_bind) && !(offers_binding && channel_binding.is_some()) {
-                        return Err(unbound());
+                        return Err(endpoint.channel_not_bound());
                     }
                     self.scram(password()?, offers_binding, channel_binding.clone()).await?;
                 }
                 Message::ParameterStatus(body) if body.name().is_ok_and(|name| name == "server_encoding") => {
-                    unchecked_bytes = body.value().is_ok_and(|value| value == "SQL_ASCII");
+                    self.server_encoding = body.value().unwrap_or_default().to_owned();
                 }
                 Message::ReadyForQuery(_) => break,
                 _ => {}
             }
         }
-        self.query(AFTER_LOGIN).await?;
-        if unchecked_bytes {
+        if self.query(&AFTER_LOGIN).await?.is_empty() {
+            return Err(endpoint.drops_settings());
+        }
+        if self.server_encoding == "SQL_ASCII" {
             // The server would end the stream at a byte that is not UTF-8. We can name its row instead.
             self.query("SET client_encoding = 'SQL_ASCII'").await?;
         }
@@ -150,14 +159,24 @@ impl Wire {
         }
     }
 
-    /// The next message, if it has arrived whole. An error from the server becomes a fault.
+    /// The next message, if it has arrived whole. An error from the server becomes a fault, and so does a
+    /// warning that it has left changes out, so that nothing after it is read or acknowledged.
     pub fn take_message(&mut self) -> Result<Option<Message>, Fault> {
         // postgres-protocol lacks CopyBothResponse, which has the body of a CopyOutResponse.
         if let Some(tag @ b'W') = self.incoming.first_mut() {
             *tag = b'H';
         }
         match Message::parse(&mut self.incoming).map_err(|cause| self.broken(cause))? {
-            Some(Message::ErrorResponse(body)) => Err(self.refusal(&body)),
+            Some(Message::ErrorResponse(body)) => {
+                Err(read_error(|| body.fields(), |error| self.endpoint.server_fault(error)))
+            }
+            Some(Message::NoticeResponse(body)) => {
+                let gap = read_error(
+                    || body.fields(),
+                    |warning| warning.leaves_gap().then(|| self.endpoint.server_fault(warning)),
+                );
+                gap.map_or(Ok(Some(Message::NoticeResponse(body))), Err)
+            }
             other => Ok(other),
         }
     }
@@ -185,6 +204,15 @@ impl Wire {
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Row>, Fault> {
         self.send(|out| frontend::query(sql, out)).await?;
         self.results().await
+    }
+
+    /// Has the server notice within a second that we are gone, even while it waits for a lock.
+    pub async fn notice_hang_up(&mut self) -> Result<(), Fault> {
+        // The check starts with the next statement, and a server on Windows refuses it.
+        if self.query("SET client_connection_check_interval = '1s'; SELECT").await.is_err() {
+            self.results().await?;
+        }
+        Ok(())
     }
 
     /// Reads to the end of the running query.
@@ -225,9 +253,16 @@ impl Wire {
         text.and_then(|text| text.parse().ok()).ok_or_else(|| self.broken("an answer that makes no sense"))
     }
 
-    /// Runs a command that answers with CopyData.
-    pub async fn start_copy(&mut self, sql: &str) -> Result<(), Fault> {
-        self.send(|out| frontend::query(sql, out)).await?;
+    /// Runs a command that answers with CopyData. It is in the client's encoding, which need not be UTF-8.
+    pub async fn start_copy(&mut self, sql: &[u8]) -> Result<(), Fault> {
+        self.send(|out| {
+            out.put_u8(b'Q');
+            out.put_i32(i32::try_from(sql.len() + HEADER_BYTES).map_err(std::io::Error::other)?);
+            out.put_slice(sql);
+            out.put_u8(0);
+            Ok(())
+        })
+        .await?;
         while !matches!(self.receive().await?, Message::CopyOutResponse(_)) {}
         Ok(())
     }
@@ -247,14 +282,6 @@ impl Wire {
         };
         // A server that does not hear it notices the closed socket.
         let _ = tokio::time::timeout(Duration::from_secs(3), goodbye).await;
-    }
-
-    fn refusal(&self, body: &ErrorResponseBody) -> Fault {
-        let field = |kind| {
-            let found = body.fields().find(|field| Ok(field.type_() == kind)).ok().flatten();
-            found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned()).unwrap_or_default()
-        };
-        self.endpoint.server_fault(&field(b'C'), &field(b'M'))
     }
 
     pub fn broken(&self, cause: impl std::fmt::Display) -> Fault {

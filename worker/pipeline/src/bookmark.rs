@@ -1,9 +1,10 @@
 //! How far unfinished copies have come, kept in the destination so that they outlast the worker.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use tailrace_capture::Cursor;
 use tailrace_change::{Lsn, Merge, SourceIdentity, TableName};
 
 use crate::key_bounds::KeyBound;
@@ -11,10 +12,23 @@ use crate::plan::Plan;
 use crate::record::Record;
 
 /// The copy has exactly the rows that lay before `page` at `position`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub position: Lsn,
     pub page: u64,
+    /// The partitions that stand at another page.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub partitions: BTreeMap<u32, u64>,
+}
+
+impl Place {
+    pub fn new(position: Lsn, Cursor { page, partitions }: Cursor) -> Self {
+        Self { position, page, partitions }
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        Cursor { page: self.page, partitions: self.partitions.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +50,8 @@ pub fn fingerprint(plan: &Plan, record: &Record, merge: Merge) -> String {
     let mut outline = Record::new(plan);
     // The hash of the entry covers them.
     outline.masks.clear();
+    // Indexes and collations that do not bear on the rows may change during a copy.
+    outline.shape.comparison = None;
     let terms = serde_json::json!([outline, plan.entry.partition_by, record.resyncs, format!("{merge:?}")]);
     hex::encode(Sha256::digest(terms.to_string()))
 }

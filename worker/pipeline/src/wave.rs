@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tailrace_capture::{Chunk, CopyConnection, ExportedSnapshot, KeyLookup};
+use tailrace_capture::{Chunk, CopyConnection, ExportedSnapshot, KeyLookup, Split};
 use tailrace_change::{CopyWriter, Fault, Lsn, failpoint, internal};
 use tailrace_crds::OnUnrepresentable;
 use tailrace_postgres::Endpoint;
@@ -23,6 +23,7 @@ pub use self::job::{Job, Outcome};
 use self::queue::Queue;
 use crate::bookmark::Place;
 use crate::pace::Pace;
+use crate::session::source_waits::take_snapshot;
 use crate::shaping::Shaper;
 use crate::status::Status;
 
@@ -72,27 +73,26 @@ impl Wave {
     async fn copy_all(self: Arc<Self>, snapshot: Option<ExportedSnapshot>) -> Result<(), Fault> {
         let mut snapshot = match snapshot {
             Some(snapshot) => snapshot,
-            None => ExportedSnapshot::take(&self.endpoint, self.streams).await?,
+            None => take_snapshot(&self.endpoint, self.streams, &self.status).await?,
         };
         let mut queue = Queue::default();
         for job in &self.jobs {
-            let (columns, first_page) = (job.plan.read_columns(), job.from.map_or(0, |from| from.page));
-            let split = snapshot.chunks_from(
-                first_page,
-                &job.plan.shape,
-                &columns,
-                self.pace.lanes,
-                self.pace.chunk_bytes(),
-            );
-            let (chunks, estimate) = job.in_time(split).await?;
+            let columns = job.plan.read_columns();
+            let cursor = job.from.as_ref().map(Place::cursor).unwrap_or_default();
+            let split =
+                snapshot.split(&cursor, &job.plan.shape, &columns, self.pace.lanes, self.pace.chunk_bytes());
+            let Split { chunks, estimated_rows, most_keys } = job.in_time(split).await?;
             if job.from.is_none() {
                 job.counters.copied_rows.store(0, Ordering::Relaxed);
-                job.touched.iter().filter(|_| chunks.len() == 1).for_each(|touched| touched.close());
+                let never_pauses = chunks.len() == 1 || most_keys == Some(0);
+                job.touched.iter().filter(|_| never_pauses).for_each(|touched| touched.close());
             }
-            job.counters.estimated_rows.store(estimate.unwrap_or(0), Ordering::Relaxed);
+            job.counters.estimated_rows.store(estimated_rows.unwrap_or(0), Ordering::Relaxed);
             job.unfinished.store(chunks.len(), Ordering::Relaxed);
             queue.add(job.clone(), chunks);
-            if let Some(Err(fault)) = job.ended.run_until_cancelled(self.mend(&snapshot, job)).await {
+            if let Some(Err(fault)) =
+                job.ended.run_until_cancelled(self.mend(&snapshot, job, most_keys)).await
+            {
                 self.settle(job, Err(fault));
             }
         }
@@ -113,10 +113,10 @@ impl Wave {
         }
 
         let left = queue.lock().unwrap_or_else(PoisonError::into_inner).take_left();
-        for (job, page) in left {
+        for (job, cursor) in left {
             let saving = async {
-                let Some(page) = page else { return Ok(Outcome::PutOff) };
-                Ok(Outcome::Paused(Place { position, page }, job.resumable()?.0.save().await?))
+                let Some(cursor) = cursor else { return Ok(Outcome::PutOff) };
+                Ok(Outcome::Paused(Place::new(position, cursor), job.resumable()?.0.save().await?))
             };
             if let Some(outcome) = job.ended.run_until_cancelled(saving).await {
                 self.settle(&job, outcome);
@@ -126,23 +126,30 @@ impl Wave {
     }
 
     /// Brings the rows that a job has read under earlier snapshots up to this one.
-    async fn mend(&self, snapshot: &ExportedSnapshot, job: &Arc<Job>) -> Result<(), Fault> {
-        let Some(from) = job.from else { return Ok(()) };
+    async fn mend(
+        &self,
+        snapshot: &ExportedSnapshot,
+        job: &Arc<Job>,
+        most_keys: Option<usize>,
+    ) -> Result<(), Fault> {
+        let Some(from) = &job.from else { return Ok(()) };
         let ((copy, touched), plan) = (job.resumable()?, &job.plan);
         self.reached.clone().wait_for(|reached| *reached >= snapshot.position).await.map_err(internal)?;
         let mut connection = job.in_time(snapshot.connect(&self.endpoint)).await?;
         let key: Vec<i16> = plan.key_columns().map(|column| column.attnum).collect();
-        let mut lookup = job.in_time(KeyLookup::new(&mut connection, &plan.shape, &key)).await?;
+        let (most_keys, cursor) = (most_keys.filter(|most| *most > 0), from.cursor());
+        let mut lookup =
+            job.in_time(KeyLookup::new(&mut connection, &plan.shape, &key, most_keys.is_some())).await?;
         let (mut writer, columns) = (job.sink.clone().writer(snapshot.position), plan.read_columns());
         for keys in touched.between(from.position, snapshot.position)? {
             let keys = keys?;
             copy.forget(&keys.before(plan)?).await?;
-            let keys = keys.after();
-            if !keys.is_empty()
-                && let Some(chunk) =
-                    job.in_time(lookup.chunk(&mut connection, &keys, from.page, &columns)).await?
-            {
-                self.read(&mut connection, &mut *writer, job, &chunk, |_| ()).await?;
+            for keys in keys.after().chunks(most_keys.unwrap_or(usize::MAX)) {
+                if let Some(chunk) =
+                    job.in_time(lookup.chunk(&mut connection, keys, &cursor, &columns)).await?
+                {
+                    self.read(&mut connection, &mut *writer, job, &chunk, |_| ()).await?;
+                }
             }
         }
         writer.close().await
@@ -200,7 +207,6 @@ impl Wave {
         chunk: &Chunk,
         count: impl Fn(u64),
     ) -> Result<(), Fault> {
-        job.in_time(connection.start(chunk)).await?;
         let shaper = Shaper { plan: &job.plan, policy: self.policy, counters: &job.counters };
         let mut builder = job.plan.rows_builder();
         let mut more = true;

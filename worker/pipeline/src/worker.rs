@@ -9,6 +9,8 @@ use tailrace_change::{Destination, Fault, Reason};
 use tailrace_crds::{CdcPipeline, Class, Secrets, WorkerPhase, WorkerReport};
 use tokio_util::sync::CancellationToken;
 
+use crate::session::source_waits::watch_slot_creation;
+use crate::session::withdrawal::withdrawing;
 use crate::session::{Ending, Session};
 use crate::status::Status;
 
@@ -104,9 +106,15 @@ impl Worker {
     }
 
     async fn attempt(&self) -> Result<Ending, Fault> {
+        let start = async {
+            tokio::select! {
+                session = withdrawing(self, Session::start(self)) => session,
+                never = watch_slot_creation(self) => match never {},
+            }
+        };
         let mut session = pin!(async {
-            match self.stop.run_until_cancelled(Session::start(self)).await {
-                Some(Ok(Some(session))) => session.run().await,
+            match self.stop.run_until_cancelled(start).await {
+                Some(Ok(Some(session))) => Box::pin(session.run()).await,
                 Some(Ok(None)) => Ok(Ending::Retired),
                 Some(Err(fault)) => Err(fault),
                 None => Ok(Ending::Stopped),

@@ -9,12 +9,12 @@ use std::time::{Duration, SystemTime};
 
 use arrow::array::{RecordBatch, new_null_array};
 use async_trait::async_trait;
-use tailrace_capture::ExportedSnapshot;
 use tailrace_change::{
     Changes, CopySink, CopyWriter, Event, Fault, Lsn, Merge, Op, Reason, TableDef, arrow_schema, internal,
 };
-use tailrace_postgres::{Database, Endpoint};
+use tailrace_postgres::Database;
 
+use super::source_waits::take_snapshot;
 use super::{Session, in_time};
 use crate::Worker;
 use crate::plan::Plan;
@@ -98,7 +98,7 @@ impl Session<'_> {
         }
         tracing::info!("copying, once the write transactions that are running have ended");
         self.report();
-        let taking = ExportedSnapshot::take(&self.database.endpoint, self.stream.is_some());
+        let taking = take_snapshot(&self.database.endpoint, self.stream.is_some(), &self.worker.status);
         self.snapshot = self.worker.stop.run_until_cancelled(taking).await.transpose()?;
         self.tables.iter_mut().for_each(|table| table.in_snapshot = table.owes_copy());
         Ok(())
@@ -220,16 +220,4 @@ pub async fn lost_state(worker: &Worker, database: &Database) -> Result<Option<F
             "none: the slot's changes are sent, and then every table's rows again; keep --state-dir on a disk that lasts",
         )
     }))
-}
-
-/// A server that is shutting down waits for the stream to end, which a broker could hold up for ever.
-pub async fn source_shutdown(endpoint: Endpoint) -> Fault {
-    let sentinel = match endpoint.connect().await {
-        Ok(client) => client,
-        Err(fault) => return fault,
-    };
-    while !sentinel.is_closed() {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    endpoint.lost("the server closed it")
 }

@@ -16,16 +16,19 @@ mod retiring;
 mod review;
 mod round;
 mod sharing;
+pub mod source_waits;
 mod start;
 mod survey;
 mod visibility;
+pub mod withdrawal;
 
 use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_capture::pgoutput::Relation;
-use tailrace_capture::{ExportedSnapshot, Frames, ReplicationStream, Transaction};
+use tailrace_capture::{ExportedSnapshot, Frames, ReplicationStream, ServerNews, Transaction};
 use tailrace_change::{Destination, Fault, Lsn, TableName};
 use tailrace_postgres::Database;
 use tokio::sync::{Notify, watch};
@@ -34,6 +37,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::glance::Stamp;
 use self::sharing::Moves;
+use self::source_waits::watch_lag;
+use self::withdrawal::withdrawing;
 use crate::Worker;
 use crate::continuity::History;
 use crate::journal::{Journal, ListedTable};
@@ -113,12 +118,13 @@ pub struct Session<'a> {
 impl Session<'_> {
     /// Returns when the work is done, or the worker is asked to stop.
     pub async fn run(mut self) -> Result<Ending, Fault> {
-        // Its ticks also show the health check that a session which is inside a long copy is alive.
-        let watches = self.sends_messages();
-        let shutdown = messages::source_shutdown(self.database.endpoint.clone());
+        let (worker, sends_messages) = (self.worker, self.sends_messages());
+        let ((server, seen), reached) = (watch::channel(None), self.reached.subscribe());
         let outcome = tokio::select! {
-            outcome = self.follow() => outcome,
-            fault = shutdown, if watches => Err(fault),
+            outcome = Box::pin(self.follow(&server)) => outcome,
+            // The stream has hung up by then. A lake's commit may as well finish, but a broker can block for ever.
+            Some(fault) = async { watch_lag(seen, reached, &worker.status).await.filter(|_| sends_messages) } => Err(fault),
+            never = keep_turning(), if sends_messages => match never {},
         };
         self.wave = None;
         if let Some(stream) = self.stream.take() {
@@ -131,18 +137,24 @@ impl Session<'_> {
         })
     }
 
-    async fn follow(&mut self) -> Result<(), Fault> {
-        let stop = self.worker.stop.clone();
+    /// `server` is kept at the news of the stream that is being read, which may be replaced.
+    async fn follow(&mut self, server: &watch::Sender<Option<ServerNews>>) -> Result<(), Fault> {
+        let (worker, stop) = (self.worker, self.worker.stop.clone());
         let news = self.wave_news.clone();
         let mut ticks = tokio::time::interval(Duration::from_secs(1));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while !self.is_done() && !self.must_start_again() {
+            if let Some(news) = self.stream.as_ref().map(ReplicationStream::server) {
+                server.send_if_modified(|last| {
+                    !last.replace(news.clone()).is_some_and(|last| last.same_channel(&news))
+                });
+            }
             if self.round_is_due() {
-                self.round().await?;
+                withdrawing(worker, self.round()).await?;
                 continue;
             }
             let between_transactions = self.transaction.is_none();
-            if between_transactions && self.send_copies(self.position).await? {
+            if between_transactions && withdrawing(worker, self.send_copies(self.position)).await? {
                 continue;
             }
             tokio::select! {
@@ -154,9 +166,8 @@ impl Session<'_> {
                     break;
                 }
                 () = news.notified() => self.next_round = Instant::now(),
-                // A server that is shutting down closes this connection, and then waits for the stream to end.
                 _ = ticks.tick() => self.check_catalog_connection()?,
-                frames = next_frames(&mut self.stream) => self.take_in(frames?).await?,
+                frames = next_frames(&mut self.stream) => withdrawing(worker, self.take_in(frames?)).await?,
                 () = tokio::time::sleep_until(self.next_round), if between_transactions => {}
             }
         }
@@ -194,6 +205,13 @@ impl Session<'_> {
             return Err(self.database.endpoint.lost("the server closed it"));
         }
         Ok(())
+    }
+}
+
+/// Shows the health check that a session is alive while it sends a long copy.
+async fn keep_turning() -> Infallible {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

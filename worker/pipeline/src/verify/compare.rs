@@ -101,7 +101,6 @@ impl Comparer<'_> {
         let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
         let mut builder = plan.rows_builder();
         for chunk in &chunks {
-            connection.start(chunk).await?;
             let mut more = true;
             while more {
                 more = connection.read(chunk, &mut builder, pace.batch_bytes()).await?;

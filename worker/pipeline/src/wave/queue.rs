@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tailrace_capture::Chunk;
+use tailrace_capture::{Chunk, Cursor};
 use tokio::time::Instant;
 
 use super::Job;
@@ -24,7 +24,7 @@ struct Waiting {
 
 impl Waiting {
     fn may_pause(&self) -> bool {
-        self.job.touched.is_some()
+        self.job.touched.as_ref().is_some_and(|touched| touched.is_open())
     }
 
     /// Copies that have paused hold the slot, so they go first. Long ones that cannot pause go last, so that no
@@ -66,10 +66,11 @@ impl Queue {
         Some(next)
     }
 
-    /// The jobs that have chunks left, each with its next page if it has begun.
-    pub fn take_left(&mut self) -> Vec<(Arc<Job>, Option<u64>)> {
+    /// The jobs that have chunks left, each with where it stands if it has begun.
+    pub fn take_left(&mut self) -> Vec<(Arc<Job>, Option<Cursor>)> {
         let left = |Waiting { job, chunks, begun }| {
-            (job, chunks.front().filter(|_| begun).map(|chunk| chunk.first_page))
+            let cursor = begun.then(|| Cursor::before(&job.plan.shape, &chunks));
+            (job, cursor)
         };
         self.waiting.drain(..).map(left).collect()
     }

@@ -1,0 +1,64 @@
+//! What a running stream has to know of its server, on a connection of its own so that nothing else can hold it up.
+
+use tailrace_crds::{Fault, Lsn};
+use tokio_postgres::types::Type;
+
+use crate::Endpoint;
+use crate::endpoint::Login;
+use crate::server::{WOULD_WAIT_FOR_US, would_delay_commits};
+use crate::session::Session;
+
+/// The slowest of the slots that a failover slot may not pass. One that is missing or invalid holds it at zero.
+const STANDBY_SQL: &str = r#"
+    SELECT name, s.active, (coalesce(s.restart_lsn, '0/0') - '0/0')::bigint AS position
+    FROM regexp_split_to_table(lower(current_setting('synchronized_standby_slots', true)), '[\s,"]+') name
+    LEFT JOIN pg_replication_slots s ON s.slot_name = name AND s.slot_type = 'physical'
+    WHERE name <> ''
+      AND (SELECT to_jsonb(ours) ->> 'failover' FROM pg_replication_slots ours WHERE slot_name = $1) = 'true'
+    ORDER BY position LIMIT 1"#;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ServerProgress {
+    /// How far the server could stream.
+    pub flushed: Lsn,
+    /// The stream gets nothing that this one lacks.
+    pub standby: Option<StandbySlot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StandbySlot {
+    pub name: String,
+    /// `None` if there is no physical slot of that name.
+    pub active: Option<bool>,
+    pub position: Lsn,
+}
+
+pub struct Lookout {
+    endpoint: Endpoint,
+    login: Login,
+    slot: String,
+    sql: String,
+}
+
+impl Lookout {
+    pub async fn connect(endpoint: &Endpoint, slot: &str) -> Result<Self, Fault> {
+        let sql = format!(
+            "SELECT {WOULD_WAIT_FOR_US}, (pg_current_wal_flush_lsn() - '0/0')::bigint, standby.*
+             FROM (SELECT) one LEFT JOIN ({STANDBY_SQL}) standby ON true"
+        );
+        Ok(Self { endpoint: endpoint.clone(), login: endpoint.log_in().await?, slot: slot.to_owned(), sql })
+    }
+
+    /// Fails when the stream has to end: commits could wait for it, or the server is shutting down, which closes this
+    /// connection first and then waits for its streams.
+    pub async fn look(&self) -> Result<ServerProgress, Fault> {
+        let session = Session::new(&self.endpoint, &self.login.client);
+        let row = session.query_one(&self.sql, &[(&self.slot, Type::TEXT)]).await?;
+        if row.get(0) {
+            return Err(would_delay_commits());
+        }
+        let position = |column| Lsn(row.get::<_, i64>(column) as u64);
+        let slot = |name| StandbySlot { name, active: row.get(3), position: position(4) };
+        Ok(ServerProgress { flushed: position(1), standby: row.get::<_, Option<String>>(2).map(slot) })
+    }
+}
