@@ -19,7 +19,7 @@ from pika.adapters.blocking_connection import BlockingChannel
 from .pipeline import Pipeline
 from .servers import Server, free_port
 from .source import Source
-from .waiting import PATIENCE
+from .waiting import PATIENCE, wait_for
 
 MAX_MESSAGE_BYTES = 1 << 20
 Row = dict[str, Any]
@@ -60,9 +60,12 @@ class Broker(Server):
         """Until `kill`, so that what is sent meanwhile is lost."""
         os.kill(self.pid, signal.SIGSTOP)
 
+    def control(self, *arguments: str) -> None:
+        subprocess.run([self.env["RABBITMQ_RUN"], "rabbitmqctl", *arguments], check=True, capture_output=True)
+
     def evaluate(self, erlang: str) -> None:
         """Each start of rabbitmqctl takes a second or two, and this way one is enough for several steps."""
-        subprocess.run([self.env["RABBITMQ_RUN"], "rabbitmqctl", "eval", erlang], check=True, capture_output=True)
+        self.control("eval", erlang)
 
     @contextlib.contextmanager
     def memory_alarm(self) -> Iterator[None]:
@@ -130,6 +133,14 @@ class Queue:
     def count(self) -> int:
         with self.broker.channel() as channel:
             return channel.queue_declare(self.name, passive=True).method.message_count or 0
+
+    def crash_consumers(self, times: int) -> None:
+        """Each is given the first message, and goes away without acknowledging it."""
+        held = wait_for(self.count, "a message")
+        for _ in range(times):
+            wait_for(lambda: self.count() == held, "the message to be back")
+            with self.broker.channel() as channel:
+                channel.basic_get(self.name)
 
     def take(self, at_most: int = sys.maxsize) -> list[Message]:
         """What it holds now."""

@@ -329,10 +329,9 @@ def test_the_example_consumer_mends_the_order_after_a_refused_message(source, pi
     source.execute("create table t (id int primary key, v text); alter table t replica identity full")
     queue.declare("bound")
     route(pipeline, "{row.v}")
-    pipeline.configure(destination={"rabbitmq": {"queues": []}}).run_once()
-    source.execute("insert into t values (1, 'unbound'); update t set v = 'bound'")
+    pipeline.configure(destination={"rabbitmq": {"queues": [], "maxInFlight": 100}}).run_once()
+    source.execute("insert into t values (0, 'bound'), (1, 'unbound'); update t set v = 'bound' where id = 1")
     pipeline.run_to_stall("MessageUnroutable")
-    assert queue.count() == 1
     queue.declare("unbound")
     pipeline.run_once()
     assert_consumer_rebuilds(source, queue, tmp_path / "rows.db")

@@ -38,6 +38,11 @@ pub struct RabbitMqDestination {
     pub queues: Vec<Queue>,
     /// Whether the worker declares the exchange and queues. If not, its user needs only the right to write.
     pub declare: bool,
+    /// How many messages may await their confirms. With 1, none can overtake one that the broker refuses. By default
+    /// changes go one at a time, except under load to `queues` that have never been full.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 2048))]
+    pub max_in_flight: Option<u32>,
 }
 
 impl Default for RabbitMqDestination {
@@ -51,6 +56,7 @@ impl Default for RabbitMqDestination {
             routing_key: "cdc.{schema}.{table}".into(),
             queues: Vec::new(),
             declare: true,
+            max_in_flight: None,
         }
     }
 }

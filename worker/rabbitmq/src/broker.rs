@@ -65,6 +65,10 @@ impl Broker {
         Ok(Self { spec, pipeline: pipeline.id().chars().take(255).collect(), uri, trusted })
     }
 
+    pub fn vhost(&self) -> &str {
+        &self.uri.vhost
+    }
+
     pub async fn connect(&self) -> Result<Connection, Fault> {
         let properties = ConnectionProperties::default()
             .with_connection_name(format!("tailrace {}", self.pipeline).into());

@@ -12,7 +12,7 @@ use tailrace_crds::Operation;
 use self::memory::Memory;
 use crate::envelope::{Envelope, Origin, Stamp};
 use crate::image::Image;
-use crate::message::Message;
+use crate::message::{Kind, Message};
 use crate::routing::Router;
 use crate::state::TableFile;
 
@@ -161,7 +161,11 @@ impl Encoder {
             content_type: self.content_type.clone(),
             key: row.map(|row| self.key(row)).transpose()?.unwrap_or_default(),
             other_key: None,
-            is_truncate: op == 't',
+            kind: match op {
+                'r' => Kind::Copied,
+                't' => Kind::Truncate,
+                _ => Kind::Change,
+            },
             unmapped: op == 'd' && needed.any(|column| unavailable.contains(&column)),
             unavailable: unavailable.iter().map(|&column| self.table.columns[column].name.clone()).collect(),
             id: stamp.id,

@@ -10,6 +10,13 @@ const PERSISTENT: u8 = 2;
 /// All headers have to fit one frame, which is 128 KiB by default.
 const LONGEST_KEY_HEADER: usize = 16 << 10;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Change,
+    Copied,
+    Truncate,
+}
+
 pub struct Message {
     pub table: Arc<TableName>,
     pub id: String,
@@ -26,7 +33,7 @@ pub struct Message {
     pub unavailable: Vec<String>,
     /// A delete that lacks columns which it should have had from `remember`.
     pub unmapped: bool,
-    pub is_truncate: bool,
+    pub kind: Kind,
 }
 
 impl Message {

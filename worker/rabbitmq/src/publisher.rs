@@ -1,8 +1,9 @@
 //! Publishes messages in order on one channel, and holds each until the broker has confirmed it.
 //!
 //! After any setback it connects anew and resends from the first unconfirmed message. After a refusal it sends
-//! them one at a time, which shows the message to blame and keeps others from overtaking it again.
+//! them one at a time, which shows the message to blame.
 
+mod order;
 mod task;
 
 use std::sync::{Arc, OnceLock};

@@ -13,6 +13,7 @@ use tailrace_change::{Fault, Reason, internal};
 use tailrace_crds::Class;
 use tokio::sync::{mpsc, oneshot};
 
+use super::order::Window;
 use super::{Order, Patience};
 use crate::broker::{Broker, close, soft_error};
 use crate::message::Message;
@@ -22,8 +23,6 @@ const WINDOW_MESSAGES: usize = 2048;
 const WINDOW_BYTES: usize = 8 << 20;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
-/// A queue that was full a moment ago is likely to be full again.
-const WARY_AFTER_NACK: Duration = Duration::from_secs(10);
 const SLOW_CONFIRM: Duration = Duration::from_secs(30);
 
 type Flight<'a> = BoxFuture<'a, lapin::Result<Confirmation>>;
@@ -45,9 +44,10 @@ pub struct Task {
     waiting: Vec<oneshot::Sender<()>>,
     /// How many of the first messages are to go one at a time.
     suspects: usize,
-    last_nack: Option<Instant>,
+    window: Window,
     setbacks: u32,
     reported: Option<Fault>,
+    has_declared: bool,
 }
 
 impl Task {
@@ -60,9 +60,10 @@ impl Task {
             unconfirmed_bytes: 0,
             waiting: Vec::new(),
             suspects: 0,
-            last_nack: None,
+            window: Window::default(),
             setbacks: 0,
             reported: None,
+            has_declared: false,
         }
     }
 
@@ -99,8 +100,11 @@ impl Task {
         let broker = self.broker.clone();
         let connection = broker.connect().await.map_err(Setback::Fault)?;
         let opening = async {
+            let warnings = topology::declare(&broker, &connection).await?;
+            if !std::mem::replace(&mut self.has_declared, true) {
+                warnings.iter().for_each(|warning| tracing::warn!("{warning}; fix: {}", warning.fix));
+            }
             let channel = broker.ask(connection.create_channel()).await?;
-            topology::declare(&broker, &channel).await?;
             broker.ask(channel.confirm_select(ConfirmSelectOptions::default())).await.map(|()| channel)
         };
         let outcome = match opening.await {
@@ -121,12 +125,14 @@ impl Task {
         let mut watch = tokio::time::interval(Duration::from_secs(1));
         let mut last_progress = Instant::now();
         loop {
-            self.last_nack.take_if(|at| at.elapsed() > WARY_AFTER_NACK);
-            let is_wary = self.suspects > 0 || self.last_nack.is_some();
-            // A TRUNCATE that changed places with another message would undo it, so it always travels alone.
-            while let Some(message) = self.unconfirmed.get(flights.len())
-                && (flights.is_empty()
-                    || !(is_wary || message.is_truncate || self.unconfirmed[0].is_truncate))
+            self.window.waiting(self.unconfirmed.len());
+            let most = if self.suspects > 0 { 1 } else { self.window.size(&broker.spec, Instant::now()) };
+            while flights.len() < most
+                && let Some(message) = self.unconfirmed.get(flights.len())
+                && flights.len().checked_sub(1).is_none_or(|last| {
+                    let last = &self.unconfirmed[last];
+                    self.window.may_follow(&broker.spec, last.kind, &last.routing_key, message.kind)
+                })
             {
                 flights.push_back(launch(broker, channel, message.clone()));
             }
@@ -144,7 +150,9 @@ impl Task {
                     }
                     flights.pop_front();
                     self.unconfirmed_bytes -= self.unconfirmed.pop_front().map_or(0, |message| message.body.len());
-                    (self.suspects, last_progress) = (self.suspects.saturating_sub(1), Instant::now());
+                    self.suspects = self.suspects.saturating_sub(1);
+                    last_progress = Instant::now();
+                    self.window.confirmed(last_progress);
                     self.recover();
                 }
                 order = self.inbox.recv(), if has_room => {
@@ -153,6 +161,7 @@ impl Task {
                     }
                 }
                 _ = watch.tick() => {
+                    self.window.second_passed();
                     if !connection.status().connected() {
                         return Err(Setback::Fault(broker.unreachable("the connection was closed")));
                     } else if connection.status().blocked() && !flights.is_empty() {
@@ -201,7 +210,7 @@ impl Task {
                 Fault::stall(Reason::MessageUnroutable, format!("{first} was returned: {said}"), fix)
             }
             Ok(Confirmation::Nack(None)) => {
-                self.last_nack = Some(Instant::now());
+                self.window.turned_down(Instant::now());
                 blocked(format!(
                     "{broker} turned down {first}, as a queue does that is full or has no leader"
                 ))
