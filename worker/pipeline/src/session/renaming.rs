@@ -1,9 +1,10 @@
 //! What a table keeps from the name that it was followed under before. Otherwise a new name is a new table.
 
-use tailrace_change::{Existing, Fault, Lsn};
+use tailrace_capture::describe;
+use tailrace_change::{Existing, Fault, Lsn, Reason, TableName};
 use tailrace_postgres::Selection;
 
-use super::Session;
+use super::{Session, in_time};
 use crate::plan::Plan;
 use crate::record::Record;
 use crate::table::{State, Table};
@@ -79,6 +80,43 @@ impl Session<'_> {
         let counters = self.worker.status.counters(plan.shape.name.to_string());
         self.tables.push(Table { skip_below: position, dirty: true, ..Table::new(plan, record, counters) });
         Ok(None)
+    }
+
+    /// Fails while an outbox has another name than its entry says. The slot keeps its events until the entry is edited.
+    pub(super) async fn require_outbox_names(&mut self, selection: &Selection) -> Result<(), Fault> {
+        let (entries, database) = (&self.worker.pipeline.spec.tables, self.database.clone());
+        for (name, _) in &selection.missing {
+            let Some(entry) = database.entry_of(name).filter(|&entry| entries[entry].outbox.is_some()) else {
+                continue;
+            };
+            let Some(oid) = self.followed_oid(&entries[entry].target_of(name)).await? else { continue };
+            let mut selected = selection.tables.iter().chain(&selection.elsewhere);
+            if selected.any(|table| table.oid == oid && entries[table.entry].outbox.is_some()) {
+                continue;
+            }
+            let shapes =
+                in_time(&database, describe(&database.endpoint, &database.client, None, &[oid])).await?;
+            if let Some(renamed) = shapes.get(&oid) {
+                return Err(Fault::stall(
+                    Reason::SchemaChanged,
+                    format!("the outbox {name} is now named {}", renamed.name),
+                    format!("set spec.tables[{entry}].name to {}; its events wait in the slot", renamed.name),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The source table whose changes go to a target, unless it has been let go.
+    async fn followed_oid(&mut self, target: &TableName) -> Result<Option<u32>, Fault> {
+        let oid = |record: &Record| (!record.retired).then_some(record.shape.oid);
+        if let Some(table) = self.tables.iter().find(|table| table.plan.table.target == *target) {
+            return Ok(oid(&table.record));
+        }
+        let existing = self.destination.open(target).await?;
+        self.destination.close(target);
+        let Existing::Ours { checkpoint, .. } = existing else { return Ok(None) };
+        Ok(oid(&Record::read(&checkpoint)?))
     }
 
     pub(super) fn outbox_was_taken_over(&self, oid: u32) -> bool {

@@ -20,6 +20,7 @@ impl Session<'_> {
         self.await_visibility().await?;
         self.flush().await?;
         let Survey { selection, plans, strays, now } = in_time(&self.database.clone(), self.survey()).await?;
+        self.require_outbox_names(&selection).await?;
         let mut known: HashMap<TableName, usize> = self
             .tables
             .iter()
