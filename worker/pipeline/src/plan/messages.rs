@@ -57,7 +57,10 @@ impl Plan {
         if let Some((column, change)) = plan.unroutable_by(&messages).filter(|_| pipeline.streams()) {
             let (table, column) = (&plan.shape.name, &plan.table.columns[column].name);
             let why = format!("routingKey needs {column}, which PostgreSQL leaves out of {change}");
-            if !plan.shape.full_identity && !pipeline.spec.source.manage_replica_identity {
+            if !plan.shape.full_identity
+                && !plan.shape.partitioned
+                && !pipeline.spec.source.manage_replica_identity
+            {
                 return Err(Fault::stall(
                     Reason::ReplicaIdentityMissing,
                     format!("{why} of {table}"),

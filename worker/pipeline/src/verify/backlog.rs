@@ -143,7 +143,9 @@ impl Reader<'_> {
         match (change, &table.route) {
             (Some(change), Route::Bound(binding)) => {
                 let before = table.builder.bytes();
-                table.builder.push(binding, within, change)?;
+                // The stream labels a partition's bare key as a whole row, if the root's identity is FULL.
+                let key_only = change.key_only || !table.plan.shape.full_identity;
+                table.builder.push(binding, within, &RowChange { key_only, ..*change })?;
                 self.buffered_bytes += table.builder.bytes() - before;
             }
             (Some(_), _) => *backlog = Err(awaits_worker("its columns changed after its last commit")),
