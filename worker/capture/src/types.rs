@@ -1,10 +1,19 @@
 //! Which lake type holds each PostgreSQL type.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
-use tailrace_change::{ColumnType, Scalar, TextKind};
+use tailrace_change::{ColumnType, Fault, Reason, Scalar, TextKind};
+use tailrace_postgres::MONEY_DEFAULTS;
 use tokio_postgres::types::Type;
+
+use crate::shape::Shape;
+
+/// Followed by the locale, the spelling of `money` where it does not have two decimals.
+const MONEY_IN: &str = "money in ";
+/// Its spelling once new sessions may get another locale than this one has.
+const STALE_MONEY: &str = "money in a former locale";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ValueType {
@@ -27,7 +36,9 @@ impl ValueType {
 }
 
 /// The types that a set of columns use, and those that they are made of.
-pub(crate) const TYPES_SQL: &str = "
+pub(crate) static TYPES_SQL: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "
     WITH RECURSIVE used(oid) AS (
         SELECT unnest($1::oid[])
         UNION
@@ -43,9 +54,38 @@ pub(crate) const TYPES_SQL: &str = "
            ARRAY(SELECT concat_ws('/', oid, enumlabel, xmin) FROM pg_enum WHERE enumtypid = t.oid
                  UNION ALL
                  SELECT concat_ws('/', t.oid, count(*), count(*) FILTER (WHERE attisdropped)) FROM pg_attribute
-                 WHERE attrelid = t.typrelid AND attnum > 0 HAVING count(*) > 0),
+                 WHERE attrelid = t.typrelid AND attnum > 0 HAVING count(*) > 0
+                 UNION ALL
+                 SELECT '{MONEY_IN}' || current_setting('lc_monetary')
+                 WHERE t.oid = 'money'::regtype AND current_setting('lc_monetary') <> 'C'
+                 UNION ALL
+                 SELECT '{STALE_MONEY}' WHERE CASE WHEN t.oid = 'money'::regtype
+                     THEN current_setting('tailrace.money_defaults') <> {MONEY_DEFAULTS} END),
            t.typtype = 'e'
-    FROM used JOIN pg_type t USING (oid)";
+    FROM used JOIN pg_type t USING (oid)"
+    )
+});
+
+impl Shape {
+    /// Makes it as if the table had been described under the same `lc_monetary` as `other`.
+    pub fn take_money_locale_of(&mut self, other: &Self) {
+        for column in &mut self.columns {
+            column.spelling.retain(|spelt| !spelt.starts_with(MONEY_IN));
+            let others = other.column(column.attnum).into_iter().flat_map(|other| &other.spelling);
+            column.spelling.extend(others.filter(|spelt| spelt.starts_with(MONEY_IN)).cloned());
+        }
+    }
+}
+
+/// A session keeps the locale that it began with, and the stream's cannot be told of another.
+pub(crate) fn require_same_money_locale(shapes: &HashMap<u32, Shape>) -> Result<(), Fault> {
+    let mut columns = shapes.values().flat_map(|shape| &shape.columns);
+    if columns.any(|column| column.spelling.contains(STALE_MONEY)) {
+        let message = "lc_monetary was changed, which decides what a money value means";
+        return Err(Fault::retry(Reason::SchemaChanged, message, "none: the source is read anew"));
+    }
+    Ok(())
+}
 
 struct TypeInfo {
     domain_of: u32,
@@ -101,8 +141,8 @@ impl Types {
         }
     }
 
-    /// The enum labels and composite members that the type's text is made of, spelled so that a change shows
-    /// even after it was undone.
+    /// The enum labels, composite members and money locale that the type's text is made of. The first two are
+    /// spelled so that a change shows even after it was undone.
     pub fn spelling(&self, oid: u32) -> BTreeSet<String> {
         let Some(info) = self.0.get(&oid) else { return BTreeSet::new() };
         let parts = [info.domain_of, info.array_of].into_iter().chain(info.members.iter().copied());
