@@ -84,6 +84,7 @@ def test_every_type_and_an_array_of_it_lands_alike_by_copy_and_stream(source, la
     source.execute(fill)
     worker.wait_synced()
     assert_mirrors(source, lake)
+    assert "2 rows were also checked by the server's own casts" in pipeline.call("verify").stdout
     # With no key, a delete finds a copied row only if the stream reads every value as the copy did.
     source.execute("delete from t where c0")
     worker.wait_synced()
@@ -100,6 +101,7 @@ def test_infinities_become_the_nearest_value_and_are_counted(source, lake, pipel
     nearest = [[date.min, datetime.max, time.max], [date.max, datetime.min, time.min]]
     assert [list(row.values())[1:] for row in lake.rows("t")] == nearest * 2
     assert worker.table("public.t")["clamped"] == 10
+    assert "4 rows were also checked" in pipeline.call("verify").stdout
 
 
 @pytest.mark.parametrize(("kind", "value"), UNFIT[::2])
@@ -135,6 +137,7 @@ def test_set_null_stores_null_for_each_unfit_value_and_counts_it(source, lake, p
         [key, None, [1, None], None, None, None] for key in (1, 2)
     ]
     assert worker.table("public.t")["nulled"] == 10
+    assert "2 rows were also checked" in pipeline.call("verify").stdout
 
 
 def test_set_null_never_merges_rows_by_nulling_their_keys(source, pipeline):

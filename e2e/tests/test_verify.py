@@ -117,3 +117,37 @@ def test_a_table_that_cannot_be_compared_says_why_and_is_never_called_equal(sour
     source.wait_slot_released()
     source.execute("select pg_drop_replication_slot(%s)", *source.slots())
     assert "SlotLost" in pipeline.call("verify", expect=1).stderr
+
+
+def test_the_servers_own_casts_tell_which_columns_are_off(source, lake, pipeline):
+    source.execute("""create table t (id int primary key, x float8, at timestamptz, tags text[], fine numeric(3, 1));
+        insert into t values (1, 0.1::float8 + 0.2, '2024-01-01 00:00+00', '{a b,c}', 1.5),
+        (2, 'NaN', null, '{}', 0)""")
+    pipeline.run_once()
+    assert "2 rows were also checked by the server's own casts" in verify(pipeline)
+    row = lake.rows("t")[0]
+    tamper(lake, "t", "id = 1", [row | {"x": 0.3, "at": row["at"].replace(hour=9), "tags": ["a", "b c"]}])
+    miscast = re.findall(r"miscast  (\w+) in 1 of 2 sampled rows, as in id=1", verify(pipeline, expect=1))
+    assert miscast == ["x", "at", "tags"]
+
+
+def test_a_table_that_has_stopped_fails_and_one_that_never_flowed_does_not(source, pipeline):
+    for name in ("named", "matched", "fine"):
+        source.execute(ITEMS.replace("items", name))
+    source.execute("create table keyless (n int)")
+    pipeline.configure(tables=[{"name": "named", "mode": "Changelog"}, {"pattern": r"public\.(matched|fine|keyless)"}])
+    pipeline.run_once()
+    assert "keyless: not compared" in verify(pipeline)
+    source.execute("alter table matched drop constraint matched_pkey; alter table named rename to other")
+    for _ in ("before the worker has seen it", "and after"):
+        assert re.findall(r"public.(\w+) has stopped following", verify(pipeline, expect=1)) == ["matched", "named"]
+        pipeline.run_once(expect=None)
+
+
+def test_a_column_that_only_the_history_still_has_is_left_out(source, lake, pipeline):
+    source.execute(ITEMS)
+    pipeline.configure(tables=[{"name": "items", "mode": "SoftDelete"}]).run_once()
+    source.script("delete from items where id = 1; alter table items drop n; update items set v = 'new' where id = 2")
+    pipeline.run_once()
+    assert "n" in lake.rows("items")[0]
+    assert "49 rows equal" in verify(pipeline)

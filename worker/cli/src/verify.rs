@@ -12,6 +12,9 @@ use crate::exit::Exit;
 const KEYS_LISTED: usize = 100;
 
 pub async fn verify(manifest: Manifest, only: &[TableName]) -> Result<(), Exit> {
+    // A warning names the transaction that the snapshot is waiting for.
+    let logger = tracing_subscriber::fmt().with_env_filter("tailrace=warn").with_writer(io::stderr);
+    logger.with_target(false).with_ansi(false).without_time().init();
     let database = Database::connect(&manifest.pipeline, &manifest.secrets).await?;
     let mut destination = destination::open_lake(&manifest).await?;
     let verified = tailrace_pipeline::verify(&manifest.pipeline, &database, &mut *destination, only).await?;
@@ -37,8 +40,20 @@ fn print(verified: &Verified, out: &mut impl Write) -> io::Result<()> {
                     let word = format!("{:?}", difference.mismatch).to_lowercase();
                     writeln!(out, "  {word:8} {}", difference.key.replace(char::is_control, " "))?;
                 }
+                for miscast in &comparison.miscast {
+                    let (column, values, key) = (&miscast.column, miscast.values, &miscast.key);
+                    let said =
+                        format!("{column} in {values} of {} sampled rows, as in {key}", comparison.sampled);
+                    writeln!(out, "  miscast  {}", said.replace(char::is_control, " "))?;
+                }
             }
         }
+    }
+    let comparisons = verified.tables.iter().filter_map(|(_, outcome)| outcome.as_ref().ok());
+    match comparisons.map(|comparison| comparison.sampled).sum::<u64>() {
+        0 => {}
+        1 => writeln!(out, "1 row was also checked by the server's own casts")?,
+        rows => writeln!(out, "{rows} rows were also checked by the server's own casts")?,
     }
     match verified.tables.as_slice() {
         [] => writeln!(out, "the pipeline selects no table"),
@@ -48,9 +63,10 @@ fn print(verified: &Verified, out: &mut impl Write) -> io::Result<()> {
 }
 
 fn summary(comparison: &Comparison) -> String {
-    let Comparison { rows, superseded, differences, complete } = comparison;
+    let Comparison { rows, superseded, differences, complete, .. } = comparison;
     let verdict = match (differences.len(), complete) {
         _ if comparison.is_equal() => format!("{rows} row{} equal", if *rows == 1 { "" } else { "s" }),
+        (0, true) => "values differ from the server's own casts".into(),
         (1, true) => "1 key differs".into(),
         (count, true) => format!("{count} keys differ"),
         (count, false) => format!("more than {count} keys differ"),

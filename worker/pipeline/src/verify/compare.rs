@@ -6,11 +6,12 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
 use futures::TryStreamExt;
 use tailrace_capture::{ExportedSnapshot, describe};
-use tailrace_change::{Destination, Fault, arrow_schema, describe_key, internal};
+use tailrace_change::{Destination, Fault, Reason, arrow_schema, describe_key, internal};
 use tailrace_crds::{CdcPipeline, CopySpec, Mode};
 use tailrace_postgres::Database;
 
 use super::backlog::Backlog;
+use super::sample::Sample;
 use super::tally::{Chunks, Ledger, Side, fingerprints};
 use super::{Comparison, NotCompared, Subject, awaits_worker};
 use crate::pace::Pace;
@@ -57,13 +58,18 @@ impl<L: Ledger> Pass<'_, L> {
 impl Comparer<'_> {
     pub async fn compare(&mut self, subject: Subject) -> Result<Comparison, NotCompared> {
         let (plan, backlog) = (&*subject.table.plan, &subject.backlog?);
-        let first = self.read(plan, backlog, Chunks::new()).await?;
+        let sample = self.draw_sample(plan, backlog).await;
+        self.require_unaltered(plan).await?;
+        let mut sample = sample?;
+        let first = self.read(plan, backlog, Chunks::new(), &mut sample).await?;
         let (rows, superseded) = (first.compared, first.superseded[Side::Source as usize].len() as u64);
-        let mut comparison = Comparison { rows, superseded, differences: Vec::new(), complete: true };
+        let Sample { rows: sampled, miscast, .. } = sample;
+        let mut comparison =
+            Comparison { rows, superseded, differences: Vec::new(), complete: true, sampled, miscast };
         if let Some(suspects) = first.ledger.suspects() {
             drop(first);
             comparison.complete = suspects.complete;
-            let suspects = self.read(plan, backlog, suspects).await?.ledger;
+            let suspects = self.read(plan, backlog, suspects, &mut Sample::default()).await?.ledger;
             comparison.differences =
                 suspects.differences(|key| backlog.supersedes && backlog.keys.contains_key(&key));
         }
@@ -71,11 +77,24 @@ impl Comparer<'_> {
         Ok(comparison)
     }
 
+    async fn draw_sample(&mut self, plan: &Plan, backlog: &Backlog) -> Result<Sample, Fault> {
+        let (chunks, _) = self.snapshot.chunks(&plan.shape, &plan.read_columns(), 4, u64::MAX).await?;
+        let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
+        match Sample::draw(&mut connection, &chunks, plan, backlog, self.pipeline.spec.on_unrepresentable)
+            .await
+        {
+            // The server cannot cast text that has no UTF-8. The comparison says what became of that row.
+            Err(fault) if fault.reason == Reason::UnrepresentableValue => Ok(Sample::default()),
+            drawn => drawn,
+        }
+    }
+
     async fn read<'a, L: Ledger>(
         &mut self,
         plan: &'a Plan,
         backlog: &'a Backlog,
         ledger: L,
+        sample: &mut Sample,
     ) -> Result<Pass<'a, L>, NotCompared> {
         let mut pass = Pass { plan, backlog, ledger, compared: 0, superseded: Default::default() };
         let read = self.read_source(&mut pass).await;
@@ -83,7 +102,9 @@ impl Comparer<'_> {
         read?;
         let (_, mut stored) = self.destination.scan(&plan.table.target)?;
         while let Some(rows) = stored.try_next().await? {
-            pass.add(Side::Destination, &live_rows(plan, &rows)?)?;
+            let rows = live_rows(plan, &rows)?;
+            pass.add(Side::Destination, &rows)?;
+            sample.check(plan, &rows)?;
         }
         for (&key, &changes) in backlog.keys.iter().filter(|_| !backlog.supersedes) {
             pass.ledger.add(Side::Destination, key, changes, || None);
@@ -123,7 +144,8 @@ impl Comparer<'_> {
     }
 }
 
-/// Stored rows with the plan's columns and types, less those that are marked deleted.
+/// Stored rows with the plan's columns and types, less those that are marked deleted. Columns go by name, since a
+/// table with history keeps those that the source has dropped.
 fn live_rows(plan: &Plan, stored: &RecordBatch) -> Result<RecordBatch, NotCompared> {
     let unfit = |name: &str| {
         let target = &plan.table.target;

@@ -8,7 +8,9 @@
 
 mod backlog;
 mod compare;
+mod sample;
 mod tally;
+mod words;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -20,6 +22,7 @@ use tailrace_postgres::{Database, Selected};
 
 use self::backlog::{Backlog, SlotCopy};
 use self::compare::Comparer;
+use self::sample::Miscast;
 pub use self::tally::{Difference, Mismatch};
 use crate::continuity::History;
 use crate::journal::Journal;
@@ -40,11 +43,14 @@ pub struct Comparison {
     pub differences: Vec<Difference>,
     /// False if there are more differences than were looked up.
     pub complete: bool,
+    /// The rows that were also checked by the server's own casts.
+    pub sampled: u64,
+    pub miscast: Vec<Miscast>,
 }
 
 impl Comparison {
     pub fn is_equal(&self) -> bool {
-        self.complete && self.differences.is_empty()
+        self.complete && self.differences.is_empty() && self.miscast.is_empty()
     }
 }
 
@@ -96,10 +102,12 @@ pub async fn verify(
             return Err(fault.clone());
         }
         for (name, fault) in selection.skipped.into_iter().chain(selection.missing) {
-            if only.is_empty() || only.contains(&name) {
-                verified.tables.push((name.clone(), Err(NotCompared::Never(fault.to_string()))));
+            let entry = database.entry_of(&name).map(|entry| &pipeline.spec.tables[entry]);
+            let target = entry.map_or(name.clone(), |entry| entry.target_of(&name));
+            if only.is_empty() || only.contains(&name) || only.contains(&target) {
+                verified.tables.push((name.clone(), Err(unfollowed(destination, &target, &fault).await)));
             }
-            known.insert(name);
+            known.extend([name, target]);
         }
         let mut selected = selection.tables;
         selected
@@ -126,6 +134,19 @@ pub async fn verify(
     }
     verified.tables.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(verified)
+}
+
+/// A table that the spec means and that does not flow. If it once did, its target is falling behind.
+async fn unfollowed(destination: &mut dyn Destination, target: &TableName, why: &Fault) -> NotCompared {
+    let existing = destination.open(target).await;
+    destination.close(target);
+    match existing {
+        Ok(Existing::Ours { .. }) => {
+            NotCompared::NotNow(format!("{target} has stopped following it: {why}; fix: {}", why.fix))
+        }
+        Ok(_) => NotCompared::Never(why.to_string()),
+        Err(fault) => fault.into(),
+    }
 }
 
 async fn verify_shard(
@@ -234,7 +255,9 @@ impl Subject {
         let Existing::Ours { checkpoint, .. } = existing? else {
             return Err(awaits_worker(format!("this pipeline has not written {}", plan.table.target)));
         };
-        let record = Record::read(&checkpoint)?;
+        let mut record = Record::read(&checkpoint)?;
+        // Amounts that landed under another locale are wrong, and the comparison is to show that.
+        record.shape.take_money_locale_of(&plan.shape);
         if record.is_reshaped_by(&plan) {
             return Err(awaits_worker("its entry in spec.tables was edited"));
         }
