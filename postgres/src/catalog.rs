@@ -16,6 +16,8 @@ pub(crate) struct Listed {
     pub logged: bool,
     /// The table that it is a partition of.
     pub parent: Option<u32>,
+    /// The tables that it inherits from, without being a partition.
+    pub inherits: Vec<u32>,
 }
 
 impl Listed {
@@ -30,9 +32,10 @@ impl Listed {
 
 pub(crate) async fn list(session: Session<'_>) -> Result<Vec<Listed>, Fault> {
     let sql = "
-        SELECT c.oid, nspname::text, relname::text, relkind, relpersistence = 'p', inhparent
+        SELECT c.oid, nspname::text, relname::text, relkind, relpersistence = 'p',
+               CASE WHEN relispartition THEN parents[1] END, CASE WHEN NOT relispartition THEN parents END
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-        LEFT JOIN pg_inherits ON inhrelid = c.oid AND relispartition
+        LEFT JOIN (SELECT inhrelid, array_agg(inhparent) AS parents FROM pg_inherits GROUP BY 1) i ON inhrelid = c.oid
         WHERE relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY nspname, relname";
     let listed = |row: &Row| Listed {
         oid: row.get(0),
@@ -40,6 +43,7 @@ pub(crate) async fn list(session: Session<'_>) -> Result<Vec<Listed>, Fault> {
         kind: row.get::<_, i8>(3) as u8,
         logged: row.get(4),
         parent: row.get(5),
+        inherits: row.get::<_, Option<_>>(6).unwrap_or_default(),
     };
     Ok(session.query(sql, &[]).await?.iter().map(listed).collect())
 }
@@ -60,9 +64,10 @@ pub(crate) struct Relation {
     pub partitioned: bool,
     /// Whether its changes reach the WAL, which those of foreign and unlogged tables do not.
     pub logged: bool,
+    pub foreign: bool,
     pub identity: Identity,
-    /// Whether it has a primary key that could be its identity.
-    pub has_key: bool,
+    /// Empty unless it has one that could be its identity.
+    pub primary_key: Vec<String>,
     pub owner: String,
     pub owner_is_superuser: bool,
     /// Whether our role has the owner's rights.
@@ -70,7 +75,7 @@ pub(crate) struct Relation {
     pub schema_usable: bool,
     pub readable: bool,
     pub row_security: bool,
-    pub has_stored_generated: bool,
+    pub stored_generated: Vec<String>,
     pub has_virtual_generated: bool,
 }
 
@@ -84,6 +89,11 @@ impl Table {
     /// The root, and the partitions that hold rows.
     pub fn relations(&self) -> impl Iterator<Item = &Relation> {
         std::iter::once(&self.root).chain(self.partitions.iter().filter(|partition| !partition.partitioned))
+    }
+
+    /// The relations that hold rows, and log their changes.
+    pub fn leaves(&self) -> impl Iterator<Item = &Relation> {
+        self.relations().filter(|relation| !relation.partitioned && relation.logged)
     }
 }
 
@@ -99,13 +109,17 @@ const TABLES_SQL: &str = "
            ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
                  WHERE indrelid = c.oid AND indimmediate AND (indisvalid OR relkind = 'p')
                    AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])
-                   AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
-           EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
+                   AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END ORDER BY 1),
+           ARRAY(SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+                 WHERE indrelid = c.oid AND indisprimary AND indimmediate
+                   AND attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])),
            rolname::text, rolsuper, coalesce(pg_has_role(relowner, 'USAGE'), true),
            coalesce(has_schema_privilege(relnamespace, 'USAGE'), true),
            coalesce(has_table_privilege(c.oid, 'SELECT'), true), row_security_active(c.oid),
-           ARRAY(SELECT attgenerated::text FROM pg_attribute
-                 WHERE $2 AND attrelid = c.oid AND attnum > 0 AND attgenerated <> '' AND NOT attisdropped)
+           ARRAY(SELECT attname::text FROM pg_attribute
+                 WHERE $2 AND attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped),
+           $2 AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped),
+           relkind = 'f'
     FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
     JOIN pg_roles r ON r.oid = relowner
     ORDER BY root, c.oid <> root, c.oid";
@@ -125,7 +139,6 @@ pub(crate) async fn tables(
 }
 
 fn relation(row: &Row) -> Relation {
-    let generated: Vec<&str> = row.get(16);
     Relation {
         oid: row.get(1),
         name: TableName { schema: row.get(2), name: row.get(3) },
@@ -137,15 +150,16 @@ fn relation(row: &Row) -> Relation {
             columns if columns.is_empty() => Identity::None,
             columns => Identity::Columns(columns),
         },
-        has_key: row.get(9),
+        primary_key: row.get(9),
         owner: row.get(10),
         owner_is_superuser: row.get(11),
         owned: row.get(12),
         schema_usable: row.get(13),
         readable: row.get(14),
         row_security: row.get(15),
-        has_stored_generated: generated.contains(&"s"),
-        has_virtual_generated: generated.contains(&"v"),
+        stored_generated: row.get(16),
+        has_virtual_generated: row.get(17),
+        foreign: row.get(18),
     }
 }
 

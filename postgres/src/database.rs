@@ -27,6 +27,7 @@ pub struct Database {
     pub(crate) matchers: Matchers,
     /// The server's major version.
     pub(crate) version: i32,
+    pub(crate) minor_version: i32,
     /// See [`Self::keep`].
     pub(crate) kept: watch::Sender<Option<HashSet<TableName>>>,
     _connection: AbortOnDropHandle<()>,
@@ -40,14 +41,15 @@ impl Database {
     pub async fn connect_to(endpoint: Endpoint, pipeline: &CdcPipeline) -> Result<Self, Fault> {
         let matchers = Matchers::new(&pipeline.spec.tables)?;
         let Login { client, connection, .. } = endpoint.log_in().await?;
-        let sql = "SELECT current_setting('server_version_num')::int / 10000";
-        let version = Session::new(&endpoint, &client).query_one(sql, &[]).await?.get(0);
+        let sql = "SELECT current_setting('server_version_num')::int";
+        let number: i32 = Session::new(&endpoint, &client).query_one(sql, &[]).await?.get(0);
         Ok(Self {
             endpoint,
             client,
             pipeline: pipeline.clone(),
             matchers,
-            version,
+            version: number / 10000,
+            minor_version: number % 10000,
             kept: watch::Sender::new(None),
             _connection: connection,
         })

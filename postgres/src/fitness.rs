@@ -33,6 +33,25 @@ pub(crate) fn check_kind(listed: &Listed) -> Option<Fault> {
     ))
 }
 
+/// Detaching it would take its rows from the application, so that is no statement to paste.
+fn foreign_partition_fault(table: &Table, foreign: &Relation) -> Fault {
+    let name = &table.root.name;
+    let local = Vec::from_iter(table.leaves().map(|leaf| leaf.name.to_string()));
+    let instead = match local.is_empty() {
+        true => format!("leave {name} out of spec.tables"),
+        false => {
+            format!("in spec.tables, name its local partitions in place of {name}: {}", local.join(", "))
+        }
+    };
+    unsupported(
+        format!(
+            "{}, a partition of {name}, is a foreign table, whose changes never reach this server's WAL",
+            foreign.name
+        ),
+        instead,
+    )
+}
+
 impl Database {
     /// `ancestors` are the tables that it is a partition of, nearest first.
     pub(crate) async fn fitness(
@@ -69,9 +88,13 @@ impl Database {
         if !self.pipeline.streams() {
             return Ok(fitness);
         }
+        if let Some(foreign) = table.relations().find(|relation| relation.foreign) {
+            fitness.faults.push(foreign_partition_fault(table, foreign));
+            return Ok(fitness);
+        }
         fitness.faults.extend(table.relations().filter(|relation| !relation.logged).map(|relation| {
             unsupported(
-                format!("{} is unlogged or foreign, so its changes never reach the WAL", relation.name),
+                format!("{} is unlogged, so its changes never reach the WAL", relation.name),
                 format!("ALTER TABLE {} SET LOGGED;", relation.name),
             )
         }));
@@ -112,6 +135,14 @@ impl Database {
             fitness
                 .faults
                 .extend(table.is_harmed_by_publishing().then(|| virtual_column_fault(&table.root.name)));
+            // The key is enough, but whoever gave the root FULL wants whole old rows.
+            let short = table.short_of_full_root();
+            if !short.is_empty()
+                && self.may_set_identity(&short)
+                && self.check_full_is_harmless(session, table).await?.is_none()
+            {
+                fitness.set_full = short.iter().map(|relation| relation.name.clone()).collect();
+            }
         } else if let Some(fault) = self.check_full_is_harmless(session, table).await? {
             fitness.faults.push(fault);
         } else if self.may_set_identity(&lacking) {

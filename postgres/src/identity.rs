@@ -8,22 +8,49 @@ use crate::database::Turn;
 use crate::{Database, session::Session};
 
 impl Table {
-    /// The relations whose identity falls short. A partition logs old rows by its own identity, and the stream
-    /// describes them by the root's, so each must log at least that.
+    /// The relations whose identity falls short. A partition logs old rows by its own identity, so each must log
+    /// the root's key, or whole rows if there is none.
     pub(crate) fn lacking_identity(&self) -> Vec<&Relation> {
-        let falls_short = |relation: &&Relation| match (&self.root.identity, &relation.identity) {
-            (_, Identity::Full) => false,
-            (Identity::Columns(key), Identity::Columns(logged)) => {
-                !key.iter().all(|column| logged.contains(column))
-            }
-            _ => true,
+        if self.goes_by_its_partitions() {
+            return self.leaves().filter(|leaf| leaf.identity == Identity::None).collect();
+        }
+        let key = match &self.root.identity {
+            Identity::Columns(key) => key,
+            Identity::Full => &self.root.primary_key[..],
+            Identity::None => &[],
         };
-        self.relations().filter(falls_short).collect()
+        let falls_short = |relation: &&Relation| match &relation.identity {
+            Identity::Full => false,
+            Identity::Columns(logged) => key.is_empty() || !key.iter().all(|column| logged.contains(column)),
+            Identity::None => true,
+        };
+        self.relations().filter(|relation| !relation.foreign).filter(falls_short).collect()
+    }
+
+    /// Whether a root with no key does without, because its partitions agree on one or log whole rows.
+    fn goes_by_its_partitions(&self) -> bool {
+        let identities = || self.leaves().map(|leaf| &leaf.identity);
+        let mut keys = identities().filter(|identity| matches!(identity, Identity::Columns(_)));
+        let first = keys.next();
+        let agree = self.root.primary_key.is_empty() && keys.all(|key| Some(key) == first);
+        match self.root.identity {
+            Identity::None => agree && identities().any(|identity| *identity != Identity::None),
+            Identity::Full => agree && identities().all(|identity| Some(identity) == first),
+            Identity::Columns(_) => false,
+        }
+    }
+
+    /// The partitions that log less than the whole rows which their root asks for.
+    pub(crate) fn short_of_full_root(&self) -> Vec<&Relation> {
+        let is_short =
+            |leaf: &&Relation| self.root.identity == Identity::Full && leaf.identity != Identity::Full;
+        self.leaves().filter(is_short).collect()
     }
 
     /// Whether publishing it makes PostgreSQL refuse the application's updates.
     pub(crate) fn is_harmed_by_publishing(&self) -> bool {
-        self.relations().filter(|relation| !relation.partitioned).any(|relation| match relation.identity {
+        let mut holders = self.relations().filter(|relation| !relation.partitioned && !relation.foreign);
+        holders.any(|relation| match relation.identity {
             Identity::None => true,
             Identity::Full => relation.has_virtual_generated,
             Identity::Columns(_) => false,
@@ -80,18 +107,26 @@ impl Database {
     /// The fault for a table with these relations [lacking](Table::lacking_identity).
     pub(crate) fn no_identity(&self, table: &Table, lacking: &[&Relation]) -> Fault {
         let name = &table.root.name;
-        let message = match lacking {
-            [first, ..] if first.oid != table.root.oid => {
+        let bare = table.leaves().find(|leaf| leaf.identity == Identity::None).map(|leaf| &leaf.name);
+        let message = match (lacking, bare) {
+            (_, Some(bare)) => {
+                let whose = if bare == name { String::new() } else { format!(", a partition of {name},") };
+                format!(
+                    "{bare}{whose} has no replica identity, so publishing it would make its UPDATEs and DELETEs fail"
+                )
+            }
+            ([first, ..], _) if first.oid != table.root.oid => {
                 format!(
                     "{} does not have the replica identity of {name}, of which it is a partition",
                     first.name
                 )
             }
-            _ => format!(
-                "{name} has no replica identity, so publishing it would make its UPDATEs and DELETEs fail"
-            ),
+            _ if table.root.primary_key.is_empty() && table.leaves().next().is_some() => {
+                format!("{name} has no replica identity, and its partitions do not all have the same key")
+            }
+            _ => format!("{name} has no replica identity, so nothing tells its rows apart"),
         };
-        let by_key = table.root.has_key && table.root.identity == Identity::None;
+        let by_key = !table.root.primary_key.is_empty() && table.root.identity == Identity::None;
         let statement = |relation: &&Relation| match by_key {
             true => format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT;", relation.name),
             false => set_full(&relation.name),
@@ -124,7 +159,7 @@ impl Database {
         if self.version < 15 {
             return Ok(None);
         }
-        let generated = if table.root.has_stored_generated { "pubgencols <> 's'" } else { "false" };
+        let generated = if table.root.stored_generated.is_empty() { "false" } else { "pubgencols <> 's'" };
         let sql = format!(
             "SELECT pubname::text FROM pg_publication p
              LEFT JOIN pg_publication_rel ON prpubid = p.oid AND prrelid = ANY($1)

@@ -40,6 +40,14 @@ impl Matchers {
         }
     }
 
+    /// Whether any entry selects or excludes it.
+    pub fn mentions(&self, table: &TableName) -> bool {
+        let text = format!("{}.{}", table.schema, table.name);
+        let mut patterns =
+            self.patterns.iter().flat_map(|(_, pattern, exclude)| exclude.iter().chain([pattern]));
+        self.names.contains_key(table) || patterns.any(|pattern| pattern.is_match(&text))
+    }
+
     fn entry_of(&self, table: &TableName) -> Option<usize> {
         let text = format!("{}.{}", table.schema, table.name);
         let excluded =

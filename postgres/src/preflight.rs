@@ -107,6 +107,8 @@ impl Database {
             return findings.extend((!self.pipeline.creates_slot()).then(|| self.slot_not_found()));
         };
         let Some(figures) = &slot.figures else { return };
+        // Version 14's pgoutput ignores the option.
+        found.faults.extend((slot.two_phase && self.version >= 15).then(|| self.two_phase_fault(figures)));
         if figures.lost {
             let message = format!("PostgreSQL has invalidated slot {name}, so changes are missing");
             found.warnings.push(Fault::stall(Reason::SlotLost, message, RESYNC));
@@ -144,13 +146,14 @@ impl Database {
 
 /// A new partition inherits a primary key, but no other kind of replica identity.
 fn fragile_partitions(survey: &Survey) -> impl Iterator<Item = Fault> {
-    let roots =
-        survey.selection.tables.iter().filter_map(|table| Some(&survey.matched.get(&table.oid)?.root));
-    roots.filter(|root| root.partitioned && !root.has_key && root.identity != Identity::None).map(|root| {
+    let tables = survey.selection.tables.iter().filter_map(|table| survey.matched.get(&table.oid));
+    let updated =
+        tables.filter(|table| table.relations().any(|relation| relation.identity != Identity::None));
+    updated.map(|table| &table.root).filter(|root| root.partitioned && root.primary_key.is_empty()).map(|root| {
         Fault::stall(
             Reason::ReplicaIdentityMissing,
             format!("{} has no primary key, so a new partition refuses UPDATEs until it has a replica identity", root.name),
-            "give the table a primary key, or set REPLICA IDENTITY FULL in the transaction that creates a partition",
+            "give the table a primary key, or give each partition its key or REPLICA IDENTITY FULL in the transaction that creates it",
         )
     })
 }

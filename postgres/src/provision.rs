@@ -132,7 +132,7 @@ impl Database {
     /// The usual case, told by one query.
     async fn is_in_line(&self, selection: &Selection) -> Result<bool, Fault> {
         let Some(publication) = self.publication(self.session()).await? else { return Ok(false) };
-        self.check_publication(Some(&publication), &[]).map_or(Ok(()), Err)?;
+        self.check_publication(&publication).map_or(Ok(()), Err)?;
         let is_whole = |oid| publication.members.get(oid).is_some_and(|member| !member.narrowed);
         let as_we_made_it = has_our_options(&publication, true)
             && publication.members.len() == selection.tables.len()
@@ -157,7 +157,7 @@ impl Database {
     }
 
     fn steps(&self, survey: &Survey) -> Result<Vec<Step>, Fault> {
-        self.check_publication(survey.publication.as_ref(), &survey.publishable()).map_or(Ok(()), Err)?;
+        survey.publication_fault.clone().map_or(Ok(()), Err)?;
         let name = spell_ident(&self.pipeline.publication_name());
         let tables = &survey.selection.tables;
         let publication = match &survey.publication {
@@ -178,7 +178,7 @@ impl Database {
         let leaving =
             publication.members.iter().filter(|(oid, _)| !stays(oid)).map(|(_, member)| &member.name);
         let joining = tables.iter().filter(|table| !stays(&table.oid)).map(|table| &table.name);
-        let generated = survey.matched.values().any(|table| table.root.has_stored_generated);
+        let generated = survey.matched.values().any(|table| !table.root.stored_generated.is_empty());
         let options = (!has_our_options(publication, generated)).then(|| Step {
             statements: format!(
                 "ALTER PUBLICATION {name} SET ({}, {})",

@@ -1,8 +1,10 @@
 //! A publication as the catalog has it, and what is wrong with an administrator's.
 
+mod backlog;
+
 use std::collections::HashMap;
 
-use tailrace_crds::{Fault, Operation, Reason, TableEntry, TableName, spell_ident};
+use tailrace_crds::{Fault, Operation, Reason, TableEntry, TableName, closest, spell_ident};
 use tokio_postgres::{Row, types::Type};
 
 use crate::catalog::{Identity, Relation, Table};
@@ -86,24 +88,58 @@ impl Database {
         }))
     }
 
-    /// What is wrong with the publication as a whole. `tables` are those that a missing one should have.
-    pub(crate) fn check_publication(
+    /// The fault for a publication that does not exist and is not ours to make. `tables` are those it should have.
+    pub(crate) async fn check_absent_publication(
         &self,
-        publication: Option<&Publication>,
+        session: Session<'_>,
         tables: &[&TableName],
-    ) -> Option<Fault> {
+    ) -> Result<Option<Fault>, Fault> {
+        let (wanted, creates_slot) = (self.pipeline.publication_name(), self.pipeline.creates_slot());
+        if self.manages_publication() && creates_slot {
+            return Ok(None);
+        }
+        let name = spell_ident(&wanted);
+        let absent = format!("there is no publication {name} in {}", self.endpoint);
+        let create = self.create_publication(tables.iter().copied());
+        if creates_slot && self.find_slot(session).await?.is_none() {
+            return Ok(Some(Fault::stall(Reason::PublicationMismatch, absent, create)));
+        }
+        // PostgreSQL reads publications as of each change, so a new one would lose the slot's backlog.
+        let rows = session.query("SELECT pubname::text FROM pg_publication ORDER BY 1", &[]).await?;
+        let others: Vec<&str> = rows.iter().map(|row| row.get(0)).collect();
+        let name_it = |name: &str| {
+            format!("set spec.source.publication to {{name: {}, manage: false}}", serde_json::json!(name))
+        };
+        let start_afresh = match creates_slot {
+            true => format!("set spec.source.slot.onLost to Resync, and run {create}"),
+            false => "remove spec.source.start, slot and publication, and drop the slot".to_owned(),
+        };
+        let if_gone =
+            format!("the slot's own is gone, its changes cannot be read; to copy the tables, {start_afresh}");
+        let fix = match (closest(&wanted, others.iter().copied()), &others[..]) {
+            (Some(meant), _) | (None, &[meant]) => {
+                format!("{}, if the slot has been read with that one. If {if_gone}", name_it(meant))
+            }
+            (None, []) => format!("since {if_gone}"),
+            (None, _) => {
+                format!(
+                    "{}, naming the slot's own of {}. If {if_gone}",
+                    name_it("PUBLICATION"),
+                    others.join(", ")
+                )
+            }
+        };
+        let message =
+            format!("{absent}, and a slot can be read only through one that is older than its position");
+        Ok(Some(Fault::stall(Reason::PublicationMismatch, message, fix)))
+    }
+
+    /// What is wrong with the publication as a whole.
+    pub(crate) fn check_publication(&self, publication: &Publication) -> Option<Fault> {
         let name = spell_ident(&self.pipeline.publication_name());
         let mismatch = |message, fix: &str| Some(Fault::stall(Reason::PublicationMismatch, message, fix));
-        match (self.manages_publication(), publication) {
-            (true, None) if self.pipeline.creates_slot() => None,
-            // PostgreSQL reads publications as of each change, so a new one would lose the slot's backlog.
-            (true, None) => mismatch(
-                format!(
-                    "an existing slot can be read only through a publication that is older than its position, and {name} does not exist"
-                ),
-                "set spec.source.publication to {name: PUBLICATION, manage: false}, naming the slot's own publication",
-            ),
-            (true, Some(publication)) => match Claim::parse(publication.comment.as_deref()) {
+        match self.manages_publication() {
+            true => match Claim::parse(publication.comment.as_deref()) {
                 Some(claim) if !claim.is_same_owner(&self.claim()) => Some(self.claimed(&claim, &name)),
                 Some(_) if !publication.owned => Some(Fault::stall(
                     Reason::MissingPrivilege,
@@ -116,18 +152,14 @@ impl Database {
                     "set spec.source.publication.manage to false to use it as it is, or choose another name",
                 ),
             },
-            (false, None) => mismatch(
-                format!("there is no publication {name} in {}", self.endpoint),
-                &self.create_publication(tables.iter().copied()),
-            ),
-            (false, Some(publication)) => {
+            false => {
                 // What is remembered would go stale if any kind of change were left out.
                 let read = |entry: &TableEntry| match entry.remember.is_empty() {
                     true => entry.operations.clone(),
                     false => Operation::ALL.to_vec(),
                 };
                 let wanted: Vec<_> = self.pipeline.spec.tables.iter().flat_map(read).collect();
-                publication.check_operations(&wanted)
+                publication.check_operations(&wanted, !self.pipeline.creates_slot())
             }
         }
     }
@@ -179,15 +211,21 @@ impl Publication {
         format!("ALTER PUBLICATION {} SET ({option});", self.name)
     }
 
-    pub fn check_operations(&self, wanted: &[Operation]) -> Option<Fault> {
+    /// With `takes_backlog`, the pipeline starts from changes that were made under the publication as it is.
+    fn check_operations(&self, wanted: &[Operation], takes_backlog: bool) -> Option<Fault> {
         let needed = Operation::ALL.into_iter().filter(|o| wanted.contains(o) || self.operations.contains(o));
         let lacking = needed.clone().filter(|operation| !self.operations.contains(operation));
         let lacking: Vec<String> = lacking.map(|operation| format!("{operation:?}")).collect();
         (!lacking.is_empty()).then(|| {
-            let fix = format!(
-                "{} -- or leave them out of spec.tables[].operations",
-                self.set(&publish_option(needed))
-            );
+            let statement = self.set(&publish_option(needed));
+            // The statement alone would look like a whole fix.
+            let fix = match takes_backlog {
+                true => format!(
+                    "leave them out of spec.tables[].operations; or run `{statement}`, start the pipeline, and then \
+                     run `tailrace resync -f FILE`, because the slot lacks those so far"
+                ),
+                false => format!("{statement} -- or leave them out of spec.tables[].operations"),
+            };
             self.mismatch(format!("leaves out the operations {}", lacking.join(", ")), fix)
         })
     }
@@ -229,10 +267,20 @@ impl Publication {
                 format!("has a column list for {name}, whose replica identity is FULL"),
                 "publish the table with no column list, and use spec.tables[].excludeColumns".to_owned(),
             ),
-            Identity::Full if root.has_stored_generated && !self.generated_columns => (
+            Identity::Full if !root.stored_generated.is_empty() && !self.generated_columns => (
                 format!("leaves out the generated columns of {name}, whose replica identity is FULL"),
                 self.set("publish_generated_columns = stored"),
             ),
+            Identity::Columns(key)
+                if listed.is_empty()
+                    && !self.generated_columns
+                    && key.iter().any(|column| root.stored_generated.contains(column)) =>
+            {
+                (
+                    format!("leaves out a generated key column of {name}"),
+                    self.set("publish_generated_columns = stored"),
+                )
+            }
             Identity::Columns(key) => {
                 if let Some(column) = key.iter().find(|column| !listed.is_empty() && !listed.contains(column))
                 {

@@ -1,9 +1,12 @@
 //! Which tables the spec means, and which of them can flow.
 
+mod inheritance;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tailrace_crds::{Fault, Reason, TableName};
 
+use self::inheritance::Overlooked;
 use crate::catalog::{self, Listed, Relation, Table};
 use crate::fitness::check_kind;
 use crate::matching::meant;
@@ -38,6 +41,8 @@ pub struct Selection {
 pub(crate) struct Survey {
     pub selection: Selection,
     pub publication: Option<Publication>,
+    /// What is wrong with it as a whole, or with its absence.
+    pub publication_fault: Option<Fault>,
     /// Every table that the spec means, fit or not.
     pub matched: HashMap<u32, Table>,
     /// Unfit tables that stall the pipeline, and those that may be on their way to another shard. They stay
@@ -67,6 +72,7 @@ impl Database {
         let mut tables = catalog::tables(session, &oids, self.version).await?;
 
         let (mut survey, kept) = (Survey::default(), self.kept.borrow().clone());
+        let overlooked = Overlooked::find(&listed, &self.matchers);
         for &(found, entry) in &entries {
             let Some(table) = tables.get(&found.oid) else { continue };
             if let Some(fault) = check_kind(found) {
@@ -97,7 +103,8 @@ impl Database {
                 survey.selection.elsewhere.push(selected);
                 continue;
             }
-            let fitness = self.fitness(session, table, &ancestors, publication.as_ref()).await?;
+            let mut fitness = self.fitness(session, table, &ancestors, publication.as_ref()).await?;
+            fitness.faults.extend(overlooked.fault(found, entry));
             if fitness.faults.is_empty() {
                 survey.selection.tables.push(selected);
                 survey.set_full.extend(fitness.set_full);
@@ -128,8 +135,11 @@ impl Database {
         (survey.publication, survey.matched) = (publication, tables);
         self.postpone_locked_tables(session, &mut survey).await?;
         if self.pipeline.streams() {
-            let faults = self.check_publication(survey.publication.as_ref(), &survey.publishable());
-            survey.selection.faults.extend(faults);
+            survey.publication_fault = match &survey.publication {
+                Some(publication) => self.check_publication(publication),
+                None => self.check_absent_publication(session, &survey.publishable()).await?,
+            };
+            survey.selection.faults.extend(survey.publication_fault.clone());
         }
         let mut seen = HashSet::new();
         survey.selection.faults.retain(|fault| seen.insert(fault.clone()));

@@ -33,6 +33,7 @@ pub(crate) struct FoundSlot {
     pub unusable: Option<String>,
     /// The `application_name` of its consumer.
     pub consumer: Option<String>,
+    pub two_phase: bool,
 }
 
 const SLOT_SQL: &str = "
@@ -42,7 +43,7 @@ const SLOT_SQL: &str = "
            CASE WHEN slot_type <> 'logical' THEN 'is a physical slot'
                 WHEN database <> current_database() THEN 'belongs to the database ' || quote_ident(database)
                 WHEN plugin <> 'pgoutput' THEN 'decodes with ' || plugin || ', not pgoutput' END,
-           (SELECT application_name FROM pg_stat_activity WHERE pid = active_pid)
+           (SELECT application_name FROM pg_stat_activity WHERE pid = active_pid), two_phase
     FROM pg_replication_slots s WHERE slot_name = $1";
 
 impl Database {
@@ -94,7 +95,7 @@ impl Database {
                 lag_bytes: behind(3),
                 retained_bytes: if lost { 0 } else { behind(4) },
             });
-            FoundSlot { figures, unusable: row.get(6), consumer: row.get(7) }
+            FoundSlot { figures, unusable: row.get(6), consumer: row.get(7), two_phase: row.get("two_phase") }
         }))
     }
 
@@ -126,6 +127,29 @@ impl Database {
                 self.endpoint
             ),
             "correct spec.source.slot.name, or set spec.source.start.mode to Initial",
+        )
+    }
+
+    /// A copy of a slot has its position and not this option. The block stops at an error, before anything is lost.
+    pub(crate) fn two_phase_fault(&self, slot: &Slot) -> Fault {
+        let name = self.pipeline.slot_name();
+        let [ours, spare] =
+            [&name, &format!("tailrace_spare_{:x}", slot.confirmed.0)].map(|name| quote_literal(name));
+        let rename = |from: &str, to: &str| {
+            format!(
+                "PERFORM pg_copy_logical_replication_slot({from}, {to}); PERFORM pg_drop_replication_slot({from});"
+            )
+        };
+        Fault::stall(
+            Reason::SlotInUse,
+            format!(
+                "slot {name} was made with two_phase, so it sends prepared transactions that may yet roll back"
+            ),
+            format!(
+                "DO $$BEGIN {} {} END$$; -- makes it anew at the same position, without two_phase",
+                rename(&ours, &spare),
+                rename(&spare, &ours)
+            ),
         )
     }
 

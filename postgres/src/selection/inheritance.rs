@@ -1,0 +1,89 @@
+//! A table that others inherit from. Queries show their rows as its own, and the stream does not.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tailrace_crds::{Fault, Reason, TableName};
+
+use crate::catalog::Listed;
+use crate::matching::Matchers;
+
+/// Beyond this many children, the pattern in a fix stands for any number in their names.
+const NAMES_SPELT_OUT: usize = 10;
+
+/// The children of each table that the spec neither selects nor excludes, at any depth.
+pub(super) struct Overlooked<'a>(HashMap<u32, BTreeSet<&'a TableName>>);
+
+impl<'a> Overlooked<'a> {
+    pub fn find(listed: &'a [Listed], matchers: &Matchers) -> Self {
+        let heirs = || listed.iter().filter(|table| !table.inherits.is_empty());
+        let parents: HashMap<u32, &[u32]> = heirs().map(|table| (table.oid, &table.inherits[..])).collect();
+        let mut children: HashMap<u32, BTreeSet<&TableName>> = HashMap::new();
+        for child in heirs().filter(|table| !table.is_system() && !matchers.mentions(&table.name)) {
+            let mut above = child.inherits.clone();
+            while let Some(parent) = above.pop() {
+                if children.entry(parent).or_default().insert(&child.name) {
+                    above.extend(parents.get(&parent).copied().unwrap_or_default());
+                }
+            }
+        }
+        Self(children)
+    }
+
+    /// `entry` is the index of the parent's.
+    pub fn fault(&self, parent: &Listed, entry: usize) -> Option<Fault> {
+        let children = self.0.get(&parent.oid)?;
+        let (name, first) = (&parent.name, children.first()?);
+        let which = match children.len() {
+            1 => format!("{first}, which inherits from it and is"),
+            count => format!("{first} and {} more, which inherit from it and are", count - 1),
+        };
+        let (own, theirs) = (pattern([name].into_iter()), pattern(children.iter().copied()));
+        Some(Fault::stall(
+            Reason::TableUnsupported,
+            format!("{name} would land without the rows of {which} not selected"),
+            format!(
+                "add an entry with `pattern: {theirs}` and the other settings of spec.tables[{entry}], and each lands \
+                 as a table of its own; or, to leave them out, add one at the end with `pattern: {own}` and \
+                 `exclude: {theirs}`"
+            ),
+        ))
+    }
+}
+
+/// As YAML spells it.
+fn pattern<'a>(tables: impl ExactSizeIterator<Item = &'a TableName>) -> String {
+    let many = tables.len() > NAMES_SPELT_OUT;
+    let spell = |table: &TableName| {
+        let text = regex::escape(&format!("{}.{}", table.schema, table.name));
+        // TimescaleDB adds chunks by itself, each named for its hypertable's number and its own.
+        match text.strip_suffix("_chunk").and_then(|text| text.rsplit_once('_')) {
+            Some((hypertable, _)) if table.name.starts_with("_hyper_") => format!(r"{hypertable}_\d+_chunk"),
+            _ if many => with_any_numbers(&text),
+            _ => text,
+        }
+    };
+    let alternatives = Vec::from_iter(tables.map(spell).collect::<BTreeSet<String>>());
+    format!("'{}'", alternatives.join("|").replace('\'', "''"))
+}
+
+fn with_any_numbers(text: &str) -> String {
+    let characters: Vec<char> = text.chars().collect();
+    let runs = characters.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+    runs.map(|run| if run[0].is_ascii_digit() { r"\d+".into() } else { String::from_iter(run) }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pattern_of(names: impl IntoIterator<Item = String>) -> String {
+        pattern(Vec::from_iter(names.into_iter().map(|name| TableName::new("s", &name))).iter())
+    }
+
+    #[test]
+    fn a_pattern_names_few_children_and_stands_for_many() {
+        assert_eq!(pattern_of(["it's (1)".into(), "b".into()]), r"'s\.b|s\.it''s \(1\)'");
+        assert_eq!(pattern_of((1..=12).map(|month| format!("log_2024_{month}"))), r"'s\.log_\d+_\d+'");
+        assert_eq!(pattern_of(["_hyper_3_17_chunk".into()]), r"'s\._hyper_3_\d+_chunk'");
+    }
+}
