@@ -1,5 +1,7 @@
 //! Reads [`Shape`]s from the catalog, taking no lock on the tables unless they have a row filter.
 
+mod indirect;
+
 use std::collections::{BTreeSet, HashMap};
 
 use tailrace_change::{Fault, Lsn, TableName};
@@ -7,6 +9,7 @@ use tailrace_postgres::Endpoint;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Row};
 
+use self::indirect::Indirect;
 use crate::shape::{Comparison, Leaf, Shape, SourceColumn};
 use crate::types::{TYPES_SQL, Types};
 
@@ -41,14 +44,17 @@ fn tables_sql(server_version: i32) -> String {
     } else {
         ("NULL::oid", "NULL::text", "NULL::int2[]")
     };
-    let generated = if server_version >= 180_000 { "coalesce(p.pubgencols = 's', false)" } else { "false" };
+    // A publication that has yet to be made will send all that it can.
+    let generated = if server_version >= 180_000 { "coalesce(p.pubgencols = 's', true)" } else { "false" };
     format!(
         "SELECT c.oid, n.nspname::text, c.relname::text, c.relnatts, c.relreplident = 'f', c.relkind = 'p',
                 ARRAY(SELECT k FROM unnest(i.indkey::int2[]) WITH ORDINALITY keys(k, place)
                       WHERE place <= i.indnkeyatts ORDER BY place),
                 CASE WHEN {by_schema} IS NULL THEN {filter} END,
                 concat_ws('/', p.oid, p.xmin, pr.oid, {by_schema}), {column_list}, {generated},
-                coalesce(con.oid, i.indexrelid)
+                coalesce(con.oid, i.indexrelid), p.oid IS NOT NULL AND pr.oid IS NULL AS unlisted,
+                c.relkind = 'p' AND i.indexrelid IS NULL AND coalesce(p.pubupdate OR p.pubdelete, $2 IS NOT NULL)
+                    AS needs_partitions_key
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
          LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indimmediate
               AND CASE c.relreplident WHEN 'i' THEN i.indisreplident ELSE i.indisprimary END
@@ -72,7 +78,8 @@ pub async fn describe(
     publication: Option<&str>,
     oids: &[u32],
 ) -> Result<HashMap<u32, Shape>, Fault> {
-    read_shapes(client, publication, oids).await.map_err(|error| endpoint.fault(&error))
+    let shapes = read_shapes(client, publication, oids).await.map_err(|error| endpoint.fault(&error))?;
+    crate::types::require_same_money_locale(&shapes).map(|()| shapes)
 }
 
 async fn read_shapes(
@@ -82,8 +89,10 @@ async fn read_shapes(
 ) -> Result<HashMap<u32, Shape>, Error> {
     client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     let version = client.query_typed("SELECT current_setting('server_version_num')::int", &[]).await?;
-    let tables = tables_sql(version.first().map_or(0, |row| row.get(0)));
+    let version = version.first().map_or(0, |row| row.get(0));
+    let tables = tables_sql(version);
     let tables = client.query_typed(&tables, &[(&oids, Type::OID_ARRAY), (&publication, Type::TEXT)]).await?;
+    let indirect = Indirect::read(client, version, publication, &tables).await?;
     let leaves = client.query_typed(&leaves_sql(), &[(&oids, Type::OID_ARRAY)]).await?;
     let columns = client.query_typed(COLUMNS_SQL, &[(&oids, Type::OID_ARRAY)]).await?;
     let type_oids = Vec::from_iter(columns.iter().map(|row| row.get(3)).collect::<BTreeSet<u32>>());
@@ -98,7 +107,7 @@ async fn read_shapes(
         let shape = assemble(table, leaves, columns, &types, publication.is_some());
         (oid, Shape { comparison: comparisons.remove(&oid), ..shape })
     });
-    Ok(shapes.collect())
+    Ok(indirect.complete(shapes.collect()))
 }
 
 fn by_table(rows: &[Row]) -> HashMap<u32, &[Row]> {
@@ -121,8 +130,10 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
         full_identity: table.get(4) && leaves.iter().all(|leaf| leaf.get(6)),
         key: table.get(6),
         key_oid: table.get(11),
+        key_per_partition: false,
         row_filter: table.get(7),
         membership: table.get(8),
+        unlisted: None,
         partitioned: table.get(5),
         leaves: leaves.iter().map(leaf).collect(),
         comparison: None,
@@ -156,8 +167,8 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
 
 /// A position that every transaction committed so far lies before.
 pub async fn wal_position(endpoint: &Endpoint, client: &Client) -> Result<Lsn, Fault> {
-    let sql = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint";
-    Ok(Lsn(number(endpoint, client, sql).await? as u64))
+    let sql = format!("SELECT {}", endpoint.position_sql());
+    Ok(Lsn(number(endpoint, client, &sql).await? as u64))
 }
 
 /// Like [`wal_position`], and makes sure that the stream gets there, even on an idle server.

@@ -62,6 +62,11 @@ impl Binding {
         Self { destinations, unsupplied, unsupplied_are_absent: false }
     }
 
+    /// Those of the relation's columns that go anywhere.
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.destinations.iter().enumerate().filter_map(|(position, column)| column.map(|_| position))
+    }
+
     /// For a builder that has only these of the columns, in this order.
     pub fn narrowed_to(&self, columns: &[usize]) -> Self {
         let place =

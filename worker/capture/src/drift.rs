@@ -12,7 +12,10 @@ pub fn drift(old: &Shape, new: &Shape) -> Option<String> {
     if old.oid != new.oid {
         return Some("another table has taken its name".into());
     }
-    if old.membership != new.membership || old.row_filter.is_some() != new.row_filter.is_some() {
+    if old.membership != new.membership
+        || new.slipped_out_since(old)
+        || old.row_filter.is_some() != new.row_filter.is_some()
+    {
         return Some("its place in the publication changed, so changes may have been missed".into());
     }
     if mixes_adds_and_drops(old, new) {

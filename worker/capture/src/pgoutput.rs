@@ -51,6 +51,17 @@ pub struct Relation {
     pub oid: u32,
     pub name: TableName,
     pub columns: Vec<RelationColumn>,
+    pub full_identity: bool,
+    /// The table that its changes belong to, if they come under a partition's name. Only the catalog can tell.
+    pub partition_of: Option<u32>,
+}
+
+impl Relation {
+    /// Whether the rows of both are read alike, and belong to the same table.
+    pub fn reads_like(&self, other: &Self) -> bool {
+        (self.partition_of, self.full_identity, &self.columns)
+            == (other.partition_of, other.full_identity, &other.columns)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +160,7 @@ impl<'a> Reader<'a> {
     fn relation(&mut self) -> Result<Relation, Malformed> {
         let oid = self.u32()?;
         let name = TableName { schema: self.name()?, name: self.name()? };
-        let _identity = self.u8()?;
+        let full_identity = self.u8()? == b'f';
         let columns = (0..self.u16()?).map(|_| {
             Ok(RelationColumn {
                 in_identity: self.u8()? & 1 == 1,
@@ -158,7 +169,13 @@ impl<'a> Reader<'a> {
                 typmod: self.u32()? as i32,
             })
         });
-        Ok(Relation { oid, name, columns: columns.collect::<Result<_, _>>()? })
+        Ok(Relation {
+            oid,
+            name,
+            columns: columns.collect::<Result<_, _>>()?,
+            full_identity,
+            partition_of: None,
+        })
     }
 
     fn row_change(&mut self, kind: u8) -> Result<RowChange<'a>, Malformed> {

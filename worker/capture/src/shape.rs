@@ -27,15 +27,31 @@ pub struct Shape {
     pub key: Vec<i16>,
     /// The constraint or index behind `key`. It changes if the key goes and comes back.
     pub key_oid: Option<u32>,
+    /// The table has no key, and `key` is that of each of its partitions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub key_per_partition: bool,
     pub row_filter: Option<String>,
     /// The catalog rows that publish the table. It changes if the table leaves and comes back.
     pub membership: String,
+    /// `None` if the publication lists the table, and in a record from before this was stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted: Option<Unlisted>,
     pub partitioned: bool,
     /// The tables that hold the rows: itself, or its partitions.
     pub leaves: Vec<Leaf>,
     /// A stored shape may lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
+}
+
+/// Of a table that is published with its schema, its parent or all tables. It can slip out with no change to the
+/// publication.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unlisted {
+    /// The catalog rows that tie it to the publication.
+    pub through: String,
+    /// Its TOAST table, or 0. VACUUM FULL and TRUNCATE keep that, and SET LOGGED makes another.
+    pub toast: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +105,29 @@ impl Shape {
     /// Whether the stream's description of the table has exactly these columns.
     pub fn explains(&self, relation: &Relation) -> bool {
         let ours = self.columns.iter().map(|c| (&c.name, c.type_oid, c.typmod));
-        ours.eq(relation.columns.iter().map(|c| (&c.name, c.type_oid, c.typmod)))
+        let theirs = relation.columns.iter().map(|c| (&c.name, c.type_oid, c.typmod));
+        match relation.partition_of {
+            // A partition has its own order.
+            Some(_) => BTreeSet::from_iter(ours) == BTreeSet::from_iter(theirs),
+            None => ours.eq(theirs),
+        }
+    }
+
+    /// Whether it has been out of a publication that never changed, since it was `old`.
+    pub fn slipped_out_since(&self, old: &Self) -> bool {
+        self.unlisted.as_ref().zip(old.unlisted.as_ref()).is_some_and(|(new, old)| new.through != old.through)
+    }
+
+    /// Whether it has a new file, and these two shapes do not rule out that SET LOGGED wrote it.
+    pub fn may_be_relogged_since(&self, old: &Self) -> bool {
+        let toast =
+            |shape: &Self| shape.unlisted.as_ref().map(|unlisted| unlisted.toast).filter(|&oid| oid != 0);
+        let keeps_toast = toast(self).is_some() && toast(self) == toast(old);
+        self.oid == old.oid && self.leaves != old.leaves && !keeps_toast
+    }
+
+    /// As a bookmark from before `unlisted` was stored has it.
+    pub fn as_first_stored(&self) -> Self {
+        Self { unlisted: None, ..self.clone() }
     }
 }

@@ -132,7 +132,7 @@ pub struct TableDef {
     /// Whether the key identifies a row here, and none of its columns is ever NULL.
     pub key_required: bool,
     /// Whether the key is unique only within each partition of the source.
-    pub key_may_repeat: bool,
+    pub key_per_partition: bool,
     /// Whether rows are told apart by all their values, because the key is missing or may repeat.
     pub match_whole_row: bool,
     /// Whether an insert may meet a row with its key, which it then replaces.

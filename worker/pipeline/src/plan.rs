@@ -3,6 +3,7 @@
 mod collations;
 mod messages;
 mod retained;
+mod source_key;
 mod unique_key;
 
 use std::collections::{BTreeSet, HashMap};
@@ -33,6 +34,8 @@ pub struct Plan {
     pub stray_exclusions: Vec<String>,
     /// The last of `outputs`.
     pub retained: Vec<Retained>,
+    /// Whether the table's file may be one that SET LOGGED has lately written.
+    pub perhaps_unlogged: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -92,7 +95,7 @@ impl Plan {
             retained: 0,
             key: Vec::new(),
             key_required: false,
-            key_may_repeat: false,
+            key_per_partition: false,
             match_whole_row: false,
             upsert: false,
             checks_key: false,
@@ -115,6 +118,7 @@ impl Plan {
             needs_full_identity: None,
             stray_exclusions: Vec::new(),
             retained: Vec::new(),
+            perhaps_unlogged: false,
         };
         if plan.outputs.is_empty() {
             let message = format!("{} has no column to keep", plan.shape.name);
@@ -283,7 +287,7 @@ impl Plan {
         let named = self.entry.key.iter().map(|name| Ok(self.source_column("key", name)?.attnum));
         let mut attnums = named.collect::<Result<Vec<i16>, Fault>>()?;
         if attnums.is_empty() {
-            attnums = self.shape.key.clone();
+            attnums = self.source_key()?;
         }
         let output_of = |attnum: &i16| {
             let is_it =
@@ -319,7 +323,12 @@ impl Plan {
         let keyed = !self.table.key.is_empty();
         self.table.upsert = keyed && !self.applies_everything() && self.applies_old_images();
         self.table.match_whole_row = mode == Mode::Mirror && !self.table.upsert && !self.key_is_identity();
-        self.table.key_required = keyed && needs_key && self.key_columns().all(|column| column.not_null);
+        self.table.key_per_partition =
+            self.shape.key_per_partition && self.key_is_identity() && !self.table.upsert;
+        self.table.key_required = keyed
+            && needs_key
+            && !self.table.key_per_partition
+            && self.key_columns().all(|column| column.not_null);
         Ok(())
     }
 
@@ -345,6 +354,8 @@ impl Plan {
     fn why_unfillable(&self) -> Option<String> {
         let filter = self.filter_reads();
         let may_lack_row = self.table.key.is_empty() || filter.is_some() || !self.applies(Operation::Insert);
+        let may_lack_row =
+            may_lack_row || (self.table.key_per_partition && self.entry.mode == Mode::Changelog);
         let unfillable = self.outputs.iter().filter(|output| may_lack_row || output.reads.len() > 1);
         let mut reads = unfillable.flat_map(|output| &output.reads).chain(filter.unwrap_or_default());
         let left_out = |column: &&SourceColumn| column.toastable && !self.shape.key.contains(&column.attnum);

@@ -1,13 +1,17 @@
 //! One table in a session: where it stands, and the changes that have arrived for it.
 
+mod identities;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tailrace_capture::pgoutput::Relation;
 use tailrace_capture::{Binding, ChangeBuilder, align};
-use tailrace_change::{CopySink, Lsn, Merge};
+use tailrace_change::{CopySink, Fault, Lsn, Merge};
 use tailrace_crds::{Mode, TableReport, TableState};
+use tokio::sync::watch;
 
+use self::identities::PartitionIdentities;
 use crate::bookmark::Bookmark;
 use crate::journal::ListedTable;
 use crate::labels::StrangeLabels;
@@ -37,6 +41,10 @@ pub struct Table {
     pub routed: u32,
     /// The same for its key alone.
     pub key_binding: Binding,
+    /// The stream's description of it, while that of a partition stands in.
+    pub own_relation: Option<Relation>,
+    pub identities: PartitionIdentities,
+    pub joining: Joining,
     pub counters: Arc<TableCounters>,
     pub strange_labels: StrangeLabels,
     /// Whether the snapshot last taken for messages still serves for the copy that it owes.
@@ -95,6 +103,29 @@ pub struct Running {
     pub _cancel: tokio_util::sync::DropGuard,
 }
 
+/// How sure it is that the walsender knows the table to be published. Only old minor releases go past `Unproven`.
+pub enum Joining {
+    /// Its first round has not ended.
+    New,
+    /// It has the changes up to here, and the stream is to be started anew for the rest.
+    Replaying(Lsn),
+    Unproven,
+    /// For a position behind the write transactions that were running.
+    AwaitingWriters(watch::Receiver<Option<Result<Lsn, Fault>>>),
+    /// To be started anew, here or later.
+    AwaitingStream(Lsn),
+    Proven,
+}
+
+impl Joining {
+    pub fn restart_at(&self) -> Option<Lsn> {
+        match *self {
+            Self::Replaying(position) | Self::AwaitingStream(position) => Some(position),
+            _ => None,
+        }
+    }
+}
+
 pub enum Route {
     Unbound,
     Bound(Binding),
@@ -117,6 +148,9 @@ impl Table {
             route: Route::Unbound,
             routed: 0,
             key_binding: Binding::new(Vec::new(), 0),
+            own_relation: None,
+            identities: PartitionIdentities::default(),
+            joining: Joining::New,
             counters,
             strange_labels: StrangeLabels::default(),
             in_snapshot: false,
@@ -125,6 +159,10 @@ impl Table {
 
     /// The builder must have been emptied.
     pub fn set_plan(&mut self, plan: Arc<Plan>, now: Lsn) {
+        let rejoined = self.record.has_gap_before(&plan) || plan.shape.slipped_out_since(&self.record.shape);
+        if rejoined && !matches!(self.joining, Joining::New) {
+            self.joining = Joining::Unproven;
+        }
         self.record.follow(&plan, now);
         self.builder = ChangeBuilder::new(plan.rows_builder());
         self.plan = plan;
@@ -190,7 +228,10 @@ impl Table {
         let earlier = self.record.earlier.iter().rev().map(|earlier| &earlier.shape);
         let shape = std::iter::once(&self.plan.shape).chain(earlier).find(|shape| shape.explains(relation));
         let inputs = shape.map(|shape| {
-            Vec::from_iter(shape.columns.iter().map(|column| self.plan.input_of(column.attnum)))
+            let named = |name: &String| shape.columns.iter().find(|column| column.name == *name);
+            Vec::from_iter(
+                relation.columns.iter().map(|column| self.plan.input_of(named(&column.name)?.attnum)),
+            )
         });
         let Some(mut inputs) = inputs.filter(|inputs| self.identifies_rows(relation, inputs)) else {
             return false;
@@ -243,12 +284,14 @@ impl Table {
 
     fn identifies_rows(&self, relation: &Relation, inputs: &[Option<usize>]) -> bool {
         let plan = &self.plan;
-        if plan.needs_full_identity.is_some() && relation.columns.iter().any(|column| !column.in_identity) {
+        // A root's identity says nothing of what its partitions log, so each of their changes is judged by itself.
+        let is_root = plan.shape.partitioned && relation.oid == plan.shape.oid;
+        if plan.needs_full_identity.is_some() && !relation.full_identity && !is_root {
             return false;
         }
         let is_sent = |&output: &usize| {
             let position = inputs.iter().position(|input| *input == Some(plan.outputs[output].reads[0]));
-            position.is_some_and(|position| relation.columns[position].in_identity)
+            position.is_some_and(|position| is_root || relation.columns[position].in_identity)
         };
         !plan.applies_old_images() || plan.table.key.iter().all(is_sent)
     }

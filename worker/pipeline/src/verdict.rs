@@ -38,7 +38,11 @@ impl Record {
                 format!("set spec.onSchemaChange: Follow, or accept it with `{}`", resync_command(name)),
             ));
         }
-        let has_gap = doubt.is_some() || self.has_gap_before(plan);
+        let was_unlogged = plan.perhaps_unlogged && plan.shape.may_be_relogged_since(&self.shape);
+        let doubt =
+            doubt.or(was_unlogged.then(|| "it was rewritten, and may have been unlogged for a while".into()));
+        let has_gap =
+            doubt.is_some() || self.has_gap_before(plan) || plan.shape.slipped_out_since(&self.shape);
         let edited: Option<String> = reshaped.then(|| "its entry in spec.tables was edited".into());
         let why = edited
             .or(requested.then(|| "a resync was requested".into()))
@@ -79,8 +83,10 @@ mod tests {
             full_identity: false,
             key: vec![1],
             key_oid: None,
+            key_per_partition: false,
             row_filter: None,
             membership: String::new(),
+            unlisted: None,
             partitioned: false,
             leaves: Vec::new(),
             comparison: None,

@@ -11,7 +11,7 @@ use crate::contents::Contents;
 impl Contents {
     /// Whether any of these changes, which are yet to be applied, could meet the wrong row.
     pub(super) async fn is_ambiguous(&mut self, rows: &RecordBatch, events: &[Event]) -> Result<bool, Fault> {
-        if !self.table.key_may_repeat || self.table.mode != Mode::Mirror {
+        if !self.table.key_per_partition || self.table.mode != Mode::Mirror {
             return Ok(false);
         }
         let keys = self.fingerprints(rows)?;

@@ -86,6 +86,9 @@ impl Session<'_> {
 
     /// Starts on the tables that wait, unless others are still being read.
     pub(super) async fn start_wave(&mut self) -> Result<(), Fault> {
+        if !self.prepare_copies().await? {
+            return Ok(());
+        }
         if self.sends_messages() {
             return self.take_snapshot().await;
         }

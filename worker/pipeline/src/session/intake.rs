@@ -1,5 +1,8 @@
 //! Takes the stream's messages into their tables' builders, and full builders to the destination.
 
+mod joining;
+mod partitions;
+
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
@@ -14,11 +17,17 @@ use crate::table::{Recopy, Route, State, Table};
 
 impl Session<'_> {
     pub(super) async fn take_in(&mut self, frames: Frames) -> Result<(), Fault> {
+        let restart = self.next_restart();
+        let restart_before = |position| restart.filter(|restart| *restart <= position);
         for frame in frames.iter() {
             let data = match frame? {
                 Frame::Data(data) => data,
                 Frame::Keepalive(sent) => {
                     if self.transaction.is_none() {
+                        if let Some(restart) = restart_before(sent) {
+                            self.restart_stream(restart).await?;
+                            break;
+                        }
                         self.position = self.position.max(sent);
                     }
                     continue;
@@ -26,6 +35,10 @@ impl Session<'_> {
             };
             match pgoutput::parse(data)? {
                 Message::Begin { commit, committed_at, xid } => {
+                    if let Some(restart) = restart_before(commit) {
+                        self.restart_stream(restart).await?;
+                        break;
+                    }
                     self.send_copies(commit).await?;
                     self.transaction = Some(Transaction::new(commit, committed_at, xid));
                     self.unseen.push(xid);
@@ -50,10 +63,8 @@ impl Session<'_> {
                     self.just_described = Some(relation.oid);
                     self.relations.insert(relation.oid, relation);
                 }
-                Message::Row { relation, change } => {
-                    if let Some(partition) = self.just_described.take().filter(|&oid| oid != relation) {
-                        self.check_partition(relation, partition).await?;
-                    }
+                Message::Row { relation, mut change } => {
+                    let relation = self.attribute(relation, &mut change).await?;
                     if !self.push(relation, Some(&change))? {
                         self.bind(relation).await?;
                         self.push(relation, Some(&change))?;
@@ -62,6 +73,7 @@ impl Session<'_> {
                 }
                 Message::Truncate { relations } => {
                     self.just_described = None;
+                    let relations = self.attribute_truncate(relations).await?;
                     for (index, relation) in relations.into_iter().enumerate() {
                         // Each message needs a number of its own.
                         if index > 0 && self.sends_messages() {
@@ -238,11 +250,14 @@ impl Session<'_> {
     }
 
     pub(super) async fn copy_for_unfilled(&mut self, index: usize) -> Result<(), Fault> {
-        let why = "an update left out a large value that the destination does not have";
+        let why = match self.tables[index].plan.table.key_per_partition {
+            true => "a change could not be matched to one row, as when two partitions hold the same key",
+            false => "an update left out a large value that the destination does not have",
+        };
         self.copy_again(index, Some(why.into()), false).await
     }
 
-    /// Gives changes to the destination. Lists the tables that now lack a value, which only a copy can supply.
+    /// Gives changes to the destination. Lists the tables that only a copy can now make right.
     pub(super) async fn write(&mut self, batches: Vec<(usize, Changes)>) -> Result<Vec<usize>, Fault> {
         let batches = batches.into_iter().filter(|(_, changes)| !changes.is_empty());
         let targeted = |(index, changes): (usize, Changes)| {
@@ -257,6 +272,10 @@ impl Session<'_> {
             let table = &mut self.tables[index];
             table.dirty = true;
             table.counters.unmapped.fetch_add(written.unmapped, Ordering::Relaxed);
+            if written.ambiguous {
+                incomplete.push(index);
+                continue;
+            }
             let Some(what) = written.first_unfilled else { continue };
             let streaming = matches!(table.state, State::Streaming);
             let source = &table.plan.shape.name;

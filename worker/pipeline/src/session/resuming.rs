@@ -26,7 +26,8 @@ impl Session<'_> {
         let follows_history = plan.table.mode == Mode::Changelog && merge != Merge::Replace;
         // A bookmark does not list the objects that the rows so far have named.
         let has_bookmark = !follows_history && names_objects(plan).next().is_none();
-        (self.stream.is_some() && sees_every_change && plan.key_is_identity() && has_bookmark)
+        let has_unique_key = plan.key_is_identity() && !plan.table.key_per_partition;
+        (self.stream.is_some() && sees_every_change && has_unique_key && has_bookmark)
             .then(|| Arc::new(Touched::new(plan, self.worker.scratch.clone())))
     }
 
@@ -94,7 +95,10 @@ impl Session<'_> {
     async fn resume(&mut self, index: usize, bookmark: Bookmark) -> Result<(), Fault> {
         let (table, position) = (&self.tables[index], bookmark.place.position);
         let Some(recopy) = table.recopy() else { return Ok(()) };
-        let holds = bookmark.fingerprint == fingerprint(&table.plan, &table.record, recopy.merge)
+        let fits = |plan: &Plan| bookmark.fingerprint == fingerprint(plan, &table.record, recopy.merge);
+        let Plan { entry, shape, .. } = &*table.plan;
+        let as_first_stored = Plan::new(entry, shape.as_first_stored(), bookmark.target.clone());
+        let holds = (fits(&table.plan) || as_first_stored.is_ok_and(|plan| fits(&plan)))
             && self.journal_holds
             && self.position <= position
             && self.proof.reaches.is_none_or(|reaches| position <= reaches)

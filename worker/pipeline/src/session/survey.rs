@@ -78,6 +78,10 @@ impl Session<'_> {
                 plans.push(Plan { stray_exclusions: strays.of(selected.entry), ..plan });
             }
         }
+        // PostgreSQL does not let a table be unlogged that a publication lists.
+        let unlisted = plans.iter().filter(|plan| plan.shape.unlisted.is_some()).map(|plan| plan.shape.oid);
+        let doubtful = database.perhaps_unlogged(&Vec::from_iter(unlisted)).await?;
+        plans.iter_mut().for_each(|plan| plan.perhaps_unlogged = doubtful.contains(&plan.shape.oid));
         Ok((plans, strays))
     }
 }

@@ -1,0 +1,35 @@
+//! The key of a table whose entry names none.
+
+use tailrace_change::{Fault, Reason};
+use tailrace_crds::Mode;
+
+use super::Plan;
+
+impl Plan {
+    pub(super) fn source_key(&self) -> Result<Vec<i16>, Fault> {
+        let (shape, entry) = (&self.shape, &self.entry);
+        // The stream leaves out a generated column, and then only whole rows tell rows apart.
+        let Some(columns) = shape.key.iter().map(|&attnum| shape.column(attnum)).collect::<Option<Vec<_>>>()
+        else {
+            return Ok(Vec::new());
+        };
+        // These keep one row for each key. A plain mirror keeps them all, and is copied when it cannot tell which changed.
+        let needs_unique = match entry.mode {
+            Mode::Mirror => self.applies_old_images() && !self.applies_everything(),
+            Mode::SoftDelete => true,
+            Mode::Changelog => !entry.remember.is_empty(),
+        };
+        if shape.key_per_partition && needs_unique {
+            let names = Vec::from_iter(columns.iter().map(|column| &column.name));
+            return Err(Fault::stall(
+                Reason::KeyMissing,
+                format!("{} has no key, and that of its partitions is unique only within each", shape.name),
+                format!(
+                    "if no two partitions ever hold the same key, add `key: {}` to the table's entry",
+                    serde_json::json!(names)
+                ),
+            ));
+        }
+        Ok(shape.key.clone())
+    }
+}
