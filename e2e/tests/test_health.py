@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from harness import assert_mirrors
+from harness import Reply, assert_mirrors
 from harness.findings import check, only_error
 
 UNFIT = """create table t (id int primary key, v numeric(5, 2)); create table other (id int primary key);
@@ -97,6 +97,24 @@ def test_check_knows_of_a_stall_after_the_worker_has_exited(source, lake, pipeli
     assert check(pipeline) == [] and "UnrepresentableValue" in warnings()
     pipeline.run_once()
     assert "UnrepresentableValue" not in warnings()
+
+
+def test_check_knows_of_a_stall_that_it_cannot_see_and_of_no_other(source, pipeline, store):
+    source.execute(UNFIT)
+    pipeline.configure(onSchemaChange="Stall").run_once()
+    source.execute("alter table t rename v to w")
+    pipeline.run_to_stall("SchemaChanged")
+    source.execute("alter table t rename w to v")
+    assert check(pipeline) == []
+
+    source.execute("insert into t values (2, 2)")
+    with store.intercepting(
+        lambda request: request.writes and "/t/" in request.path, lambda _: Reply.s3_error(403, "AccessDenied")
+    ):
+        pipeline.run_to_stall("DestinationUnwritable")
+        assert "the worker stalled" in only_error(pipeline, "DestinationUnwritable").message
+    pipeline.run_once()
+    assert check(pipeline) == []
 
 
 def test_with_a_token_only_its_bearer_reads_messages(source, pipeline):

@@ -49,9 +49,6 @@ pub async fn check(
         Some(destination) => findings.note(Journal::read(destination.notes(), pipeline).await),
         None => None,
     };
-    if let Some((destination, journal)) = destination.as_ref().zip(journal.as_ref()) {
-        crate::stall::check(pipeline, &*destination.notes(), journal, &mut findings).await;
-    }
     let Some(database) = database else {
         if let Some(mut destination) = destination.filter(|_| journal.is_some()) {
             findings.faults.extend(destination.check(&[]).await);

@@ -30,6 +30,7 @@ mod worker;
 
 pub use check::{Findings, check};
 pub use journal::request_resync;
+pub use stall::check_stall;
 pub use status::{Status, Totals};
 pub use verify::{Comparison, Difference, Mismatch, NotCompared, Verified, verify};
 pub use worker::{OpenDestination, Worker};

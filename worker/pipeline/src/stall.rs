@@ -3,6 +3,7 @@
 //! A fault's words may quote a row, so the note has only its reason and the tables that it names.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,18 +11,17 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tailrace_change::{Fault, Note, Notes, Reason, internal, read_versioned};
 use tailrace_crds::{CdcPipeline, Class};
+use tailrace_postgres::Database;
 
 use crate::Worker;
-use crate::check::Findings;
+use crate::check::{Findings, check};
 use crate::journal::Journal;
 use crate::status::Status;
 
 const VERSION: u32 = 1;
 const POLL: Duration = Duration::from_secs(1);
-const WRITE_LIMIT: Duration = Duration::from_secs(5);
-/// `check` finds the others by itself, and sees at once when they are mended.
-const ONLY_THE_DATA_SHOWS: &[Reason] =
-    &[Reason::UnrepresentableValue, Reason::MessageTooLarge, Reason::MessageUnroutable, Reason::Internal];
+/// For one try at a note, and between two.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Serialize, Deserialize)]
 struct StallNote {
@@ -41,82 +41,93 @@ struct Stall {
 impl Worker {
     /// Runs the pipeline, and notes its stalls in the destination.
     pub async fn run_and_note_stalls(&self) -> Result<(), Fault> {
-        // A worker that waits for a person does not return. Both are polled, since they may share a lock.
+        // A worker that waits for a person does not return.
         let while_waiting = async {
             loop {
-                tokio::time::sleep(POLL).await;
-                self.note_stall().await;
+                tokio::time::sleep(if self.try_to_note_stall().await { POLL } else { PATIENCE }).await;
             }
         };
         let outcome = tokio::select! {
             outcome = Box::pin(self.run()) => outcome,
             never = while_waiting, if self.wait_on_stall => never,
         };
-        self.note_stall().await;
+        if outcome.is_err() {
+            self.try_to_note_stall().await;
+        }
         outcome
     }
 
-    async fn note_stall(&self) {
-        let Some(fault) = self.status.unnoted_stall() else { return };
-        let noting = async {
-            let notes = (self.open_destination)().await?.notes();
-            let journal = Journal::read(notes.clone(), &self.pipeline).await?;
-            let mut tables = self.status.table_names();
-            tables.retain(|table| names(&fault.message, table));
-            let stall = Stall { reason: fault.reason, tables, orders: orders(&self.pipeline, &journal) };
-            store(&*notes, &self.pipeline, Some(stall)).await
-        };
-        match tokio::time::timeout(WRITE_LIMIT, noting).await {
-            Ok(Ok(())) => self.status.lock().noted_stall = Noted::Stall(fault),
-            Ok(Err(cause)) => tracing::debug!("cannot note the stall: {cause}"),
-            Err(_) => tracing::debug!("cannot note the stall in time"),
+    /// False if there is a stall, and the source or the destination was in the way.
+    async fn try_to_note_stall(&self) -> bool {
+        let Some(fault) = self.status.unjudged_stall() else { return true };
+        let noted = tokio::time::timeout(PATIENCE, Box::pin(self.note_stall(&fault))).await;
+        let is_judged = matches!(noted, Ok(Ok(())));
+        if is_judged {
+            self.status.lock().stall_note.judged = Some(fault);
         }
+        is_judged
+    }
+
+    async fn note_stall(&self, fault: &Fault) -> Result<(), Fault> {
+        let destination = (self.open_destination)().await?;
+        let notes = destination.notes();
+        // What `check` finds by itself needs no note, which would outlast the mending.
+        if fault.reason != Reason::UnrepresentableValue {
+            let database = Database::connect(&self.pipeline, &self.secrets).await;
+            let found = check(&self.pipeline, database, Ok(destination)).await.faults;
+            if found.iter().any(|found| found.reason == fault.reason) {
+                return Ok(());
+            }
+            found.into_iter().find(|found| found.class == Class::Retry).map_or(Ok(()), Err)?;
+        }
+        let journal = Journal::read(notes.clone(), &self.pipeline).await?;
+        let mut tables = self.status.table_names();
+        tables.retain(|table| names(&fault.message, table));
+        let stall = Stall { reason: fault.reason, tables, orders: orders(&self.pipeline, &journal) };
+        let stored = store(&*notes, &self.pipeline, Some(stall)).await;
+        let known = &mut self.status.lock().stall_note;
+        known.is_clear = false;
+        known.reason = Some(fault.reason);
+        stored
     }
 }
 
 /// What this process knows of the note.
-#[derive(Default, PartialEq)]
-pub(crate) enum Noted {
-    #[default]
-    Unknown,
-    Stall(Fault),
-    Nothing,
+#[derive(Default)]
+pub(crate) struct Known {
+    /// The last stall that was noted, or found to need no note.
+    judged: Option<Fault>,
+    /// Of the stall that it has noted.
+    pub reason: Option<Reason>,
+    is_clear: bool,
 }
 
 impl Status {
-    fn unnoted_stall(&self) -> Option<Fault> {
-        let shared = self.lock();
-        let fault = shared.report.fault.as_ref()?;
-        let is_noted = matches!(&shared.noted_stall, Noted::Stall(noted) if noted == fault);
-        (fault.class == Class::Stall && ONLY_THE_DATA_SHOWS.contains(&fault.reason) && !is_noted)
-            .then(|| fault.clone())
+    /// A stall before the first table was taken on is not in the data.
+    fn unjudged_stall(&self) -> Option<Fault> {
+        let fault = self.lock().report.fault.clone().filter(|fault| fault.class == Class::Stall)?;
+        let is_judged = self.lock().stall_note.judged.as_ref() == Some(&fault);
+        (!is_judged && !self.table_names().is_empty()).then_some(fault)
     }
 }
 
 /// For a session that has passed all that an earlier one could have stalled on. It costs one read a process.
 pub(crate) async fn clear(worker: &Worker, notes: &dyn Notes) -> Result<(), Fault> {
-    if worker.status.lock().noted_stall != Noted::Nothing {
+    if !worker.status.lock().stall_note.is_clear {
         store(notes, &worker.pipeline, None).await?;
-        worker.status.lock().noted_stall = Noted::Nothing;
+        worker.status.lock().stall_note = Known { is_clear: true, ..Known::default() };
     }
     Ok(())
 }
 
-/// An error, or a warning if a person has since done what may mend it.
-pub(crate) async fn check(
-    pipeline: &CdcPipeline,
-    notes: &dyn Notes,
-    journal: &Journal,
-    findings: &mut Findings,
-) {
-    let stall = match read(notes, pipeline).await {
-        Ok((_, Some(stall))) => stall,
-        Ok((_, None)) => return,
-        Err(fault) => return findings.faults.push(fault),
-    };
+/// The noted stall as an error, or as a warning if a person has since done what may mend it.
+pub async fn check_stall(pipeline: &CdcPipeline, notes: Arc<dyn Notes>) -> Result<Findings, Fault> {
+    let mut findings = Findings::default();
+    let (_, Some(stall)) = read(&*notes, pipeline).await? else { return Ok(findings) };
+    let journal = Journal::read(notes, pipeline).await?;
     let place =
         if stall.tables.is_empty() { String::new() } else { format!(" on {}", stall.tables.join(", ")) };
-    if stall.orders == orders(pipeline, journal) {
+    if stall.orders == orders(pipeline, &journal) {
         findings.faults.push(Fault::stall(
             stall.reason,
             format!("the worker stalled{place}, and has not got past that"),
@@ -129,6 +140,7 @@ pub(crate) async fn check(
             "run the worker, which shows whether that has mended it",
         ));
     }
+    Ok(findings)
 }
 
 /// A hash of what a person can change to get past a stall.
@@ -136,7 +148,8 @@ fn orders(pipeline: &CdcPipeline, journal: &Journal) -> String {
     let mut resyncs: BTreeSet<String> = journal.full_resyncs();
     resyncs.extend(journal.listed().iter().flat_map(|table| journal.resyncs_of(&table.source)));
     let spec = &pipeline.spec;
-    let orders = json!([spec.tables, spec.on_unrepresentable, spec.destination.rabbitmq, resyncs]);
+    let orders =
+        json!([spec.tables, spec.on_unrepresentable, spec.on_schema_change, spec.destination, resyncs]);
     hex::encode(&Sha256::digest(orders.to_string())[..8])
 }
 

@@ -10,7 +10,7 @@ use tailrace_crds::WorkerReport;
 
 use crate::key_bounds::KeyBounds;
 use crate::objects::NamedObjects;
-use crate::stall::Noted;
+use crate::stall;
 
 /// A worker that waits still turns its loop, so only one that hangs is silent for this long.
 const STUCK_AFTER: Duration = Duration::from_secs(600);
@@ -43,7 +43,7 @@ pub(crate) struct Shared {
     /// When the oldest thing happened that the destination lacks.
     pub behind_since: Option<SystemTime>,
     pub other_shards: Vec<u32>,
-    pub noted_stall: Noted,
+    pub stall_note: stall::Known,
     /// See [`Status::wait_for_source`].
     source_waits: BTreeMap<Reason, (SystemTime, Option<Fault>)>,
     counters: HashMap<String, Arc<TableCounters>>,
@@ -60,7 +60,7 @@ impl Default for Status {
             totals: Totals::default(),
             behind_since: None,
             other_shards: Vec::new(),
-            noted_stall: Noted::default(),
+            stall_note: stall::Known::default(),
             source_waits: BTreeMap::new(),
             counters: HashMap::new(),
             last_turn: Instant::now(),

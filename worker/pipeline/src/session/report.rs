@@ -20,6 +20,7 @@ impl Session<'_> {
         if !copying {
             shared.behind_since = None;
         }
+        let noted = shared.stall_note.reason;
         let report = &mut shared.report;
         report.phase = match (copying, streams) {
             (true, _) => WorkerPhase::Copying,
@@ -41,10 +42,11 @@ impl Session<'_> {
             }
         }
         report.set_resyncs(resyncs);
-        // A bad value shows only when it is read again, so its fault stands until the pipeline is past it.
-        report
-            .fault
-            .take_if(|fault| self.is_past_old_stalls() || fault.reason != Reason::UnrepresentableValue);
+        // A fault in the data shows only when it is read again, so it stands until the pipeline is past it.
+        report.fault.take_if(|fault| match fault.reason {
+            Reason::UnrepresentableValue => self.is_past_old_stalls(),
+            reason => Some(reason) != noted || self.cut >= self.history.end(),
+        });
     }
 
     /// Takes back the note of an earlier stall, once the pipeline is past it.
