@@ -1,5 +1,7 @@
 //! Carries out a plan. Each write is safe to repeat, so a leader may die between any two.
 
+use std::convert::Infallible;
+
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     ResourceExt,
@@ -88,7 +90,10 @@ async fn change_source(
     let problem = |fault: Fault| Problem::from(&fault);
     match (step, &access.visit) {
         (SourceStep::Provision, Some(visit)) => {
-            visit.provision().await.map_err(problem)?;
+            tokio::select! {
+                done = visit.provision() => done.map_err(problem)?,
+                never = announce_waits(pipeline, visit, context) => match never {},
+            }
             seen.source.slot = visit.slot().await.map_err(problem)?;
             let note =
                 format!("the slot {slot} and the publication {} are ready", pipeline.publication_name());
@@ -116,6 +121,17 @@ async fn change_source(
         (SourceStep::Leave, _) | (_, None) => {}
     }
     Ok(())
+}
+
+/// Names each transaction that the new slot waits for.
+async fn announce_waits(pipeline: &CdcPipeline, visit: &Visit, context: &Context) -> Infallible {
+    let mut creation = visit.slot_creation();
+    loop {
+        if let Some(fault) = creation.changed().await {
+            let notice = Notice::warning(fault.reason.as_str(), &Problem::from(&fault).to_string());
+            announce(pipeline, notice, context).await;
+        }
+    }
 }
 
 async fn reclaim(pipeline: &CdcPipeline, access: &Access, context: &Context) -> Result<Vec<String>, Fault> {

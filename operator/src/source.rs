@@ -7,7 +7,7 @@ use std::{
 };
 
 use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets, Size, SlotStatus};
-use tailrace_postgres::{Database, Endpoint, Selection};
+use tailrace_postgres::{Database, Endpoint, Selection, SlotCreation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
@@ -110,6 +110,10 @@ impl Visit {
     pub async fn provision(&self) -> Result<(), Fault> {
         let Some(selection) = &self.selection else { return Ok(()) };
         self.database.endpoint.within(PROVISION_LIMIT, self.database.provision(selection)).await
+    }
+
+    pub fn slot_creation(&self) -> SlotCreation {
+        SlotCreation::of_pipeline(&self.database.endpoint, &self.slot_name)
     }
 
     pub async fn withdraw_harmed_tables(&self) -> Result<(), Fault> {

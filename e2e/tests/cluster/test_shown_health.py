@@ -108,3 +108,11 @@ def test_a_claim_that_is_anothers_is_refused_until_it_is_handed_over(table, pipe
     assert "p-state exists" in message and not pipeline.deployment()
     run_printed(message)
     pipeline.wait(pipeline.deployment, "the worker's Deployment")
+
+
+def test_the_transaction_that_a_new_slot_waits_for_is_an_event(source, table, pipeline):
+    with source.connect() as other, other.transaction():
+        other.execute("insert into t values (3, 'c')")
+        pipeline.apply().wait(lambda: "SourceBusy" in pipeline.events(), "the wait to be told")
+        assert any(f"process {other.info.backend_pid} " in each["note"] for each in cluster.events(pipeline.namespace))
+    pipeline.wait(lambda: "Provisioned" in pipeline.events(), "the slot")
