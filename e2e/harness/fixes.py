@@ -3,7 +3,6 @@
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 from .pipeline import Pipeline, binary
 from .servers import clean_environment
@@ -31,9 +30,9 @@ def paste(pipeline: Pipeline, fix: str) -> None:
 
 
 def _run_in_shell(pipeline: Pipeline, command: str) -> None:
-    env = clean_environment()
-    env |= {"PATH": f"{Path(binary()).parent}:{env['PATH']}", "HOME": str(pipeline.folder), "XDG_STATE_HOME": ""}
-    line = command.replace("FILE", shlex.quote(str(pipeline.write())), 1)
+    env = clean_environment() | {"HOME": str(pipeline.folder), "XDG_STATE_HOME": ""}
+    installed = f'tailrace() {{ {shlex.quote(binary())} "$@"; }}\n'
+    line = installed + command.replace("FILE", shlex.quote(str(pipeline.write())), 1)
     done = subprocess.run(["sh", "-c", line], env=env, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, f"{command} gave exit {done.returncode}:\n{done.stderr}"
 

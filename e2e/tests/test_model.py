@@ -59,7 +59,7 @@ def counts():
 @pytest.fixture
 def run_seed(request, new_lake, tmp_path, counts):
     def run(seed, rounds):
-        print(f"SEED={seed}: {name_of(seed)}", flush=True)
+        print(f"SEED={seed}: {name_of(seed)}, in {tmp_path}/seed-{seed}", flush=True)
         subject, destination = SCENARIOS[seed % len(SCENARIOS)]
         lake = new_lake("iceberg-file" if destination == "rabbitmq" else destination)
         with contextlib.ExitStack() as stack:

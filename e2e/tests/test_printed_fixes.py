@@ -23,6 +23,7 @@ TESTED_IN = {
     "PoolerInTheWay": "test_connections.py",
     "SourceIsStandby": "test_preflight.py",
     "SourceBusy": "test_provisioning.py",
+    "StandbyBehind": "test_source_waits.py",
     "WouldDelayCommits": "test_preflight.py",
     "RetainedWalHigh": "cluster/test_slots.py",
     "DestinationUnwritable": "test_store_faults.py",

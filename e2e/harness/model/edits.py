@@ -6,7 +6,7 @@ The changes since the last check may have landed under either entry.
 import random
 from collections.abc import Callable
 
-from .steps import KEY, Debt, one_of
+from .steps import COPY, KEY, Debt, one_of
 from .table import Column, Table
 
 
@@ -33,7 +33,13 @@ def _appears(table: Table, column: Column) -> Debt:
 
 
 def exclude_column(choices: random.Random, table: Table) -> Debt | None:
-    return Debt() if _list(choices, table, "excluded", True) else None
+    """The name also takes out a dropped column that had it."""
+    column = _list(choices, table, "excluded", True)
+    if not column:
+        return None
+    for other in table.columns:
+        other.excluded |= other.name.startswith(f"{column.name}_dropped")
+    return Debt()
 
 
 def include_column(choices: random.Random, table: Table) -> Debt | None:
@@ -72,15 +78,14 @@ def remove_transform(_: random.Random, table: Table) -> Debt | None:
 
 
 def change_expression(_: random.Random, table: Table) -> Debt | None:
-    """A lake has the key that the expression reads, so its past rows are computed again."""
+    """A past row may keep what it had, or be computed again from its key."""
     column = _computed(table)
     if not column or not column.factor:
         return None
     column.factor += 1
     for row in [*table.pending_rows(), *(record.row for record in table.checked)]:
-        before, after = row.get(column.number), column.computed(row)
-        row[column.number] = one_of(before, after) if before is None or table.mode == "Messages" else after
-    return Debt()
+        row[column.number] = one_of(row.get(column.number), column.computed(row))
+    return COPY
 
 
 EDITS: dict[Callable[[random.Random, Table], Debt | None], int] = {

@@ -72,7 +72,8 @@ class RowOracle:
             if self.soft and debt.copy:
                 # The lake's row is out of date, so the one that PostgreSQL sent may stand in for it.
                 yield tuple(replace(version, at=at, deleted=True) for version in held)
-                yield (self._version(blurred(change.old, debt.columns), at, deleted=True),)
+                for before in [{}, *(version.row for version in held)]:
+                    yield (self._version(before | blurred(change.old, debt.columns), at, deleted=True),)
         else:
             yield held
 
