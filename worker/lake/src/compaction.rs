@@ -96,11 +96,20 @@ impl Contents {
     }
 
     async fn plan_rewrite(&mut self, format: &dyn Format, plan: Plan) -> Result<Option<Rewrite>, Fault> {
+        let misleading = format.misleading_files(&self.table.target).await?;
         let candidates = self.files.iter().map(|(id, file, deleted)| {
             let values = &file.partition.values;
             let hash = if values.is_empty() { 0 } else { hash_rows(values, 1)?[0] };
             let partition = (file.partition.spec_id, hash);
-            Ok(Candidate { id, partition, rows: file.rows, deleted: deleted.len(), bytes: file.bytes })
+            let misleads = misleading.contains(&file.path);
+            Ok(Candidate {
+                id,
+                partition,
+                rows: file.rows,
+                deleted: deleted.len(),
+                bytes: file.bytes,
+                misleads,
+            })
         });
         // Held files that the stream empties meanwhile must stay readable.
         let layout = Arc::new(Layout { storage: self.layout.storage.fork(), ..Layout::clone(&self.layout) });

@@ -26,6 +26,8 @@ pub(super) struct Candidate {
     pub rows: u64,
     pub deleted: u64,
     pub bytes: u64,
+    /// Some reader gets it wrong, so it is rewritten whatever its size.
+    pub misleads: bool,
 }
 
 impl Candidate {
@@ -35,7 +37,7 @@ impl Candidate {
     }
 
     fn is_worn(&self) -> bool {
-        self.deleted >= FEW_DELETED && self.deleted * DELETED_SHARE >= self.rows
+        self.misleads || (self.deleted >= FEW_DELETED && self.deleted * DELETED_SHARE >= self.rows)
     }
 
     /// None for a file that is large enough.
@@ -45,7 +47,7 @@ impl Candidate {
     }
 }
 
-/// The files that each become one. Every bin leaves fewer files or fewer deleted rows, so compaction ends.
+/// The files that each become one. Every bin leaves fewer files, deleted rows or misleading files, so compaction ends.
 pub(super) fn compaction(files: &[Candidate], target: u64) -> Vec<Vec<Candidate>> {
     let mut counts: BTreeMap<_, u64> = BTreeMap::new();
     for tier in files.iter().filter_map(|file| file.tier(target)) {
@@ -102,7 +104,14 @@ mod tests {
     const ROW_BYTES: u64 = 40;
 
     fn file(partition: u128, rows: u64, deleted: u64) -> Candidate {
-        Candidate { id: FileId::next(), partition: (0, partition), rows, deleted, bytes: rows * ROW_BYTES }
+        Candidate {
+            id: FileId::next(),
+            partition: (0, partition),
+            rows,
+            deleted,
+            bytes: rows * ROW_BYTES,
+            misleads: false,
+        }
     }
 
     proptest! {
