@@ -84,12 +84,13 @@ class Job:
     def run(self, *arguments: str) -> Cost:
         return measure(self.pipeline.command("run", "--once", *arguments), clean_environment())
 
-    def copy_and_save(self) -> None:
+    def copy_and_save(self) -> Cost:
         """Keeps the lake and the slot as the copy leaves them, so that one backlog can be drained many times."""
-        self.run()
+        cost = self.run()
         self._saved.mkdir()
         fs.copy_files(self.lake.root, str(self._saved), self.lake.files, fs.LocalFileSystem())
         self._copy_slot(self.pipeline.name, f"{self.pipeline.name}_saved")
+        return cost
 
     @contextlib.contextmanager
     def saving_position(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import ducklake, limits, live, throughput
+from . import ducklake, limits, live, throughput, uneven
 from .measure import Line
 from .rig import Rig
 from .tables import NARROW, SCATTERED, WIDE
@@ -24,6 +24,7 @@ ROWS: dict[str, Callable[[Rig], Iterator[Line]]] = {
     "limit-tables": limits.many_tables,
     "limit-columns": limits.many_columns,
     "limit-value": limits.large_value,
+    "uneven": uneven.uneven,
     "ducklake-throughput": ducklake.beside_iceberg,
     "ducklake-freshness": ducklake.freshness,
     "ducklake-small-files": ducklake.small_files,

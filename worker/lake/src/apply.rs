@@ -1,22 +1,22 @@
 //! Applies changes to a table: deletes the rows that they replace, and appends what they leave.
 
+mod repeats;
+
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{interleave, take};
-use tailrace_change::{Changes, Event, Fault, Op, Written, describe_key, internal};
-use tailrace_crds::Mode;
+use futures::TryStreamExt;
+use tailrace_change::{Changes, Event, Fault, Op, Reason, TableDef, Written, describe_key, internal};
+use tailrace_crds::{Mode, resync_command};
 
 use crate::columns::{conform, memory_schema};
 use crate::contents::Contents;
 use crate::files::Location;
 use crate::marks::{Mark, mark_columns};
+use crate::reader::{BATCH_BYTES, Sizes, cut};
 use crate::trace::{Earlier, Trace, trace};
-
-/// Values that are read back may be huge, so they are taken in slices of about this size.
-const SLICE_BYTES: usize = 8 << 20;
-const SLICE_ROWS: (usize, usize) = (8, 8192);
 
 /// Where a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +34,33 @@ struct Run<'a> {
     trace: Trace,
     /// For each column that has gaps, the source of each row's value.
     sources: Vec<(usize, Vec<Source>)>,
+    /// Of the run's own values in those columns.
+    gappy_sizes: Vec<Sizes>,
     found: Vec<Option<Location>>,
 }
 
+/// Some stored rows' values in the columns that have gaps.
+struct ReadBack<'a> {
+    locations: &'a [Location],
+    values: RecordBatch,
+}
+
 impl Run<'_> {
+    fn gappy_columns(&self) -> Vec<usize> {
+        self.sources.iter().map(|(column, _)| *column).collect()
+    }
+
+    /// Where a row's value in the gappy column at `place` is: `(0, row)` in the run, or `(1, row)` in `stored`.
+    fn pick(&self, place: usize, row: usize, stored: Option<&ReadBack>) -> (usize, usize) {
+        match self.sources[place].1[row] {
+            Source::Row(from) => (0, from),
+            source => {
+                let read = self.location(source).and_then(|at| stored?.locations.binary_search(&at).ok());
+                read.map_or((0, row), |from| (1, from))
+            }
+        }
+    }
+
     fn location(&self, source: Source) -> Option<Location> {
         match source {
             Source::Stored(lookup) => self.found[lookup],
@@ -96,10 +119,15 @@ impl Contents {
             return self.append(&rows).await;
         }
 
+        written.ambiguous |= self.is_ambiguous(&rows, events).await?;
         let trace = trace(mode, self.table.upsert, events, &self.fingerprints(&rows)?);
         let sources = self.sources(&trace, events, &absent);
         let found = self.look_up(&trace, &sources).await?;
-        let run = Run { rows, events, trace, sources, found };
+        let gappy_sizes = sources.iter().map(|(column, _)| Sizes::of(rows.column(*column))).collect();
+        let run = Run { rows, events, trace, sources, gappy_sizes, found };
+        if self.table.checks_key && !self.table.upsert {
+            self.require_new_keys(&run).await?;
+        }
 
         let (mut complete, mut incomplete) = (Vec::new(), Vec::new());
         for (row, letter) in
@@ -122,14 +150,38 @@ impl Contents {
                 None => complete.push(row),
             }
         }
-        self.append_from(&run, &complete).await?;
+        self.append_from(&run, &complete, None).await?;
         incomplete.sort_unstable();
-        let incomplete: Vec<usize> = incomplete.into_iter().map(|(_, row)| row).collect();
-        let (mut rest, mut slice_rows) = (&incomplete[..], SLICE_ROWS.0);
-        while let Some(slice) = rest.split_off(..slice_rows.min(rest.len())).filter(|slice| !slice.is_empty())
-        {
-            let row_bytes = self.append_from(&run, slice).await? / slice.len();
-            slice_rows = (SLICE_BYTES / row_bytes.max(1)).clamp(1, SLICE_ROWS.1.min(slice_rows * 4));
+        for in_file in incomplete.chunk_by(|a, b| a.0.file == b.0.file) {
+            self.append_filled(&run, in_file).await?;
+        }
+        Ok(())
+    }
+
+    /// A table that marks every delete has a live row only where the source has one.
+    async fn require_new_keys(&mut self, run: &Run<'_>) -> Result<(), Fault> {
+        let repeated = |table: &TableDef, row| Err(repeated_key(table, &run.rows, &table.key, row));
+        let mut stored = Vec::new();
+        for &(row, met) in &run.trace.replaced {
+            match met {
+                Earlier::Row(other) if run.events[other].op.is_new_image() => {
+                    return repeated(&self.table, row);
+                }
+                Earlier::Stored(lookup) => stored.extend(run.found[lookup].map(|at| (at, row))),
+                _ => {}
+            }
+        }
+        stored.sort_unstable();
+        for in_file in stored.chunk_by(|a, b| a.0.file == b.0.file) {
+            let (locations, rows): (Vec<Location>, Vec<usize>) = in_file.iter().copied().unzip();
+            let mut batches = self.read_at(&locations, &[self.table.columns.len()]).await?;
+            let mut rows = rows.into_iter();
+            while let Some(marks) = batches.try_next().await? {
+                let mut deleted = marks.column(0).as_boolean().iter().zip(rows.by_ref());
+                if let Some((_, row)) = deleted.find(|(deleted, _)| *deleted != Some(true)) {
+                    return repeated(&self.table, row);
+                }
+            }
         }
         Ok(())
     }
@@ -196,29 +248,64 @@ impl Contents {
         Ok(found)
     }
 
-    /// Appends some of the run's rows with their gaps filled, and says how many bytes they took.
-    async fn append_from(&mut self, run: &Run<'_>, rows: &[usize]) -> Result<usize, Fault> {
-        if rows.is_empty() {
-            return Ok(0);
+    /// Appends rows whose gaps are filled from one file, as fast as that is read. They are sorted by their place in it.
+    async fn append_filled(&mut self, run: &Run<'_>, mut rows: &[(Location, usize)]) -> Result<(), Fault> {
+        let mut locations: Vec<Location> = rows.iter().map(|(at, _)| *at).collect();
+        locations.dedup();
+        let mut batches = self.read_at(&locations, &run.gappy_columns()).await?;
+        let mut unread = &locations[..];
+        while let Some(values) = batches.try_next().await? {
+            let read =
+                unread.split_off(..values.num_rows()).ok_or_else(|| internal("too many rows were read"))?;
+            let (filled, later) = rows.split_at(rows.partition_point(|(at, _)| Some(at) <= read.last()));
+            rows = later;
+            let filled: Vec<usize> = filled.iter().map(|(_, row)| *row).collect();
+            self.append_from(run, &filled, Some(&ReadBack { locations: read, values })).await?;
         }
-        let locations: BTreeSet<Location> =
-            rows.iter().filter_map(|&row| run.stored_row_behind(row)).collect();
-        let locations = Vec::from_iter(locations);
-        let gappy: Vec<usize> = run.sources.iter().map(|(column, _)| *column).collect();
-        let stored = self.read_at(&locations, &gappy).await?;
+        if rows.is_empty() { Ok(()) } else { Err(internal("a data file has fewer rows than the table says")) }
+    }
 
+    /// Many rows may inherit one large value, so they are measured before they are made.
+    async fn append_from(
+        &mut self,
+        run: &Run<'_>,
+        rows: &[usize],
+        stored: Option<&ReadBack<'_>>,
+    ) -> Result<(), Fault> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        if run.sources.is_empty() {
+            return self.append_slice(run, rows, None).await;
+        }
+        let read = stored.iter().flat_map(|stored| stored.values.columns());
+        let read: Vec<Sizes> = read.map(|column| Sizes::of(column)).collect();
+        let filled_bytes = |&row: &usize| {
+            let bytes = |(place, own): (usize, &Sizes)| match run.pick(place, row, stored) {
+                (0, from) => own.at(from),
+                (_, from) => read[place].at(from),
+            };
+            run.gappy_sizes.iter().enumerate().map(bytes).sum()
+        };
+        for slice in cut(rows, BATCH_BYTES, filled_bytes) {
+            self.append_slice(run, slice, stored).await?;
+        }
+        Ok(())
+    }
+
+    async fn append_slice(
+        &mut self,
+        run: &Run<'_>,
+        rows: &[usize],
+        stored: Option<&ReadBack<'_>>,
+    ) -> Result<(), Fault> {
+        let gappy = run.gappy_columns();
         let indices = UInt32Array::from_iter_values(rows.iter().map(|&row| row as u32));
         let column = |(column, own): (usize, &ArrayRef)| {
             let Ok(place) = gappy.binary_search(&column) else { return take(own, &indices, None) };
-            let picks = rows.iter().map(|&row| match run.sources[place].1[row] {
-                Source::Row(from) => (0, from),
-                source => match run.location(source).and_then(|at| locations.binary_search(&at).ok()) {
-                    Some(from) => (1, from),
-                    None => (0, row),
-                },
-            });
-            let arrays: [&dyn Array; 2] = [own, stored.column(place)];
-            interleave(&arrays, &picks.collect::<Vec<_>>())
+            let picks: Vec<_> = rows.iter().map(|&row| run.pick(place, row, stored)).collect();
+            let arrays: [&dyn Array; 2] = [own, stored.map_or(own, |stored| stored.values.column(place))];
+            interleave(&arrays, &picks)
         };
         let columns = run.rows.columns().iter().enumerate().map(column);
         let mut columns: Vec<ArrayRef> = columns.collect::<Result<_, _>>().map_err(internal)?;
@@ -227,8 +314,22 @@ impl Contents {
             Mark { op: run.trace.output[row].unwrap_or_default(), lsn: commit, seq, at: committed_at }
         };
         columns.extend(mark_columns(&self.table, rows.iter().map(mark)));
-        let batch = conform(&self.schema, &columns, rows.len())?;
-        self.append(&batch).await?;
-        Ok(batch.get_array_memory_size())
+        self.append(&conform(&self.schema, &columns, rows.len())?).await
     }
+}
+
+/// `key` gives the key's columns among `rows`.
+pub(crate) fn repeated_key(table: &TableDef, rows: &RecordBatch, key: &[usize], row: usize) -> Fault {
+    let source = &table.source;
+    Fault::stall(
+        Reason::KeyMissing,
+        format!(
+            "the key of {source} is not unique: two rows had {} at once, and mode SoftDelete keeps one row for each key",
+            describe_key(rows, key, row)
+        ),
+        format!(
+            "add columns to the entry's key until it is unique; or remove the duplicates and run `{}`",
+            resync_command(source)
+        ),
+    )
 }

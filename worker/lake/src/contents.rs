@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::concat_batches;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tailrace_change::{Fault, TableDef, internal, scratch_fault};
+use tailrace_change::{Fault, RowStream, TableDef, internal, scratch_fault};
 use tailrace_crds::Mode;
 
 use crate::columns::memory_schema;
@@ -239,40 +238,40 @@ impl Contents {
         found.sort_unstable_by_key(|(_, at)| *at);
         let locations: Vec<Location> = found.iter().map(|(_, at)| *at).collect();
         let lsn_column = self.table.columns.len() + 1;
-        let order = self.read_at(&locations, &[lsn_column, lsn_column + 1]).await?;
-        let [lsn, seq] = [0, 1].map(|column| order.column(column).as_primitive::<Int64Type>().values());
-        let mut ranked: Vec<_> =
-            found.iter().zip(0..).map(|(&(probe, at), row)| (probe, lsn[row], seq[row], at)).collect();
-        ranked.sort_unstable();
-        let mut latest = Vec::new();
-        for (&(probe, _, _, at), earlier) in ranked.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::split_last)
-        {
-            latest.push((probe, at));
-            for (.., at) in earlier {
-                self.superseded.entry(at.file).or_default().insert(at.row);
+        let mut found = found.into_iter();
+        let mut latest: HashMap<usize, ((i64, i64), Location)> = HashMap::new();
+        for in_file in locations.chunk_by(|a, b| a.file == b.file) {
+            let mut batches = self.read_at(in_file, &[lsn_column, lsn_column + 1]).await?;
+            while let Some(order) = batches.try_next().await? {
+                let [lsn, seq] =
+                    [0, 1].map(|column| order.column(column).as_primitive::<Int64Type>().values());
+                for (rank, (probe, at)) in lsn.iter().copied().zip(seq.iter().copied()).zip(found.by_ref()) {
+                    let best = latest.entry(probe).or_insert((rank, at));
+                    if best.1 != at {
+                        let (_, earlier) = (*best).min((rank, at));
+                        *best = (*best).max((rank, at));
+                        self.superseded.entry(earlier.file).or_default().insert(earlier.row);
+                    }
+                }
             }
         }
-        Ok(latest)
+        Ok(latest.into_iter().map(|(probe, (_, at))| (probe, at)).collect())
     }
 
-    /// Some columns of the rows at `locations`, which are sorted and distinct. The rows may be deleted ones.
-    pub async fn read_at(&mut self, locations: &[Location], columns: &[usize]) -> Result<RecordBatch, Fault> {
+    /// Some columns of the rows at `locations`, which are sorted, distinct and in one file. The rows may be deleted.
+    pub async fn read_at(&mut self, locations: &[Location], columns: &[usize]) -> Result<RowStream, Fault> {
         let fields: Vec<Field> = columns.iter().map(|&column| self.layout.fields[column].clone()).collect();
-        let mut batches: Vec<RecordBatch> = Vec::new();
-        for in_file in locations.chunk_by(|a, b| a.file == b.file) {
-            let id = in_file[0].file;
-            if self.files.file(id).is_none() {
-                self.close_files().await?;
-            }
-            let file = self.files.file(id).ok_or_else(|| internal("the key index names an unknown file"))?;
-            let reader = match self.reader.take() {
-                Some((open, reader)) if open == id => reader,
-                _ => DataFileReader::open(&self.layout.storage, file).await?,
-            };
-            let rows = reader.read(&fields, &in_file.iter().map(|at| at.row).collect())?;
-            batches.extend(rows.try_collect::<Vec<_>>().await?);
-            self.reader = Some((id, reader));
+        let id = locations.first().ok_or_else(|| internal("no row is to be read"))?.file;
+        if self.files.file(id).is_none() {
+            self.close_files().await?;
         }
-        concat_batches(&memory_schema(&fields), &batches).map_err(internal)
+        let file = self.files.file(id).ok_or_else(|| internal("the key index names an unknown file"))?;
+        let reader = match self.reader.take() {
+            Some((open, reader)) if open == id => reader,
+            _ => DataFileReader::open(&self.layout.storage, file).await?,
+        };
+        let rows = reader.read(&fields, &locations.iter().map(|at| at.row).collect());
+        self.reader = Some((id, reader));
+        rows
     }
 }

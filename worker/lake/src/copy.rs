@@ -1,6 +1,7 @@
 //! Collects the files of a table's copy, apart from the table until the copy is whole.
 
 mod saved;
+mod unique;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,6 +14,7 @@ use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, ResumableCopy, TableDef,
 use tailrace_crds::Mode;
 
 pub(crate) use self::saved::SavedCopy;
+use self::unique::SeenKeys;
 use crate::columns::{conform, memory_schema};
 use crate::contents::{Contents, Resources};
 use crate::files::{FileId, Files};
@@ -33,6 +35,7 @@ pub(crate) struct TableCopy {
     files: Mutex<Vec<(FileId, NewFile)>>,
     /// Written under earlier ones. They have one row for each key, whatever the table's mode.
     saved: tokio::sync::Mutex<Contents>,
+    seen_keys: Option<tokio::sync::Mutex<SeenKeys>>,
 }
 
 impl TableCopy {
@@ -41,6 +44,7 @@ impl TableCopy {
         // The stream's tables have the rest of the budget.
         let share = Resources { index_bytes: resources.index_bytes / 4, ..resources.clone() };
         Self {
+            seen_keys: table.checks_key.then(|| SeenKeys::new(&share).into()),
             table,
             schema: memory_schema(&layout.fields),
             writer_bytes: resources.writer_bytes / resources.copy_writers.max(1),
@@ -129,6 +133,11 @@ impl CopyWriter for Writer {
 
     async fn close(mut self: Box<Self>) -> Result<(), Fault> {
         let files = self.files.close().await?;
+        if let Some(seen) = &self.copy.seen_keys {
+            for (id, new) in &files {
+                seen.lock().await.add(&self.copy.table, &self.copy.layout, *id, &new.file).await?;
+            }
+        }
         self.copy.files.lock().unwrap_or_else(PoisonError::into_inner).extend(files);
         Ok(())
     }

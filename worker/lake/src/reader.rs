@@ -1,23 +1,36 @@
 //! Reads a data file as a table's present fields, whatever they were when it was written.
+//!
+//! Memory is bounded by bytes, however unevenly they are spread over the rows. A read holds one fetch, one page of each
+//! column and one batch. The library's own reader would fetch a whole row group, and counts its batches in rows.
 
+mod column;
+mod row_group;
+mod sizes;
+mod spans;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::SchemaRef;
-use futures::{StreamExt, TryStreamExt};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::ParquetObjectReader;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use parquet::schema::types::TypePtr;
 use roaring::RoaringBitmap;
 use tailrace_change::{Fault, RowStream};
 
+use self::row_group::RowGroupReader;
+pub(crate) use self::sizes::{Sizes, cut};
 use crate::columns::{conform, memory_schema};
 use crate::{DataFile, Field, Storage};
 
-const BATCH_BYTES: u64 = 4 << 20;
-const BATCH_ROWS: u64 = 32_768;
+/// The most that a batch of more than one row holds, as it is read, filled in or written.
+pub(crate) const BATCH_BYTES: usize = 4 << 20;
 
 pub(crate) struct DataFileReader {
     storage: Storage,
@@ -45,38 +58,53 @@ impl DataFileReader {
 
     /// The rows at `positions`, in order.
     pub fn read(&self, fields: &[Field], positions: &RoaringBitmap) -> Result<RowStream, Fault> {
-        let parquet = self.metadata.metadata().file_metadata().schema_descr();
+        let parquet = self.metadata.parquet_schema();
         let roots: Vec<Option<usize>> =
             fields.iter().map(|f| find(parquet.root_schema().get_fields(), f)).collect();
         let mut projected: Vec<usize> = roots.iter().flatten().copied().collect();
         projected.sort_unstable();
         projected.dedup();
         let sources: Vec<_> = roots.iter().map(|root| projected.binary_search(root.as_ref()?).ok()).collect();
-
-        let mask = ProjectionMask::roots(parquet, projected);
-        let mut builder =
-            ParquetRecordBatchStreamBuilder::new_with_metadata(self.object.clone(), self.metadata.clone())
-                .with_batch_size(self.batch_rows(&mask))
-                .with_projection(mask);
-        let rows = self.metadata.metadata().file_metadata().num_rows() as usize;
-        if positions.len() < rows as u64 {
-            let ranges = positions.iter().map(|row| row as usize..row as usize + 1);
-            builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows));
+        let is_projected =
+            |&leaf: &usize| projected.binary_search(&parquet.get_column_root_idx(leaf)).is_ok();
+        let leaves: Arc<[usize]> = (0..parquet.num_columns()).filter(is_projected).collect();
+        if leaves.len() != projected.len() {
+            let cause = ParquetError::General("a column has a nested type that the table does not".into());
+            return Err(self.storage.fault(&self.path, &cause));
         }
+
+        let (object, metadata) = (self.object.clone(), self.metadata.clone());
+        let groups = stream::iter(self.runs_by_group(positions.clone())).then(move |(group, wanted)| {
+            let (object, metadata, leaves) = (object.clone(), metadata.clone(), leaves.clone());
+            async move { RowGroupReader::open(object, &metadata, group, &leaves, wanted).await }
+        });
+        let batches = groups.map_ok(|group| {
+            stream::try_unfold(group, |mut group: RowGroupReader| async move {
+                Ok::<_, ParquetError>(group.next().await?.map(|batch| (batch, group)))
+            })
+        });
         let (storage, path, schema) = (self.storage.clone(), self.path.clone(), memory_schema(fields));
-        let batches = builder.build().map_err(|cause| storage.fault(&path, &cause))?;
-        let batches = batches.map_err(move |cause| storage.fault(&path, &cause));
-        Ok(batches.map(move |batch| arrange(&batch?, &sources, &schema)).boxed())
+        let batches = batches.try_flatten().map(move |batch| {
+            let (columns, rows) = batch.map_err(|cause| storage.fault(&path, &cause))?;
+            arrange(&columns, rows, &sources, &schema)
+        });
+        Ok(batches.boxed())
     }
 
-    fn batch_rows(&self, mask: &ProjectionMask) -> usize {
-        let row_bytes = self.metadata.metadata().row_groups().iter().map(|group| {
-            let columns = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
-            let sizes =
-                columns.map(|(_, c)| c.unencoded_byte_array_data_bytes().unwrap_or(c.uncompressed_size()));
-            (sizes.sum::<i64>() / group.num_rows().max(1)) as u64
-        });
-        (BATCH_BYTES / row_bytes.max().unwrap_or(0).max(1)).clamp(1, BATCH_ROWS) as usize
+    /// Each row group that has any of `positions`, with their runs counted from its start.
+    fn runs_by_group(
+        &self,
+        positions: RoaringBitmap,
+    ) -> impl Iterator<Item = (usize, Vec<Range<usize>>)> + use<> {
+        let (footer, mut start) = (self.footer(), 0);
+        (0..footer.num_row_groups()).filter_map(move |group| {
+            let first = start;
+            start += footer.row_group(group).num_rows() as u32;
+            let mut rows = positions.range(first..start);
+            let runs = std::iter::from_fn(|| rows.next_range())
+                .map(|run| (run.start() - first) as usize..(run.end() - first) as usize + 1);
+            Some((group, Vec::from_iter(runs))).filter(|(_, runs)| !runs.is_empty())
+        })
     }
 }
 
@@ -95,10 +123,15 @@ fn find(roots: &[TypePtr], field: &Field) -> Option<usize> {
     })
 }
 
-fn arrange(batch: &RecordBatch, sources: &[Option<usize>], schema: &SchemaRef) -> Result<RecordBatch, Fault> {
+fn arrange(
+    columns: &[ArrayRef],
+    rows: usize,
+    sources: &[Option<usize>],
+    schema: &SchemaRef,
+) -> Result<RecordBatch, Fault> {
     let columns = sources.iter().zip(schema.fields()).map(|(source, field)| match source {
-        Some(index) => batch.column(*index).clone(),
-        None => new_null_array(field.data_type(), batch.num_rows()),
+        Some(index) => columns[*index].clone(),
+        None => new_null_array(field.data_type(), rows),
     });
-    conform(schema, &columns.collect::<Vec<_>>(), batch.num_rows())
+    conform(schema, &columns.collect::<Vec<_>>(), rows)
 }

@@ -22,6 +22,8 @@ pub(crate) struct Trace {
     pub earlier: Vec<Earlier>,
     /// Fingerprints of stored rows that the run meets.
     pub lookups: Vec<u128>,
+    /// Each row that brought a new key and replaces whatever had it, with that.
+    pub replaced: Vec<(usize, Earlier)>,
 }
 
 struct Tracer {
@@ -55,7 +57,12 @@ impl Tracer {
 pub(crate) fn trace(mode: Mode, upsert: bool, events: &[Event], keys: &[u128]) -> Trace {
     let count = events.len();
     let mut tracer = Tracer {
-        trace: Trace { output: vec![None; count], earlier: vec![Earlier::None; count], lookups: Vec::new() },
+        trace: Trace {
+            output: vec![None; count],
+            earlier: vec![Earlier::None; count],
+            lookups: Vec::new(),
+            replaced: Vec::new(),
+        },
         newest: HashMap::with_capacity_and_hasher(count, RandomState::default()),
         below: vec![None; count],
         keeps_earlier: mode == Mode::Changelog,
@@ -79,7 +86,8 @@ pub(crate) fn trace(mode: Mode, upsert: bool, events: &[Event], keys: &[u128]) -
             }
             (Op::Update | Op::Insert, _) => {
                 if upsert {
-                    tracer.take(key);
+                    let met = tracer.take(key);
+                    tracer.trace.replaced.push((row, met));
                 }
                 tracer.trace.earlier[row] =
                     moved_from.map_or(Earlier::None, |before| tracer.trace.earlier[before]);

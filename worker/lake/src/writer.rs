@@ -10,6 +10,7 @@ use tailrace_change::{Fault, hash_rows, internal};
 
 use crate::data_file::DataFileWriter;
 use crate::files::{FileId, Location};
+use crate::reader::{BATCH_BYTES, Sizes, cut};
 use crate::storage::held_percent;
 use crate::{Layout, NewFile, Partition};
 
@@ -72,11 +73,14 @@ impl TableWriter {
         let values = self.layout.partitioner.values(rows)?;
         let mut placed = Vec::new();
         let mut room = budget.saturating_sub(self.memory());
-        // In pieces, so that a file ends near its target size.
-        let row_bytes = rows.get_array_memory_size() / rows.num_rows().max(1);
-        let piece_rows = (self.layout.target_file_bytes as usize / 4 / row_bytes.max(1)).max(1);
+        // In pieces, so that a file ends near its target size, and a page, which is read back whole, stays small.
+        let piece_bytes = (self.layout.target_file_bytes as usize / 4).min(BATCH_BYTES);
+        let sizes: Vec<Sizes> = rows.columns().iter().map(|column| Sizes::of(column)).collect();
+        let fits = sizes.iter().map(|sizes| sizes.between(0..rows.num_rows())).sum::<usize>() <= piece_bytes;
+        let row_bytes =
+            |&row: &u32| if fits { 0 } else { sizes.iter().map(|sizes| sizes.at(row as usize)).sum() };
         for (partition, members) in group(&values, rows.num_rows())? {
-            for piece in members.chunks(piece_rows) {
+            for piece in cut(&members, piece_bytes, row_bytes) {
                 let taken = if piece.len() == rows.num_rows() {
                     rows.clone()
                 } else {
