@@ -1,5 +1,7 @@
 //! Takes rows as the source has them to rows as the destination is to have them.
 
+mod parts;
+
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
@@ -23,7 +25,7 @@ pub struct Shaper<'a> {
 
 impl Shaper<'_> {
     pub fn copied(&self, rows: &RecordBatch, blemishes: &Blemishes) -> Result<RecordBatch, Fault> {
-        let Evaluated { columns, keep, failures } = self.evaluate(rows)?;
+        let Evaluated { columns, keep, failures } = self.evaluate(rows, blemishes)?;
         let shaped = self.batch(columns, rows.num_rows())?;
         let lands = |row: usize| keep.as_ref().is_none_or(|keep| keep[row]);
         self.judge(&shaped, blemishes, &failures, |_| true, lands)?;
@@ -35,7 +37,7 @@ impl Shaper<'_> {
 
     pub fn streamed(&self, changes: Changes, blemishes: &Blemishes) -> Result<Changes, Fault> {
         let Changes { rows, mut events, absent } = changes;
-        let Evaluated { mut columns, keep: passes, mut failures } = self.evaluate(&rows)?;
+        let Evaluated { mut columns, keep: passes, mut failures } = self.evaluate(&rows, blemishes)?;
         let mut absent_outputs = Vec::new();
         for (row, input) in absent {
             let readers =
@@ -85,11 +87,11 @@ impl Shaper<'_> {
         Changes { rows: shaped, events, absent: absent_outputs }.filter(&keep)
     }
 
-    fn evaluate(&self, rows: &RecordBatch) -> Result<Evaluated, Fault> {
+    fn evaluate(&self, rows: &RecordBatch, blemishes: &Blemishes) -> Result<Evaluated, Fault> {
         self.counters.objects.note(self.plan, rows);
         let live = rows.project(&Vec::from_iter(0..self.plan.live_inputs().len())).map_err(internal)?;
         let mut evaluated = match &self.plan.transform {
-            Some(transform) => transform.evaluate(&live)?,
+            Some(transform) => transform.evaluate_clamped(&live, &clamped(blemishes, live.num_columns()))?,
             None => Evaluated { columns: live.columns().to_vec(), keep: None, failures: Vec::new() },
         };
         evaluated.columns.extend(self.plan.retained_values(rows));
@@ -188,6 +190,15 @@ impl Shaper<'_> {
         }
         Ok(())
     }
+}
+
+fn clamped(blemishes: &Blemishes, columns: usize) -> Vec<(usize, usize)> {
+    blemishes
+        .at_bounds
+        .iter()
+        .filter(|at| at.clamped && at.column < columns)
+        .map(|at| (at.row, at.column))
+        .collect()
 }
 
 fn operation(op: Op) -> Operation {

@@ -1,14 +1,17 @@
 //! From SQL's syntax to typed terms. Whatever is not listed here is refused.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use datafusion_sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArguments, Interval, Subscript, TrimWhereField, UnaryOperator, Value,
+    FunctionArgExpr, FunctionArguments, Interval, ObjectName, Subscript, TrimWhereField, UnaryOperator,
+    Value,
 };
 use tailrace_change::{Column, Fault, TableName, TextKind};
 use tailrace_crds::quote_ident;
 
+use crate::collation::{Collation, Collations, Derived};
 use crate::functions::{self, call};
 use crate::statement::{Statement, fold};
 use crate::term::{MAX_DEPTH, Term, too_complex};
@@ -18,6 +21,8 @@ use crate::{beyond_one_row, cast, logic, operators, refuse, unsupported};
 pub struct Scope<'a> {
     columns: &'a [Column],
     kinds: &'a [TextKind],
+    collations: &'a [Collation],
+    database: Arc<Collation>,
     /// What may stand before a column's name.
     qualifiers: Vec<Vec<String>>,
     depth: Cell<usize>,
@@ -28,7 +33,7 @@ pub fn own_name(expr: &Expr) -> Result<String, Fault> {
     match expr {
         Expr::Identifier(name) => Ok(fold(name)),
         Expr::CompoundIdentifier(parts) if !parts.is_empty() => Ok(fold(&parts[parts.len() - 1])),
-        Expr::Nested(expr) | Expr::Cast { expr, .. } => own_name(expr),
+        Expr::Nested(expr) | Expr::Cast { expr, .. } | Expr::Collate { expr, .. } => own_name(expr),
         _ => Err(refuse(format!("the expression {} has no name", excerpt(expr)), "add AS and a column name")),
     }
 }
@@ -42,6 +47,7 @@ impl<'a> Scope<'a> {
         table: &TableName,
         columns: &'a [Column],
         kinds: &'a [TextKind],
+        collations: &'a Collations,
         statement: &Statement,
     ) -> Result<Self, Fault> {
         let mut qualifiers = vec![
@@ -57,7 +63,15 @@ impl<'a> Scope<'a> {
             ));
         }
         qualifiers.extend(statement.alias.clone().map(|alias| vec![alias]));
-        Ok(Self { columns, kinds, qualifiers, depth: Cell::new(0) })
+        let database = Arc::new(collations.database.clone());
+        Ok(Self {
+            columns,
+            kinds,
+            collations: &collations.columns,
+            database,
+            qualifiers,
+            depth: Cell::new(0),
+        })
     }
 
     pub fn except(&self, qualifier: &[String], except: &[String]) -> Result<Vec<usize>, Fault> {
@@ -94,7 +108,10 @@ impl<'a> Scope<'a> {
     }
 
     pub fn column_at(&self, index: usize) -> Term {
-        Term::column(index, self.columns[index].ty, self.kinds.get(index).copied().unwrap_or_default())
+        let term =
+            Term::column(index, self.columns[index].ty, self.kinds.get(index).copied().unwrap_or_default());
+        let own = self.collations.get(index).filter(|own| **own != *self.database);
+        term.collated(own.map_or(Derived::None, |own| Derived::Column(Arc::new(own.clone()))))
     }
 
     pub fn bind(&self, expr: &Expr) -> Result<Term, Fault> {
@@ -103,7 +120,24 @@ impl<'a> Scope<'a> {
         }
         let term = self.term(expr);
         self.depth.set(self.depth.get() - 1);
-        term
+        // A number has it too, for when it is turned into text.
+        let mut term = term?;
+        term.collation = Derived::Database(self.database.clone()).with(&term.collation);
+        Ok(term)
+    }
+
+    fn collate(&self, term: Term, name: &ObjectName) -> Result<Term, Fault> {
+        if !term.ty.is_collatable() {
+            return Err(refuse(
+                format!("{} has no collation", term.ty),
+                "CAST it to text, or remove the COLLATE",
+            ));
+        }
+        let collation = match unqualified(name).as_str() {
+            "default" => self.database.clone(),
+            name => Arc::new(Collation::named(name)?),
+        };
+        Ok(term.collated(Derived::Explicit(collation)))
     }
 
     fn bind_all<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<Term>, Fault> {
@@ -119,6 +153,7 @@ impl<'a> Scope<'a> {
                 self.column(&parts, &name)
             }
             Expr::Nested(inner) => self.bind(inner),
+            Expr::Collate { expr, collation } => self.collate(self.bind(expr)?, collation),
             Expr::Value(value) => literal(&value.value),
             Expr::TypedString(typed) => {
                 cast::to_named(literal(&typed.value.value)?, &typed.data_type.to_string())
@@ -257,10 +292,7 @@ impl<'a> Scope<'a> {
     }
 
     fn function(&self, function: &Function) -> Result<Term, Fault> {
-        let parts: Vec<String> =
-            function.name.0.iter().filter_map(|part| part.as_ident()).map(fold).collect();
-        let name = parts.join(".");
-        let name = name.strip_prefix("pg_catalog.").unwrap_or(&name);
+        let name = &unqualified(&function.name);
         if function.over.is_some() {
             return Err(beyond_one_row(format!("the window function {name}()")));
         }
@@ -282,6 +314,11 @@ impl<'a> Scope<'a> {
         });
         call(name, arguments.collect::<Result<_, _>>()?)
     }
+}
+
+fn unqualified(name: &ObjectName) -> String {
+    let name = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()).map(fold)).join(".");
+    name.strip_prefix("pg_catalog.").unwrap_or(&name).into()
 }
 
 fn literal(value: &Value) -> Result<Term, Fault> {

@@ -23,7 +23,7 @@ pub fn micros(civil: NaiveDateTime) -> i64 {
 }
 
 pub fn checked_day(day: i64) -> Outcome<i64> {
-    if (FIRST_DAY..=i32::MAX.into()).contains(&day) { Ok(day) } else { Err(OUT_OF_RANGE) }
+    if (FIRST_DAY..i32::MAX.into()).contains(&day) { Ok(day) } else { Err(OUT_OF_RANGE) }
 }
 
 pub fn day_of(year: i64, month: i64, day: i64) -> Option<i64> {
@@ -107,7 +107,7 @@ pub fn parse_date(text: &str) -> Outcome<i64> {
 pub fn parse_time(text: &str) -> Outcome<i64> {
     let time = time_and_offset(text.trim_ascii()).map(|(time, _)| time);
     time.or_else(|| parts(text).filter(|_| text.contains(':')).map(|(_, time, _)| time))
-        .filter(|&time| time < DAY)
+        .filter(|&time| time <= DAY)
         .ok_or(INVALID)
 }
 

@@ -9,7 +9,7 @@ use crate::interval::Interval;
 use crate::number::Number;
 use crate::term::Term;
 use crate::types::{Digits, MAX_PRECISION, Type};
-use crate::{functions, refuse, text_forms, unsupported};
+use crate::{functions, infinity, refuse, text_forms, unsupported};
 
 /// Checks a result, which is `None` if it overflowed 64 bits, against an integer type.
 pub fn fit_integer(value: Option<i64>, ty: Type) -> Outcome<i64> {
@@ -101,7 +101,7 @@ pub fn cast(term: Term, to: Type) -> Result<Term, Fault> {
         (Type::Numeric(_), Type::Numeric(_)) => Ok(term),
         _ if from == to => Ok(term),
         (_, Type::Numeric(_)) if term.is_null() => Term::null(Type::Numeric(Digits::fixed(0, 0))),
-        _ if term.is_null() => Term::null(to),
+        _ if term.is_null() => Ok(Term::null(to)?.collated(term.collation)),
         (Type::Padded, Type::Text) => {
             Term::apply(to, &[term], |a| map(texts(&a[0]), |x| Ok(x.trim_end_matches(' '))))
         }
@@ -184,14 +184,18 @@ fn to_text(term: Term) -> Result<Term, Fault> {
     if matches!(from, Type::List(..)) {
         return Err(no_cast(from, Type::Text));
     }
-    Term::apply(Type::Text, &[term], move |a| match from {
+    let instant = move |x| match from {
+        Type::Date => calendar::date_text(x),
+        _ => calendar::timestamp_text(x, if from == Type::TimestampTz { "+00" } else { "" }),
+    };
+    Term::apply_to_infinite(Type::Text, &[term], move |a| match from {
         Type::Boolean => map(booleans(&a[0]), |x| Ok(if x { "true" } else { "false" })),
         Type::Numeric(_) => map(numbers(&a[0]), |x| Ok(x.to_string())),
         Type::Float | Type::Double => map(doubles(&a[0]), |x| Ok(text_forms::float(x, from))),
-        Type::Date => map(longs(&a[0]), calendar::date_text),
         Type::Time => map(longs(&a[0]), |x| Ok(calendar::time_text(x))),
-        Type::Timestamp => map(longs(&a[0]), |x| calendar::timestamp_text(x, "")),
-        Type::TimestampTz => map(longs(&a[0]), |x| calendar::timestamp_text(x, "+00")),
+        _ if from.is_instant() => {
+            map(longs(&a[0]), |x| infinity::text(x, from).map_or_else(|| instant(x), Ok))
+        }
         Type::Interval => map(intervals(&a[0]), Interval::text),
         Type::Uuid => map(binaries(&a[0]), text_forms::uuid),
         Type::Binary => map(binaries(&a[0]), |x| Ok(format!("\\x{}", hex::encode(x)))),
@@ -211,11 +215,12 @@ fn from_text(term: Term, to: Type) -> Result<Term, Fault> {
             Type::Boolean => map(values, text_forms::parse_boolean),
             Type::Numeric(_) => map(values, Number::parse),
             Type::Float | Type::Double => map(values, |x| text_forms::parse_float(x, to)),
-            Type::Date => map(values, calendar::parse_date),
+            Type::Date => map(values, |x| infinity::parse(x, to).map_or_else(|| calendar::parse_date(x), Ok)),
             Type::Time => map(values, calendar::parse_time),
-            Type::Timestamp | Type::TimestampTz => {
-                map(values, |x| calendar::parse_timestamp(x, to == Type::TimestampTz))
-            }
+            Type::Timestamp | Type::TimestampTz => map(values, |x| {
+                infinity::parse(x, to)
+                    .map_or_else(|| calendar::parse_timestamp(x, to == Type::TimestampTz), Ok)
+            }),
             Type::Interval => map(values, Interval::parse),
             Type::Json => map(values, functions::checked_json),
             Type::Jsonb => map(values, |x| functions::normalized(x, 0)),
@@ -225,7 +230,9 @@ fn from_text(term: Term, to: Type) -> Result<Term, Fault> {
         }
     });
     read.map_err(|fault| match literal {
-        Some(literal) => Fault { message: format!("{} ('{literal}')", fault.message), ..fault },
+        Some(literal) => {
+            Fault { message: format!("{} ('{:.80}')", fault.message, literal.to_string()), ..fault }
+        }
         None => fault,
     })
 }

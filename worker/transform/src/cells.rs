@@ -11,13 +11,14 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
 
+use crate::budget;
 use crate::interval::Interval;
 use crate::number::Number;
 
 /// The error is a fixed text, so that it cannot give a value away.
 pub type Outcome<T> = Result<T, &'static str>;
 
-pub const TOO_LONG: &str = "the value is too long";
+pub const TOO_LONG: &str = "the value is longer than the limit of 1 GiB";
 /// Arrow's offsets are 32 bits wide, and its builders panic past them.
 const MAX_ARRAY_BYTES: usize = 1 << 30;
 
@@ -76,8 +77,9 @@ macro_rules! variable_width_cell {
                 let mut builder = <$builder>::with_capacity(values.size_hint().0, 0);
                 for value in values {
                     let value = value?;
-                    if builder.values_slice().len() + value.as_ref().map_or(0, |v| v.len()) > MAX_ARRAY_BYTES
-                    {
+                    let bytes = builder.values_slice().len() + value.as_ref().map_or(0, |v| v.len());
+                    budget::afford(bytes)?;
+                    if bytes > MAX_ARRAY_BYTES {
                         return Err(TOO_LONG);
                     }
                     builder.append_option(value);

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use datafusion_sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion_sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use datafusion_sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IS, NOT};
+use datafusion_sql::sqlparser::keywords::Keyword::{self, COLLATE, DISTINCT, FROM, IS, NOT};
 use datafusion_sql::sqlparser::parser::{Parser, ParserError};
 use datafusion_sql::sqlparser::tokenizer::Token;
 
@@ -62,8 +62,12 @@ impl Dialect for Postgres {
         Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
     }
 
-    /// The operand of IS DISTINCT FROM ends at AND or OR.
+    /// The operand of IS DISTINCT FROM ends at AND or OR, and COLLATE may follow a cast.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Parsed {
+        if parser.parse_keyword(COLLATE) {
+            let name = parser.parse_object_name(false);
+            return Some(name.map(|collation| Expr::Collate { expr: Box::new(left.clone()), collation }));
+        }
         let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {

@@ -8,13 +8,17 @@
 //! are typed here by PostgreSQL's rules, and arithmetic and casts run on checked kernels of our own.
 
 mod bind;
+mod budget;
 mod calendar;
 mod cast;
 mod cells;
+mod collation;
 mod dialect;
 mod evaluate;
 mod functions;
+mod infinity;
 mod interval;
+mod letters;
 mod logic;
 mod number;
 mod operators;
@@ -23,19 +27,21 @@ mod term;
 mod text_forms;
 mod types;
 
-use std::sync::Arc;
-
 use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
-use datafusion_physical_expr::PhysicalExpr;
 use tailrace_change::{Column, ColumnType, Fault, Reason, TableName, TextKind, arrow_schema, internal};
 
 use crate::bind::Scope;
+pub use crate::collation::{Collation, Collations, Locale};
+use crate::evaluate::Compiled;
+pub use crate::evaluate::is_too_large;
 use crate::statement::{Item, Statement};
 use crate::term::Term;
 
 /// Parsing and binding recurse on frames that are large in a dev build.
 const COMPILE_STACK_BYTES: usize = 64 << 20;
+/// As in PostgreSQL.
+const MAX_OUTPUTS: usize = 1664;
 
 /// A compiled `transform` of one table.
 #[derive(Debug)]
@@ -43,8 +49,8 @@ pub struct Transform {
     input: SchemaRef,
     outputs: Vec<Output>,
     /// One for each output.
-    expressions: Vec<Arc<dyn PhysicalExpr>>,
-    filter: Option<(Arc<dyn PhysicalExpr>, Vec<usize>)>,
+    expressions: Vec<Compiled>,
+    filter: Option<(Compiled, Vec<usize>)>,
     /// The name and SQL of each output that is written out.
     written: Vec<(String, String)>,
 }
@@ -88,10 +94,21 @@ impl Transform {
         input: &[Column],
         kinds: &[TextKind],
     ) -> Result<Self, Fault> {
+        Self::compile_under(sql, table, input, kinds, &Collations::default())
+    }
+
+    /// The same, where text does not simply follow Unicode's code points and letters.
+    pub fn compile_under(
+        sql: &str,
+        table: &TableName,
+        input: &[Column],
+        kinds: &[TextKind],
+        collations: &Collations,
+    ) -> Result<Self, Fault> {
+        let build = || budget::within(budget::BYTES, || Self::build(sql, table, input, kinds, collations));
         let compiled = std::thread::scope(|threads| {
             let builder = std::thread::Builder::new().stack_size(COMPILE_STACK_BYTES);
-            let thread =
-                builder.spawn_scoped(threads, || Self::build(sql, table, input, kinds)).map_err(internal)?;
+            let thread = builder.spawn_scoped(threads, build).map_err(internal)?;
             thread.join().map_err(|_| internal("compiling panicked"))?
         });
         compiled.map_err(|fault| Fault {
@@ -117,9 +134,15 @@ impl Transform {
         self.filter.as_ref().map(|(_, reads)| reads.as_slice())
     }
 
-    fn build(sql: &str, table: &TableName, input: &[Column], kinds: &[TextKind]) -> Result<Self, Fault> {
+    fn build(
+        sql: &str,
+        table: &TableName,
+        input: &[Column],
+        kinds: &[TextKind],
+        collations: &Collations,
+    ) -> Result<Self, Fault> {
         let statement = Statement::parse(sql)?;
-        let scope = Scope::new(table, input, kinds, &statement)?;
+        let scope = Scope::new(table, input, kinds, collations, &statement)?;
         let mut transform = Self {
             input: arrow_schema(input),
             outputs: Vec::new(),
@@ -148,12 +171,18 @@ impl Transform {
         }
         if let Some(filter) = &statement.filter {
             let term = logic::condition(scope.bind(filter)?, "WHERE")?;
-            transform.filter = Some((term.expr, term.reads.into_iter().collect()));
+            transform.filter = Some((Compiled::new(term.clone())?, term.reads.into_iter().collect()));
         }
         Ok(transform)
     }
 
     fn add(&mut self, name: String, term: Term) -> Result<(), Fault> {
+        if self.outputs.len() == MAX_OUTPUTS {
+            return Err(refuse(
+                format!("it has more columns than the limit of {MAX_OUTPUTS}"),
+                "leave some out",
+            ));
+        }
         if self.outputs.iter().any(|output| output.name == name) {
             return Err(refuse(
                 format!("two output columns are named {name}"),
@@ -162,7 +191,7 @@ impl Transform {
         }
         let ty = term.ty.in_lake();
         let (reads, passthrough) = (term.reads.iter().copied().collect(), term.column.is_some());
-        self.expressions.push(term.stored()?);
+        self.expressions.push(Compiled::new(term)?);
         self.outputs.push(Output { name, ty, reads, passthrough });
         Ok(())
     }

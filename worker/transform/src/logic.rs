@@ -47,6 +47,14 @@ pub fn connect(a: Term, operator: Operator, b: Term) -> Result<Term, Fault> {
 
 pub fn compare(a: Term, operator: Operator, b: Term) -> Result<Term, Fault> {
     let [a, b] = operands(a, operator, b)?;
+    if matches!(a.ty, Type::Text | Type::Padded) {
+        let (collation, what) =
+            (a.collation.clone().with(&b.collation), format!("the comparison {operator}"));
+        match operator {
+            Operator::Eq | Operator::NotEq => collation.require_exact(&what)?,
+            _ => collation.require_code_point_order(&what)?,
+        }
+    }
     match a.ty {
         Type::Numeric(_) => {
             let order = Term::apply(Type::Int, &[a, b], |a| {
@@ -124,7 +132,13 @@ pub fn null_if(a: Term, b: Term) -> Result<Term, Fault> {
 
 /// GREATEST or LEAST, which pass over NULLs.
 pub fn extreme(terms: Vec<Term>, beats: Operator, place: &str) -> Result<Term, Fault> {
-    balanced(&unify(terms, place)?, &|a, b| {
+    let terms = unify(terms, place)?;
+    let collation = Term::collation_of(&terms);
+    if terms.iter().any(|term| matches!(term.ty, Type::Text | Type::Padded)) {
+        collation.require_code_point_order(place)?;
+    }
+    let terms = Vec::from_iter(terms.into_iter().map(|term| term.collated(collation.clone())));
+    balanced(&terms, &|a, b| {
         let second = connect(is_null(a.clone())?, Operator::Or, compare(b.clone(), beats, a.clone())?)?;
         case(vec![(second, b)], a, place)
     })

@@ -18,7 +18,8 @@ use crate::{logic, refuse, unsupported};
 
 pub fn binary(a: Term, operator: &BinaryOperator, b: Term) -> Result<Term, Fault> {
     use BinaryOperator::*;
-    match operator {
+    let collation = a.collation.clone().with(&b.collation);
+    let result = match operator {
         And => logic::connect(a, Operator::And, b),
         Or => logic::connect(a, Operator::Or, b),
         Eq => logic::compare(a, Operator::Eq, b),
@@ -45,7 +46,8 @@ pub fn binary(a: Term, operator: &BinaryOperator, b: Term) -> Result<Term, Fault
         HashArrow | HashLongArrow => functions::json_path(a, b, *operator == HashLongArrow),
         Question => call("jsonb_exists", vec![a, b]),
         _ => Err(unsupported(format!("the operator {operator}"))),
-    }
+    };
+    Ok(result?.collated(collation))
 }
 
 pub fn no_operator(a: Type, operator: impl Display, b: Type) -> Fault {
@@ -151,11 +153,16 @@ fn temporal(a: Term, operator: Operator, b: Term, missing: Fault) -> Result<Term
             })
         }
         (Type::Date, Minus, Type::Date | Type::Unknown) => {
-            arithmetic(a.retyped(Type::Int), Minus, cast(b, Type::Date)?.retyped(Type::Int))
+            Term::apply(Type::Int, &[a, cast(b, Type::Date)?], |a| {
+                map(pairs(longs(&a[0]), longs(&a[1])), |(x, y)| fit_integer(x.checked_sub(y), Type::Int))
+            })
         }
         (Type::Date, Plus, Type::Time) => {
-            let midnight = cast(a, Type::Timestamp)?.retyped(Type::Long);
-            Ok(arithmetic(midnight, Plus, b.retyped(Type::Long))?.retyped(Type::Timestamp))
+            Term::apply(Type::Timestamp, &[cast(a, Type::Timestamp)?, b], |a| {
+                map(pairs(longs(&a[0]), longs(&a[1])), |(x, y)| {
+                    x.checked_add(y).ok_or(calendar::OUT_OF_RANGE)
+                })
+            })
         }
         (left, Minus, right) if left.common(right).is_some_and(Type::is_instant) => {
             let ty = left.common(right).and_then(|ty| ty.common(Type::Timestamp)).ok_or(missing)?;

@@ -12,6 +12,8 @@ use crate::term::too_complex;
 use crate::{beyond_one_row, refuse};
 
 const MAX_BYTES: usize = 64 << 10;
+/// Far above what any expression of the deepest allowed nesting needs.
+const MAX_CHAIN: usize = 2000;
 const SHAPE: &str = "write one statement of the form SELECT columns FROM dual [WHERE condition]";
 
 pub enum Item {
@@ -43,6 +45,7 @@ impl Statement {
         let tokens = tokens.map_err(|error| syntax_fault(error.into()))?;
         let tokens = significant(tokens);
         refuse_subqueries(&tokens)?;
+        refuse_long_chains(&tokens)?;
         let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
         parser.expect_keyword(Keyword::SELECT).map_err(syntax_fault)?;
         if parser.parse_keyword(Keyword::DISTINCT) {
@@ -128,6 +131,40 @@ fn refuse_subqueries(tokens: &[TokenWithSpan]) -> Result<(), Fault> {
     let opens_one =
         |pair: &[TokenWithSpan]| pair[0].token == Token::LParen && keyword(&pair[1]) == Keyword::SELECT;
     if tokens.windows(2).any(opens_one) { Err(beyond_one_row("a subquery")) } else { Ok(()) }
+}
+
+/// The parser makes a level of its tree for each `+ n`, `::int` or `[]` of a chain, and does not count those. Printing,
+/// copying or dropping such a tree would overflow the stack, so its height is bounded beforehand, by counting tokens.
+fn refuse_long_chains(tokens: &[TokenWithSpan]) -> Result<(), Fault> {
+    /// The tokens within parentheses, or within a CASE.
+    #[derive(Default)]
+    struct Level {
+        is_case: bool,
+        /// Of the item that is being read: its tokens, and the height of the highest level within it.
+        chain: usize,
+        inner: usize,
+        height: usize,
+    }
+    let (mut level, mut outer) = (Level::default(), Vec::new());
+    for token in tokens {
+        let word = keyword(token);
+        if token.token == Token::LParen || word == Keyword::CASE {
+            let inner = Level { is_case: word == Keyword::CASE, ..Level::default() };
+            outer.push(std::mem::replace(&mut level, inner));
+        } else if token.token == Token::Comma || (level.is_case && word == Keyword::WHEN) {
+            (level.chain, level.inner) = (0, 0);
+        } else if (token.token == Token::RParen || (level.is_case && word == Keyword::END))
+            && let Some(around) = outer.pop()
+        {
+            level = Level { inner: around.inner.max(level.height), ..around };
+        }
+        level.chain += 1;
+        level.height = level.height.max(level.chain + level.inner);
+        if level.height + outer.len() > MAX_CHAIN {
+            return Err(too_complex());
+        }
+    }
+    Ok(())
 }
 
 fn refuse_rest(parser: &mut Parser) -> Result<(), Fault> {

@@ -14,8 +14,9 @@ use datafusion_physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use tailrace_change::{ColumnType, Fault, Scalar, TextKind, internal};
 
 use crate::cells::{self, Outcome};
+use crate::collation::Derived;
 use crate::types::Type;
-use crate::{cast, evaluate, refuse};
+use crate::{budget, cast, evaluate, infinity, refuse};
 
 /// Evaluation recurses on the caller's stack.
 pub const MAX_DEPTH: usize = 100;
@@ -46,6 +47,9 @@ pub struct Term {
     pub column: Option<Arc<dyn PhysicalExpr>>,
     /// Set if this reads no column.
     pub constant: Option<ScalarValue>,
+    pub collation: Derived,
+    /// The most bytes of constants that one of its operations takes.
+    pub constant_bytes: usize,
     depth: usize,
     operations: usize,
 }
@@ -59,6 +63,8 @@ impl Term {
             expr,
             reads: BTreeSet::new(),
             column: None,
+            collation: Derived::None,
+            constant_bytes: value.size() - size_of::<ScalarValue>(),
             constant: Some(value),
             depth: 0,
             operations: 1,
@@ -85,6 +91,8 @@ impl Term {
             reads: [index].into(),
             column: Some(raw).filter(|_| ty.in_lake() == column),
             constant: None,
+            collation: Derived::None,
+            constant_bytes: 0,
             depth: 1,
             operations: 1,
         }
@@ -93,19 +101,54 @@ impl Term {
     /// Wraps `expr`, which is made of `operands`. If they are constant, it is evaluated now.
     pub fn over(ty: Type, operands: &[Self], expr: Arc<dyn PhysicalExpr>) -> Result<Self, Fault> {
         let reads: BTreeSet<usize> = operands.iter().flat_map(|term| &term.reads).copied().collect();
+        let collation = Self::collation_of(operands);
+        let own: usize =
+            operands.iter().filter(|term| term.constant.is_some()).map(|term| term.constant_bytes).sum();
+        budget::spend(own).map_err(|_| constants_too_large())?;
         if reads.is_empty() {
-            return Ok(Self::literal(ty, fold(expr.as_ref())?));
+            return Ok(Self::literal(ty, fold(expr.as_ref())?).collated(collation));
         }
+        let constant_bytes = operands.iter().map(|term| term.constant_bytes).fold(own, usize::max);
         let depth = 1 + operands.iter().map(|term| term.depth).max().unwrap_or(0);
         let operations = 1 + operands.iter().map(|term| term.operations).sum::<usize>();
         if depth > MAX_DEPTH || operations > MAX_OPERATIONS {
             return Err(too_complex());
         }
-        Ok(Self { ty, expr, reads, column: None, constant: None, depth, operations })
+        let term = Self {
+            ty,
+            expr,
+            reads,
+            column: None,
+            constant: None,
+            collation: Derived::None,
+            constant_bytes,
+            depth,
+            operations,
+        };
+        Ok(term.collated(collation))
+    }
+
+    pub fn collation_of(terms: &[Self]) -> Derived {
+        terms.iter().fold(Derived::None, |derived, term| derived.with(&term.collation))
+    }
+
+    /// Only text keeps a collation.
+    pub fn collated(self, collation: Derived) -> Self {
+        Self { collation: if self.ty.is_collatable() { collation } else { Derived::None }, ..self }
     }
 
     /// The result of a kernel, which gets one array for each operand.
     pub fn apply(
+        ty: Type,
+        operands: &[Self],
+        kernel: impl Fn(&[ArrayRef]) -> Outcome<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Self, Fault> {
+        let types: Vec<Type> = operands.iter().map(|term| term.ty).collect();
+        Self::apply_to_infinite(ty, operands, move |a| infinity::guard(&types, ty, a, &kernel))
+    }
+
+    /// The same, for a kernel that knows infinite dates and timestamps.
+    pub fn apply_to_infinite(
         ty: Type,
         operands: &[Self],
         kernel: impl Fn(&[ArrayRef]) -> Outcome<ArrayRef> + Send + Sync + 'static,
@@ -116,7 +159,9 @@ impl Term {
 
     /// The same values under another type of the same layout.
     pub fn retyped(self, ty: Type) -> Self {
+        let collation = self.collation.clone();
         Self { ty, column: self.column.filter(|_| ty.in_lake() == self.ty.in_lake()), ..self }
+            .collated(collation)
     }
 
     /// A bare column that lands as a string, as that string.
@@ -166,12 +211,19 @@ pub fn too_complex() -> Fault {
     )
 }
 
+fn constants_too_large() -> Fault {
+    refuse(format!("its constants take more than the limit of {} MiB", budget::BYTES >> 20), "shorten them")
+}
+
 fn fold(expr: &dyn PhysicalExpr) -> Result<ScalarValue, Fault> {
     let options = RecordBatchOptions::new().with_row_count(Some(1));
     let row =
         RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &options).map_err(internal)?;
     let value = expr.evaluate(&row).and_then(|value| ScalarValue::try_from_array(&value.into_array(1)?, 0));
-    value.map_err(|error| refuse(format!("a constant is wrong: {}", evaluate::cause(&error)), "correct it"))
+    value.map_err(|error| match evaluate::cause(&error).as_str() {
+        budget::EXCEEDED => constants_too_large(),
+        cause => refuse(format!("a constant is wrong: {cause}"), "correct it"),
+    })
 }
 
 fn kernel_expr(
@@ -181,6 +233,7 @@ fn kernel_expr(
 ) -> Arc<dyn PhysicalExpr> {
     let run = move |values: &[ColumnarValue]| {
         let array = kernel(&ColumnarValue::values_to_arrays(values)?)
+            .and_then(|array| budget::spend(budget::size(&array)).map(|()| array))
             .map_err(|cause| DataFusionError::External(Box::new(RowError(cause))))?;
         if values.iter().all(|value| matches!(value, ColumnarValue::Scalar(_))) {
             return ScalarValue::try_from_array(&array, 0).map(ColumnarValue::Scalar);

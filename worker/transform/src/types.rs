@@ -163,6 +163,14 @@ impl Type {
         matches!(self, Self::Json | Self::Jsonb)
     }
 
+    /// Among the other types is `citext`.
+    pub fn is_collatable(self) -> bool {
+        matches!(
+            self,
+            Self::Unknown | Self::Text | Self::Padded | Self::Other | Self::List(Scalar::String, _)
+        )
+    }
+
     /// A date or a timestamp.
     pub fn is_instant(self) -> bool {
         matches!(self, Self::Date | Self::Timestamp | Self::TimestampTz)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray};
 use arrow::util::display::array_value_to_string;
 use tailrace_change::{Column, Fault, Reason, Scalar, TableName, TextKind, arrow_schema};
-use tailrace_transform::{Evaluated, Transform};
+use tailrace_transform::{Evaluated, Transform, is_too_large};
 
 const COLUMNS: [(&str, Scalar, TextKind); 8] = [
     ("id", Scalar::Long, TextKind::Text),
@@ -180,10 +180,65 @@ fn sql_past_the_limits_is_refused_rather_than_overflowing_the_stack() {
         nested("trim(", " oops)", 40),
         nested("case ", "", 40),
         nested("", " ", 70_000),
+        format!("select n::int{} as x", "[]".repeat(30_000)),
+        format!("select n::{}int as x", "array<".repeat(10_000)),
+        format!("select n{} as x", "[1]".repeat(20_000)),
+        format!("select {}'1' as x", "interval ".repeat(7000)),
+        format!("select {}n as x", "- ".repeat(30_000)),
+        nested("", " is distinct from n", 3000),
+        nested("", " is null", 8000),
+        nested("(", &("+n".repeat(700) + ")"), 40),
+        format!("select 'a' ~ '{}a{}' as x", "(".repeat(10_000), ")".repeat(10_000)),
+        r"select 'a' ~ '((\w{255}){255}){255}' as x".into(),
+        format!("select {}'a'{} as x", "replace(".repeat(3), ", 'a', repeat('a', 60000))".repeat(3)),
+        format!("select concat({}) as x", ["repeat('a', 60000)"; 1000].join(",")),
     ];
     for sql in too_much {
-        assert_eq!(compile(&sql).map(drop).map_err(|fault| fault.reason), Err(Reason::InvalidTransform));
+        let fault = compile(&sql).map(drop).unwrap_err();
+        assert_eq!(fault.reason, Reason::InvalidTransform);
+        assert!(
+            ["limit of", "more than", "longer than", "syntax"]
+                .iter()
+                .any(|words| fault.message.contains(words)),
+            "{fault}"
+        );
     }
     assert_eq!(values(&format!("{}id{}", "abs(".repeat(40), ")".repeat(40))), ["1", "2", "3"]);
     assert_eq!(values(&format!("id{}", "+id".repeat(89))), ["90", "180", "270"]);
+}
+
+#[test]
+fn long_lists_are_not_taken_for_deep_nesting() {
+    let list = Vec::from_iter((2..3000).map(|n| n.to_string())).join(", ");
+    assert_eq!(values(&format!("id in ({list})")), ["false", "true", "true"]);
+    let branches: String = (2..1000).map(|n| format!(" when {n} then 'v{n}'")).collect();
+    assert_eq!(values(&format!("case id{branches} end")), ["NULL", "v2", "v3"]);
+}
+
+#[test]
+fn a_row_whose_values_outgrow_the_limit_fails_alone() {
+    let long = "repeat('u', 60000)";
+    let seed = r#"replace("Note", 'u', repeat('u', 60000))"#;
+    let growing = [
+        format!("replace({seed}, 'u', {long})"),
+        format!("regexp_replace({seed}, 'u', {long}, 'g')"),
+        format!("concat_ws(case when id = 2 then {seed} end{})", ", 1".repeat(1000)),
+        format!("{}{seed}{}", "replace(".repeat(20), ", 'u', 'uuuuuuuu')".repeat(20)),
+        format!("{}{seed}{}", "encode(convert_to(".repeat(9), ", 'UTF8'), 'hex')".repeat(9)),
+    ];
+    for expression in growing {
+        let failures = run(&format!("select {expression} as x")).failures;
+        assert_eq!(Vec::from_iter(failures.iter().map(|failure| failure.row)), [1], "{expression:.80}");
+        assert!(failures[0].cause.contains("limit of 16 MiB"));
+    }
+}
+
+#[test]
+fn a_batch_whose_results_outgrow_the_limit_asks_for_fewer_rows() {
+    let many = arrow::compute::concat_batches(&rows().schema(), &vec![rows(); 30_000]).unwrap();
+    for expression in ["repeat('a', 60000)", r#""Note" || repeat('a', 60000)"#] {
+        let transform = compile(&format!("select {expression} as x")).unwrap();
+        assert!(is_too_large(&transform.evaluate(&many).unwrap_err()));
+        assert_eq!(transform.evaluate(&many.slice(0, 100)).unwrap().failures, []);
+    }
 }

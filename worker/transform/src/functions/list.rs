@@ -12,7 +12,7 @@ use crate::cast::{cast, printed};
 use crate::cells::{Outcome, booleans, load, longs, map, pairs, texts};
 use crate::term::Term;
 use crate::types::Type::{self, Boolean, Int, Text};
-use crate::{logic, refuse};
+use crate::{budget, logic, refuse};
 
 const UNREADABLE: &str = "an element of the array cannot be read";
 
@@ -53,7 +53,7 @@ pub fn element(list: Term, index: Term) -> Result<Term, Fault> {
 
 /// `constant = ANY (list)`.
 pub fn is_among(value: Term, list: Term) -> Result<Term, Fault> {
-    let each = each(list.ty)?;
+    let each = each(list.ty)?.collated(list.collation.clone());
     if value.constant.is_none() {
         return Err(refuse("the value before = ANY is not a constant", "compare a constant with the array"));
     }
@@ -82,7 +82,7 @@ pub fn call(call: &Call) -> Found {
             let text = printed(each(list)?)?;
             Term::apply(Text, &call.typed(&[list, Text])?, move |a| {
                 map(pairs(lists(&a[0]), texts(&a[1])), |(elements, separator)| {
-                    Ok(texts(&for_each(&text, elements)?).flatten().collect::<Vec<_>>().join(separator))
+                    budget::join(&Vec::from_iter(texts(&for_each(&text, elements)?).flatten()), separator)
                 })
             })
         }

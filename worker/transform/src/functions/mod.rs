@@ -19,6 +19,7 @@ pub use list::{element, is_among};
 pub use pattern::like;
 
 use crate::cast::cast;
+use crate::collation::Derived;
 use crate::term::{OPTIONS, Term};
 use crate::types::Type;
 use crate::{beyond_one_row, cells, logic, refuse, unsupported};
@@ -61,7 +62,8 @@ pub fn call(name: &str, arguments: Vec<Term>) -> Result<Term, Fault> {
     let families: [fn(&Call) -> Found; 8] =
         [conditional, bytes::call, text::call, pattern::call, math::call, time::call, json::call, list::call];
     let found = families.iter().find_map(|family| family(&call).transpose());
-    found.unwrap_or_else(|| Err(unsupported(format!("the function {name}()"))))
+    let term = found.unwrap_or_else(|| Err(unsupported(format!("the function {name}()"))))?;
+    Ok(term.collated(call.collation()))
 }
 
 fn conditional(call: &Call) -> Found {
@@ -91,6 +93,10 @@ impl Call<'_> {
             return Err(self.mismatch(&listed(types.iter().copied())));
         }
         given.map(|(term, &ty)| cast(term.clone(), ty)).collect()
+    }
+
+    fn collation(&self) -> Derived {
+        Term::collation_of(&self.arguments)
     }
 
     fn type_of(&self, index: usize) -> Type {

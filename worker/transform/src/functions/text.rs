@@ -8,23 +8,35 @@ use datafusion_functions::{string, unicode};
 use tailrace_change::Fault;
 
 use super::{Call, Found, library};
+use crate::budget;
 use crate::cast::{cast, printed};
 use crate::cells::{Cell, Outcome, TOO_LONG, longs, map, pairs, texts};
+use crate::letters::Letters;
 use crate::term::Term;
 use crate::types::Type::{Boolean, Int, Padded, Text};
 
 /// The longest result of repeat, lpad and rpad, whose length a row's value may set.
 const MAX_GENERATED: i64 = 1 << 16;
+const GENERATED_TOO_LONG: &str = "the result of repeat, lpad or rpad is longer than the limit of 65,536";
 
 pub fn call(call: &Call) -> Found {
+    let what = format!("{}()", call.name);
+    if ["strpos", "starts_with", "split_part", "replace"].contains(&call.name) {
+        call.collation().require_exact(&what)?;
+    }
     match call.name {
         "upper" => {
-            Term::apply(Text, &call.typed(&[Text])?, |a| change_case(&a[0], u8::to_ascii_uppercase, upper))
+            let (text, letters) = (call.typed(&[Text])?, call.collation().letters(&what, |_| true)?);
+            Term::apply(Text, &text, move |a| {
+                change_case(&a[0], u8::to_ascii_uppercase, |x| letters.upper(x))
+            })
         }
-        "lower" => {
-            Term::apply(Text, &call.typed(&[Text])?, |a| change_case(&a[0], u8::to_ascii_lowercase, lower))
+        "lower" => lower(call.typed(&[Text])?.remove(0), call.collation().letters(&what, |_| true)?),
+        "initcap" => {
+            let (text, letters) =
+                (call.typed(&[Text])?, call.collation().letters(&what, |rules| !rules.is_full())?);
+            Term::apply(Text, &text, move |a| map(texts(&a[0]), |x| Ok(letters.capitalized(x))))
         }
-        "initcap" => Term::apply(Text, &call.typed(&[Text])?, |a| map(texts(&a[0]), |x| Ok(capitalized(x)))),
         "btrim" => library(string::btrim(), Text, &call.typed_from(1, &[Text, Text])?),
         "ltrim" => library(string::ltrim(), Text, &call.typed_from(1, &[Text, Text])?),
         "rtrim" => library(string::rtrim(), Text, &call.typed_from(1, &[Text, Text])?),
@@ -52,7 +64,13 @@ pub fn call(call: &Call) -> Found {
         }),
         "replace" => Term::apply(Text, &call.typed(&[Text; 3])?, |a| {
             map(pairs(texts(&a[0]), pairs(texts(&a[1]), texts(&a[2]))), |(text, (from, to))| {
-                Ok(if from.is_empty() { text.to_owned() } else { text.replace(from, to) })
+                if from.is_empty() {
+                    return Ok(text.to_owned());
+                }
+                if to.len() > from.len() {
+                    budget::afford(text.matches(from).count().saturating_mul(to.len()))?;
+                }
+                Ok(text.replace(from, to))
             })
         }),
         "translate" => Term::apply(Text, &call.typed(&[Text; 3])?, |a| {
@@ -65,7 +83,7 @@ pub fn call(call: &Call) -> Found {
         "repeat" => Term::apply(Text, &call.typed(&[Text, Int])?, |a| {
             map(pairs(texts(&a[0]), longs(&a[1])), |(text, count)| {
                 let fits = count * text.len() as i64 <= MAX_GENERATED;
-                fits.then(|| text.repeat(count.max(0) as usize)).ok_or(TOO_LONG)
+                fits.then(|| text.repeat(count.max(0) as usize)).ok_or(GENERATED_TOO_LONG)
             })
         }),
         "lpad" | "rpad" => pad(call),
@@ -79,35 +97,26 @@ pub fn call(call: &Call) -> Found {
     .map(Some)
 }
 
-/// PostgreSQL maps one character to one, so ß stays as it is.
-fn upper(character: char) -> char {
-    let mut mapped = character.to_uppercase();
-    if mapped.len() == 1 { mapped.next().unwrap_or(character) } else { character }
+pub fn lower(text: Term, letters: Letters) -> Result<Term, Fault> {
+    Term::apply(Text, &[text], move |a| change_case(&a[0], u8::to_ascii_lowercase, |x| letters.lower(x)))
 }
 
-fn lower(character: char) -> char {
-    character.to_lowercase().next().unwrap_or(character)
-}
-
-fn change_case(array: &ArrayRef, ascii: impl Fn(&u8) -> u8, other: fn(char) -> char) -> Outcome<ArrayRef> {
+fn change_case(
+    array: &ArrayRef,
+    ascii: impl Fn(&u8) -> u8,
+    other: impl Fn(&str) -> String,
+) -> Outcome<ArrayRef> {
     let values = array.as_string::<i32>();
     let offsets = values.value_offsets();
     let bytes = &values.value_data()[offsets[0] as usize..offsets[values.len()] as usize];
     if !bytes.is_ascii() {
-        return map(values.iter(), |text| Ok(text.chars().map(other).collect::<String>()));
+        return map(values.iter(), |text| Ok(other(text)));
     }
     let rebased = OffsetBuffer::new(offsets.iter().map(|offset| offset - offsets[0]).collect());
     let changed = bytes.iter().map(ascii).collect::<Vec<u8>>();
     Ok(Arc::new(
         StringArray::try_new(rebased, changed.into(), values.nulls().cloned()).map_err(|_| TOO_LONG)?,
     ))
-}
-
-fn capitalized(text: &str) -> String {
-    let mut in_word = false;
-    let change =
-        |c: char| if std::mem::replace(&mut in_word, c.is_alphanumeric()) { lower(c) } else { upper(c) };
-    text.chars().map(change).collect()
 }
 
 fn pad(call: &Call) -> Result<Term, Fault> {
@@ -117,7 +126,7 @@ fn pad(call: &Call) -> Result<Term, Fault> {
     Term::apply(Text, &arguments, move |a| {
         map(pairs(texts(&a[0]), pairs(longs(&a[1]), texts(&a[2]))), |(text, (length, fill))| {
             if length > MAX_GENERATED {
-                return Err(TOO_LONG);
+                return Err(GENERATED_TOO_LONG);
             }
             let length = length.max(0) as usize;
             let text = text.chars().take(length);
@@ -135,7 +144,7 @@ fn join(separator: Term, parts: &[Term]) -> Result<Term, Fault> {
         String::collect(texts(&a[0]).map(|separator| {
             let present: Vec<&str> =
                 columns.iter_mut().filter_map(|column| column.next().flatten()).collect();
-            Ok(separator.map(|separator| present.join(separator)))
+            separator.map(|separator| budget::join(&present, separator)).transpose()
         }))
     })
 }

@@ -87,6 +87,7 @@ fn extract(call: &Call) -> Result<Term, Fault> {
         "doy" if of_day => (3, 0, |x| Ok(civil(x)?.ordinal().into())),
         "dow" if of_day => (2, 0, |x| Ok(civil(x)?.weekday().num_days_from_sunday().into())),
         "isodow" if of_day => (2, 0, |x| Ok(civil(x)?.weekday().number_from_monday().into())),
+        "hour" if ty == Type::Time => (2, 0, |x| Ok(x / HOUR)),
         "hour" if of_clock => (2, 0, |x| Ok(x.rem_euclid(DAY) / HOUR)),
         "minute" if of_clock => (2, 0, |x| Ok(x.rem_euclid(HOUR) / MINUTE)),
         "second" if of_clock => (2, 6, |x| Ok(x.rem_euclid(MINUTE))),
