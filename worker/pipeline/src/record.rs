@@ -173,7 +173,9 @@ impl Record {
     pub fn table(&self, plan: &Plan) -> TableDef {
         let mut table = plan.table.clone();
         table.lsn_offset = self.lsn_offset.unwrap_or(0);
-        if (self.partial || self.adopted) && !table.key.is_empty() {
+        // Without a copy, a mirror whose key may repeat still finds its rows by all their values.
+        let by_key = self.adopted || (self.partial && !(table.match_whole_row && plan.key_may_repeat()));
+        if by_key && !table.key.is_empty() {
             (table.upsert, table.match_whole_row) = (true, false);
         }
         table
@@ -200,8 +202,10 @@ impl Record {
         self.outline.operations == Operation::ALL
     }
 
+    /// A key that only gains columns counts, since it still tells the same rows apart.
     pub fn has_key_of(&self, plan: &Plan) -> bool {
-        self.outline.key == Outline::of(plan).key
+        let (old, new) = (&self.outline.key, Outline::of(plan).key);
+        old.is_subset(&new) && old.is_empty() == new.is_empty()
     }
 
     /// Whether the source column landed as it was.
@@ -258,6 +262,14 @@ impl Record {
             && names_objects(plan).any(|(_, input)| self.shape.column(input.column.attnum).is_some())
         {
             return Some("the objects that its columns name may have been renamed".into());
+        }
+        if let Some(column) = plan.recollated_since(&self.shape) {
+            return Some(format!("column {column} has another collation"));
+        }
+        if plan.relies_on_index(self) && plan.key_was_unguarded_since(&self.shape) {
+            return Some(
+                "the unique index of its key is new, and two rows may have shared one before".into(),
+            );
         }
         if old.key != new.key {
             return Some("its key changed".into());

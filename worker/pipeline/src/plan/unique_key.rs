@@ -9,36 +9,49 @@ use tailrace_change::{Fault, Reason};
 use tailrace_crds::{Mode, spell_ident};
 
 use super::Plan;
+use crate::record::Record;
 
 impl Plan {
     /// Settles what follows from the key that was chosen.
     pub(super) fn judge_key(&mut self) -> Result<(), Fault> {
         let soft_delete = self.table.mode == Mode::SoftDelete;
-        self.table.checks_key = soft_delete && !self.key_is_identity();
+        let is_unique = self.key_is_identity() && !self.shape.key_per_partition;
+        self.table.checks_key = soft_delete && self.applies_everything() && !is_unique;
         self.table.key_required &= soft_delete || !self.key_may_repeat();
-        match self.needs_unique_index() {
-            true => self.require_unique_key("its operations are filtered"),
-            false => Ok(()),
-        }
+        self.require_unique_key(self.why_unchecked(false, false))
+    }
+
+    /// For a table that was adopted or never copied, which its entry alone does not show.
+    pub fn check_key(&self, adopted: bool, partial: bool) -> Result<(), Fault> {
+        self.require_unique_key(self.why_unchecked(adopted, partial))
+    }
+
+    pub fn relies_on_index(&self, record: &Record) -> bool {
+        self.why_unchecked(record.adopted, record.partial).is_some()
     }
 
     pub fn key_may_repeat(&self) -> bool {
         !self.table.key.is_empty() && !self.key_is_identity() && self.indexes_of_key(&self.shape).is_empty()
     }
 
-    /// Whether the entry alone makes the table rely on an index.
-    pub fn needs_unique_index(&self) -> bool {
+    /// Why the table holds one row for each key and cannot check that key by itself, if that is so.
+    fn why_unchecked(&self, adopted: bool, partial: bool) -> Option<&'static str> {
+        let soft_delete = self.table.mode == Mode::SoftDelete;
         match self.table.mode {
-            Mode::Mirror => self.table.upsert,
-            Mode::SoftDelete => !self.applies_everything(),
-            Mode::Changelog => false,
+            Mode::Changelog => None,
+            _ if adopted => Some("its target is adopted"),
+            _ if self.table.upsert || (soft_delete && !self.applies_everything()) => {
+                Some("its operations are filtered")
+            }
+            _ => (soft_delete && partial).then_some("it was never copied"),
         }
     }
 
     /// Whether the key may have repeated for a time since the table had this shape.
     pub fn key_was_unguarded_since(&self, earlier: &Shape) -> bool {
         let (before, now) = (self.indexes_of_key(earlier), self.indexes_of_key(&self.shape));
-        earlier.comparison.is_some() && !self.key_is_identity() && before.iter().all(|oid| !now.contains(oid))
+        let is_named = !self.table.key.is_empty() && !self.key_is_identity();
+        is_named && earlier.comparison.is_some() && before.iter().all(|oid| !now.contains(oid))
     }
 
     /// The indexes that keep the key unique.
@@ -53,17 +66,20 @@ impl Plan {
             .collect()
     }
 
-    /// `why` says what keeps the lake from checking the key by itself.
-    pub fn require_unique_key(&self, why: &str) -> Result<(), Fault> {
+    fn require_unique_key(&self, why: Option<&str>) -> Result<(), Fault> {
         // A stored shape that says nothing of indexes is only used to take a table's last changes.
-        if !self.key_may_repeat() || self.shape.comparison.is_none() {
+        let Some(why) = why.filter(|_| self.key_may_repeat() && self.shape.comparison.is_some()) else {
             return Ok(());
-        }
+        };
         let table = &self.shape.name;
         let key = Vec::from_iter(self.key_columns().map(|column| spell_ident(&column.name))).join(", ");
         let nullable = self.key_columns().filter(|column| !column.not_null);
         let not_null: String =
             nullable.map(|column| format!("ALTER {} SET NOT NULL, ", spell_ident(&column.name))).collect();
+        let index = match self.shape.partitioned {
+            true => "a unique index of a partitioned table must include its partition columns".into(),
+            false => format!("or run: ALTER TABLE {table} {not_null}ADD UNIQUE ({key});"),
+        };
         Err(Fault::stall(
             Reason::KeyMissing,
             format!(
@@ -71,8 +87,7 @@ impl Plan {
                  replace the first unnoticed"
             ),
             format!(
-                "in the entry's key, name columns that are NOT NULL and have a unique index; or use mode Changelog; \
-                 or run: ALTER TABLE {table} {not_null}ADD UNIQUE ({key});"
+                "add columns to the entry's key until it covers a unique index of NOT NULL columns; {index}"
             ),
         ))
     }
