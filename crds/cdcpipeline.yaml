@@ -521,6 +521,15 @@ spec:
                             - fanout
                             type: string
                         type: object
+                      maxInFlight:
+                        description: >-
+                          How many messages may await their confirms. With 1, none can overtake one that
+                          the broker refuses. By default changes go one at a time, except under load to
+                          `queues` that have never been full.
+                        maximum: 2048.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
                       passwordSecretRef:
                         description: The user's password. It overrides one in the URI.
                         nullable: true
