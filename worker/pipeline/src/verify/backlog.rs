@@ -177,6 +177,7 @@ impl Subject {
         let (changes, blemishes) = self.table.builder.finish()?;
         let (plan, counters) = (&self.table.plan, &self.table.counters);
         let backlog = self.backlog.as_mut().map_err(|why| why.clone())?;
-        Ok(backlog.add(&plan.table, &Shaper { plan, policy, counters }.streamed(changes, &blemishes)?)?)
+        let mut parts = Shaper { plan, policy, counters }.streamed_in_parts(&changes, &blemishes);
+        Ok(parts.try_for_each(|part| backlog.add(&plan.table, &part?))?)
     }
 }

@@ -126,7 +126,9 @@ impl Comparer<'_> {
             while more {
                 more = connection.read(chunk, &mut builder, pace.batch_bytes()).await?;
                 let (rows, blemishes) = builder.finish()?;
-                pass.add(Side::Source, &shaper.copied(&rows, &blemishes)?)?;
+                for part in shaper.copied_in_parts(&rows, &blemishes) {
+                    pass.add(Side::Source, &part?)?;
+                }
                 pace.pay_for(connection.take_received()).await;
             }
         }
