@@ -222,28 +222,42 @@ impl Session<'_> {
     pub(super) async fn flush(&mut self) -> Result<(), Fault> {
         self.buffered_bytes = 0;
         let policy = self.worker.pipeline.spec.on_unrepresentable;
-        let mut batches = Vec::new();
-        for (index, table) in
-            self.tables.iter_mut().enumerate().filter(|(_, table)| !table.builder.is_empty())
-        {
+        let (mut batches, mut grown, mut incomplete) = (Vec::new(), 0, Vec::new());
+        for index in 0..self.tables.len() {
+            let table = &mut self.tables[index];
+            if table.builder.is_empty() {
+                continue;
+            }
             let (changes, blemishes) = table.builder.finish()?;
             table.strange_labels.note(&table.plan, &table.record.earlier, &changes);
             let count = changes.events.iter().filter(|event| event.op != Op::Before).count();
             table.counters.changes.fetch_add(count as u64, Ordering::Relaxed);
-            let changes = Shaper { plan: &table.plan, policy, counters: &table.counters }
-                .streamed(changes, &blemishes)?;
-            if policy == OnUnrepresentable::Stall {
-                table.plan.require_payloads(&changes)?;
-            }
-            match &mut table.state {
-                _ if changes.is_empty() => {}
-                State::Recopying(Recopy { running: Some(running), .. }) => running.spool.push(&changes)?,
-                // The copy's next snapshot will have them.
-                State::Recopying(Recopy { gap_from: None, .. }) => {}
-                _ => batches.push((index, changes)),
+            let (plan, counters) = (table.plan.clone(), table.counters.clone());
+            let shaper = Shaper { plan: &plan, policy, counters: &counters };
+            let read_bytes = changes.rows.get_array_memory_size();
+            for part in shaper.streamed_in_parts(&changes, &blemishes) {
+                let part = part?;
+                if policy == OnUnrepresentable::Stall {
+                    plan.require_payloads(&part)?;
+                }
+                // A transform can make rows far larger, and a write takes one batch of each table.
+                if grown > self.worker.batch_bytes || batches.last().is_some_and(|(last, _)| *last == index) {
+                    incomplete.extend(self.write(std::mem::take(&mut batches)).await?);
+                    grown = 0;
+                }
+                grown += part.rows.get_array_memory_size().saturating_sub(read_bytes);
+                match &mut self.tables[index].state {
+                    _ if part.is_empty() => {}
+                    State::Recopying(Recopy { running: Some(running), .. }) => running.spool.push(&part)?,
+                    // The copy's next snapshot will have them.
+                    State::Recopying(Recopy { gap_from: None, .. }) => {}
+                    _ => batches.push((index, part)),
+                }
             }
         }
-        for index in self.write(batches).await? {
+        incomplete.extend(self.write(batches).await?);
+        incomplete.dedup();
+        for index in incomplete {
             self.copy_for_unfilled(index).await?;
         }
         Ok(())
