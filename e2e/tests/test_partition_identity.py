@@ -96,12 +96,23 @@ def test_a_root_with_no_key_goes_by_the_key_of_its_partitions(source, lake, pipe
     pipeline.call("verify")
 
 
-def test_a_mode_that_keeps_one_row_for_a_key_must_be_told_that_it_is_unique(source, lake, pipeline):
+def test_soft_deletes_go_by_that_key_and_stall_if_it_repeats(source, lake, pipeline):
     source.execute(OWN_KEYS)
-    entry = {"name": "t", "mode": "SoftDelete"}
-    assert '`key: ["id"]`' in only_error(pipeline.configure(tables=[entry]), "KeyMissing").fix
-    flow(source, pipeline.configure(tables=[entry | {"key": ["id"]}]).start_synced(), "delete from t where id = 3")
+    pipeline.configure(tables=[{"name": "t", "mode": "SoftDelete"}]).run_once()
+    source.execute("delete from t where id = 3; update t set part = 2 where id = 2")
+    pipeline.run_once()
     assert [(row["id"], row["v"]) for row in lake.rows("t") if row["_deleted"]] == [(3, "c")]
+    source.execute("insert into t values (1, 2, 'in two partitions')")
+    pipeline.run_to_stall("KeyMissing")
+
+
+def test_a_table_that_skips_deletes_must_be_told_that_the_key_is_unique(source, lake, pipeline):
+    source.execute(OWN_KEYS)
+    entry = {"name": "t", "operations": ["Insert", "Update"]}
+    assert '`key: ["id"]`' in only_error(pipeline.configure(tables=[entry]), "KeyMissing").fix
+    worker = pipeline.configure(tables=[entry | {"key": ["id"]}]).start_synced()
+    flow(source, worker, "update t set v = 'e' where id = 1; delete from t")
+    assert [row["v"] for row in lake.rows("t")] == list("ebcd")
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ impl Plan {
         else {
             return Ok(Vec::new());
         };
-        // These keep one row for each key. A plain mirror keeps them all, and is copied when it cannot tell which changed.
+        // These could not tell a second row with one key from a row that the source has deleted.
         let needs_unique = match entry.mode {
             Mode::Mirror => self.applies_old_images() && !self.applies_everything(),
-            Mode::SoftDelete => true,
+            Mode::SoftDelete => !self.applies_everything(),
             Mode::Changelog => !entry.remember.is_empty(),
         };
         if shape.key_per_partition && needs_unique {
