@@ -13,7 +13,7 @@ FUZZ_SECONDS ?= 60
 INSTALL_TARGET_DIR ?= target
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-patroni test-spark test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-patroni test-spark test-upgrade test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -50,7 +50,7 @@ test-unit: ## The tests that need no server
 	cargo test $(CARGO_FLAGS)
 
 test-e2e: prerequisites build ## The worker against real servers; ARGS goes to pytest
-	@$(INSTALL) postgres releases pooler s3 readers rabbitmq
+	@$(INSTALL) postgres releases locales pooler s3 readers rabbitmq
 	$(PYTEST) $(ARGS)
 
 test-cluster: prerequisites build ## The operator on a real Kubernetes; needs root
@@ -83,6 +83,11 @@ test-patroni: prerequisites build ## Switchovers and failovers of a Patroni clus
 test-spark: prerequisites build ## Spark reads and maintains the tables; needs Java 17
 	@$(INSTALL) postgres readers spark
 	cd e2e && $(PYTHON) -m pytest tests/spark $(ARGS)
+
+test-upgrade: prerequisites build ## Today's build goes on from what the last release wrote; RELEASED_BIN saves building that
+	@$(INSTALL) postgres locales s3 readers rabbitmq
+	e2e/testbed/released.sh
+	cd e2e && $(PYTHON) -m pytest tests/upgrade $(ARGS)
 
 test-debezium: prerequisites build ## Messages beside real Debezium's, field by field; needs Java 17
 	@$(INSTALL) postgres readers rabbitmq peer
