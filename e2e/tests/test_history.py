@@ -49,6 +49,32 @@ def test_a_table_that_another_replaces_is_drained_first(kind, swap, source, lake
     assert held(lake, "id", "v", "x") == {(1, "a", "p"), (2, "b", "q"), (3, "c", "r"), (4, "d", "s")}
 
 
+def test_a_running_worker_takes_no_change_to_a_table_that_was_swapped_out(source, lake, pipeline):
+    source.execute(ITEMS)
+    worker = shape(pipeline, KINDS["Changelog"]).start_synced()
+    source.execute("""insert into items values (3); alter table items rename to old;
+        create table items (like old including all); insert into old values (9)""")
+    worker.wait_synced()
+    assert held(lake, "id") == {(1,), (2,), (3,)}
+
+
+def test_a_successors_large_value_is_never_taken_from_the_old_table(source, lake, pipeline):
+    def create(letter, rows):
+        source.execute(f"""create table items (id int primary key, v text, n int);
+            alter table items alter v set storage external;
+            insert into items select id, repeat('{letter}', 3000), 0 from generate_series(1, {rows}) id""")
+
+    create("a", 1)
+    shape(pipeline, KINDS["Changelog"]).run_once()
+    source.script("update items set n = 1; drop table items")
+    create("b", 2)
+    source.execute(f"alter publication {source.value('select pubname from pg_publication')} add table items")
+    source.execute("update items set n = 2")
+    pipeline.run_once()
+    old, new = "a" * 3000, "b" * 3000
+    assert held(lake, "id", "v", "n") == {(1, old, 0), (1, old, 1), (1, new, 2), (2, new, 2)}
+
+
 def test_each_table_that_had_the_name_is_drained_in_its_turn(source, lake, pipeline):
     source.execute(f"{ITEMS}; create publication everything for all tables")
     shape(pipeline, KINDS["Changelog"]).configure(source={"publication": {"name": "everything", "manage": False}})

@@ -27,6 +27,11 @@ impl Transaction {
         self.committed_at
     }
 
+    /// The number that its next change gets. Zero until it has had one.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
     pub fn xid(&self) -> u32 {
         self.xid
     }

@@ -139,6 +139,8 @@ pub struct TableDef {
     pub upsert: bool,
     /// Whether the source may have two rows with one key, which the destination must refuse.
     pub checks_key: bool,
+    /// A copy follows, so an update that lacks a value and meets no row is left to that.
+    pub awaits_copy: bool,
     pub mode: Mode,
     /// Added to a changelog's `_lsn`, so that it still rises after the source has gone back in time.
     pub lsn_offset: u64,

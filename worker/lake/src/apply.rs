@@ -135,7 +135,7 @@ impl Contents {
         {
             match run.gap_in(row) {
                 // The row was never here, so there is nothing to mark as deleted.
-                Some(_) if letter == "d" => continue,
+                Some(_) if letter == "d" || self.table.awaits_copy => continue,
                 Some(column) => {
                     written.unfilled += 1;
                     written.first_unfilled.get_or_insert_with(|| {

@@ -99,6 +99,7 @@ impl Plan {
             match_whole_row: false,
             upsert: false,
             checks_key: false,
+            awaits_copy: false,
             mode: entry.mode,
             lsn_offset: 0,
             partition_by: entry.partition_terms()?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tailrace_capture::pgoutput::Relation;
 use tailrace_capture::{Binding, ChangeBuilder, align};
-use tailrace_change::{CopySink, Fault, Lsn, Merge};
+use tailrace_change::{Changes, CopySink, Fault, Lsn, Merge, Op};
 use tailrace_crds::{Mode, TableReport, TableState};
 use tokio::sync::watch;
 
@@ -39,6 +39,8 @@ pub struct Table {
     pub route: Route,
     /// The relation that `route` is for. Tables that had the name before come through it too.
     pub routed: u32,
+    /// The commit and number of the first change from a table that took its name, until that one is copied.
+    pub succeeded_at: Option<(Lsn, u64)>,
     /// The same for its key alone.
     pub key_binding: Binding,
     /// The stream's description of it, while that of a partition stands in.
@@ -147,6 +149,7 @@ impl Table {
             dirty: false,
             route: Route::Unbound,
             routed: 0,
+            succeeded_at: None,
             key_binding: Binding::new(Vec::new(), 0),
             own_relation: None,
             identities: PartitionIdentities::default(),
@@ -217,6 +220,20 @@ impl Table {
                 State::Retired { .. } if self.keeps_history() => has_name(),
                 _ => true,
             }
+    }
+
+    /// Leaves to the copy a successor's updates that lack a value, which the old table's rows must not supply.
+    pub fn fillable(&self, changes: Changes) -> Result<Changes, Fault> {
+        let Some(from) = self.succeeded_at.filter(|_| self.gap_from().is_some()) else { return Ok(changes) };
+        let mut keep = vec![true; changes.len()];
+        for &(row, _) in &changes.absent {
+            let event = changes.events[row];
+            if event.op == Op::Update && (event.commit, event.seq) >= from {
+                let has_before = row > 0 && changes.events[row - 1].op == Op::Before;
+                keep[row - usize::from(has_before)..=row].fill(false);
+            }
+        }
+        changes.filter(&keep)
     }
 
     pub fn is_routed(&self, oid: u32) -> bool {

@@ -197,6 +197,7 @@ impl Session<'_> {
             let table = &mut self.tables[index];
             (table.state, table.skip_below, table.dirty) = (State::Streaming, position, true);
             table.record.earlier.clear();
+            table.succeeded_at = None;
             table.record.copied_at = Some(position);
             if self.replay(index, &spooled, |commit| commit >= position).await? {
                 self.copy_for_unfilled(index).await?;

@@ -40,7 +40,10 @@ impl Session<'_> {
         }
         plan.retain(succession.retained);
         table.set_plan(Arc::new(plan), now);
-        let (plan, definition) = (&*table.plan, table.record.table(&table.plan));
+        let (plan, mut definition) = (&*table.plan, table.record.table(&table.plan));
+        definition.awaits_copy = table.recopy().is_some();
+        // A key that repeated for a time must not keep out the copy that mends it, which checks the key itself.
+        definition.checks_key &= !definition.awaits_copy;
         if let Some(past) = succession.rewrite {
             tracing::info!(table = %plan.shape.name, "writing its history again, under the edited entry");
             let stored = self.destination.stored_columns(&definition.target);
@@ -63,7 +66,15 @@ impl Session<'_> {
                 && (table.keeps_history() && table.wants(commit))
                 && table.record.predecessors.iter().all(|(oid, _)| *oid != relation.oid)
         };
-        if self.tables.iter().any(|table| is_displaced(table) && matches!(table.state, State::Streaming)) {
+        let is_renamed = |table: &Table| {
+            (table.plan.shape.oid == relation.oid && table.plan.shape.name != relation.name)
+                && (table.keeps_history() || self.sends_messages())
+                && (table.wants(commit) && !table.record.retired && table.record.predecessors.is_empty())
+        };
+        let is_surprised = |table: &Table| {
+            is_renamed(table) || (is_displaced(table) && matches!(table.state, State::Streaming))
+        };
+        if self.tables.iter().any(is_surprised) {
             self.review().await?;
         }
         let Some(table) = self.tables.iter_mut().find(|table| is_displaced(table)) else { return Ok(()) };

@@ -49,7 +49,9 @@ impl Session<'_> {
                     }
                 }
                 Message::Commit { end } => {
-                    self.transaction = None;
+                    if let Some(ended) = self.transaction.take().filter(|ended| ended.seq() > 0) {
+                        self.witness.observe((&ended).into());
+                    }
                     self.position = self.position.max(end);
                     if self.round_is_due() {
                         self.round().await?;
@@ -100,7 +102,6 @@ impl Session<'_> {
     /// Gives a change, or with `None` a TRUNCATE, to the relation's tables. False if one has to be bound first.
     fn push(&mut self, oid: u32, change: Option<&RowChange>) -> Result<bool, Fault> {
         let within = self.transaction.as_ref().ok_or(Malformed)?;
-        self.witness.observe(within.into());
         let Some(indexes) = self.by_oid.get(&oid) else { return Ok(true) };
         let takes = |table: &Table| table.takes(oid, &self.relations, within.commit());
         if indexes.iter().map(|&index| &self.tables[index]).any(|table| !table.is_routed(oid) && takes(table))
@@ -186,7 +187,8 @@ impl Session<'_> {
 
     /// Binds the tables that a known shape explains the relation for, and lists the others.
     fn unexplained(&mut self, oid: u32) -> Result<Vec<usize>, Malformed> {
-        let commit = self.transaction.ok_or(Malformed)?.commit();
+        let within = self.transaction.ok_or(Malformed)?;
+        let commit = within.commit();
         let mut unexplained = Vec::new();
         for &index in self.by_oid.get(&oid).into_iter().flatten() {
             let (table, relation) = (&mut self.tables[index], self.relations.get(&oid).ok_or(Malformed)?);
@@ -194,6 +196,9 @@ impl Session<'_> {
                 continue;
             }
             (table.route, table.routed) = (Route::Unbound, oid);
+            if table.record.predecessors.first().is_some_and(|(first, _)| *first != oid) {
+                table.succeeded_at.get_or_insert((commit, within.seq()));
+            }
             // The catalog can no longer explain it, and no copy will bring these changes back.
             let is_gone = table.record.retired || oid != table.plan.shape.oid;
             if is_gone && table.keeps_history() {
@@ -273,6 +278,9 @@ impl Session<'_> {
 
     /// Gives changes to the destination. Lists the tables that only a copy can now make right.
     pub(super) async fn write(&mut self, batches: Vec<(usize, Changes)>) -> Result<Vec<usize>, Fault> {
+        let fillable =
+            |(index, changes): (usize, Changes)| Ok((index, self.tables[index].fillable(changes)?));
+        let batches = batches.into_iter().map(fillable).collect::<Result<Vec<_>, Fault>>()?;
         let batches = batches.into_iter().filter(|(_, changes)| !changes.is_empty());
         let targeted = |(index, changes): (usize, Changes)| {
             (index, (self.tables[index].plan.table.target.clone(), changes))

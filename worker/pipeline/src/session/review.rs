@@ -125,6 +125,7 @@ impl Session<'_> {
         let mut record = Record::new(&plan);
         record.adopted =
             existing == Existing::Foreign && pipeline.spec.if_target_exists == IfTargetExists::Adopt;
+        plan.check_key(record.adopted, self.uncopied_start.is_some())?;
         let replace = !record.adopted;
         let was_sent = self.state_lost || self.journal.vouches_for(&plan.table.target, Lsn(u64::MAX));
         self.tables.push(Table::new(plan, record, counters));
@@ -165,6 +166,7 @@ impl Session<'_> {
         let table = &self.tables[index];
         let record = &table.record;
         let requested = self.resync_is_due(table);
+        plan.check_key(record.adopted, record.partial && !requested)?;
         let Verdict { mut why, has_gap, .. } =
             record.verdict(&plan, self.worker.pipeline.spec.on_schema_change, requested, doubt)?;
         let succession = self.succession(index, &plan)?;
