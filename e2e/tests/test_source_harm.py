@@ -60,10 +60,23 @@ def test_a_chunk_gives_way_to_ddl_while_the_store_hangs(source, lake, pipeline, 
         worker = pipeline.start("--memory-limit", "64Mi")
         worker.wait(lambda: held, "an upload")
         assert source.query(COPY_LOCKS)
-        source.execute("set lock_timeout = '25s'; alter table t set (fillfactor = 90)")
+        source.execute("set lock_timeout = '25s'; alter table t disable row level security")
     worker.wait_synced()
     assert (worker.copied_rows(), worker.metric("faults_total")) == (60000, 0)
     pipeline.call("verify")
+
+
+def test_a_copy_that_stands_still_gives_up_its_snapshot_to_a_concurrent_index(source, lake, pipeline, store):
+    source.execute(f"{TABLE}; create table u (id int primary key); insert into u values (1)")
+    pipeline.configure(source={"copy": {"parallelism": 1}})
+    with store.holding(lambda request: ".parquet" in request.path) as held:
+        worker = pipeline.start()
+        worker.wait(lambda: held, "an upload")
+        source.execute("create index concurrently on t (id)")
+        assert len(held) == 1, "the index was built only after the upload had timed out"
+    worker.wait_synced()
+    assert "gave up its snapshot" in worker.log
+    assert_mirrors(source, lake)
 
 
 def test_a_chunk_gives_way_while_the_broker_blocks_and_sends_each_row_once(source, pipeline, queue, broker):

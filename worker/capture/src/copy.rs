@@ -213,6 +213,7 @@ impl ExportedSnapshot {
         most_bytes: u64,
     ) -> Result<Split, Fault> {
         let mut holder = self.holder.lock().await;
+        self.origin.lines.note_use()?;
         let layout = Layout::read(&mut holder, shape).await?;
         let even_share = layout.bytes() / (parallelism.max(1) as u64 * 4);
         let chunk_bytes = even_share.max(SMALLEST_CHUNK_BYTES).min(most_bytes);

@@ -95,6 +95,7 @@ impl CopyConnection {
     }
 
     async fn line(&mut self) -> Result<Arc<Line>, Fault> {
+        self.reader.origin.lines.note_use()?;
         if self.line.is_hung_up() {
             self.line = self.reader.origin.connect(&self.endpoint).await?;
             self.reader.copying = false;

@@ -147,8 +147,9 @@ impl Layout {
             let asked =
                 batch.iter().map(|((branch, _), _)| format!("pg_get_partition_constraintdef({branch})"));
             let asked = Vec::from_iter(asked).join(", ");
-            // The rollback gives the locks back.
-            let sql = format!("SAVEPOINT asking; SELECT {asked}; ROLLBACK TO asking; RELEASE asking");
+            // Locks are taken parent first, as by DDL, and the rollback gives them back.
+            let lock = format!("LOCK ONLY {} IN ACCESS SHARE MODE", shape.name.quoted());
+            let sql = format!("SAVEPOINT asking; {lock}; SELECT {asked}; ROLLBACK TO asking; RELEASE asking");
             let constraints = holder.query(&sql).await?.concat();
             for (((branch, first_page), leaves), constraint) in batch.iter().zip(constraints) {
                 self.check_locks(holder, shape, *branch, parallelism)?;
