@@ -49,12 +49,12 @@ impl Lookout {
         Ok(Self { endpoint: endpoint.clone(), login: endpoint.log_in().await?, slot: slot.to_owned(), sql })
     }
 
-    /// Fails when the stream has to end: commits could wait for it, or the server is shutting down, which closes this
-    /// connection first and then waits for its streams.
-    pub async fn look(&self) -> Result<ServerProgress, Fault> {
+    /// Fails when the stream has to end: it `acknowledges` and could be taken for a synchronous standby, or the server
+    /// is shutting down, which closes this connection first and then waits for its streams.
+    pub async fn look(&self, acknowledges: bool) -> Result<ServerProgress, Fault> {
         let session = Session::new(&self.endpoint, &self.login.client);
         let row = session.query_one(&self.sql, &[(&self.slot, Type::TEXT)]).await?;
-        if row.get(0) {
+        if acknowledges && row.get(0) {
             return Err(would_delay_commits());
         }
         let position = |column| Lsn(row.get::<_, i64>(column) as u64);

@@ -213,7 +213,7 @@ async fn keep_lookout(
             return None;
         }
         let position = *wanted.borrow_and_update();
-        let progress = lookout.look().await;
+        let progress = lookout.look(position > Lsn(0)).await;
         seen.send_modify(|last| *last = progress.clone());
         if let Err(fault) = progress {
             return Some(fault);
