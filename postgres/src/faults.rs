@@ -15,16 +15,15 @@ pub(crate) const USE_PRIMARY: &str = "name the primary in the connection string,
 pub(crate) const RESYNC: &str =
     "set spec.source.slot.onLost to Resync, which makes a new slot and copies every table again";
 
-/// The functions that fail, or on version 18 warn, when a slot, its WAL or its publication is gone.
+/// The functions that fail, or on version 18 warn, at a change that was made while the publication did not exist.
+const FINDS_NO_PUBLICATION: &[&str] = &["GetPublicationByName", "LoadPublications", "get_publication_oid"];
+/// Those that fail when a slot or its WAL is gone.
 const FINDS_SLOT_LOST: &[&str] = &[
     "CreateDecodingContext",
-    "GetPublicationByName",
-    "LoadPublications",
     "ReplicationSlotAcquire",
     "StartLogicalReplication",
     "WalSndSegmentOpen",
     "copy_replication_slot",
-    "get_publication_oid",
     "wal_segment_open",
 ];
 
@@ -41,7 +40,7 @@ pub struct ServerError<'a> {
 impl ServerError<'_> {
     /// For a warning: whether the stream goes on without some changes, as it does where its publication did not exist.
     pub fn leaves_gap(&self) -> bool {
-        self.sqlstate == "55000" && FINDS_SLOT_LOST.contains(&self.routine)
+        self.sqlstate == "55000" && FINDS_NO_PUBLICATION.contains(&self.routine)
     }
 }
 
@@ -180,6 +179,13 @@ impl Endpoint {
             }
             // A slot cannot be read past a change that was made while its publication did not exist. These are
             // retried so that the next start decides, by `onLost`, whether to stall.
+            "55000" | "42704" if raised_in(FINDS_NO_PUBLICATION) => {
+                let message = format!(
+                    "{self}: {message}: the slot has changes from a time without that publication. They can still be \
+                     read if spec.source.publication names one that existed then"
+                );
+                Fault::retry(Reason::SlotLost, message, RESYNC)
+            }
             "55000" | "42704" | "58P01" if raised_in(FINDS_SLOT_LOST) => retry(Reason::SlotLost, RESYNC),
             "22021" | "22P05" => {
                 stall(Reason::UnrepresentableValue, "correct the value, or list its column in excludeColumns")
