@@ -21,6 +21,7 @@ const TABLE_SQL: &str = "
     DO $$ DECLARE
         encoding name := getdatabaseencoding();
         code text;
+        utf8 bytea;
         pairs text[] := '{}';
     BEGIN
         FOR code IN
@@ -32,9 +33,10 @@ const TABLE_SQL: &str = "
                 WHEN 'EUC_TW' THEN '{\"\",8ea1,8ea2,8ea3,8ea4,8ea5,8ea6,8ea7}' ELSE '{\"\",8f}' END::text[]) prefix
         LOOP
             BEGIN
-                pairs := array_append(pairs, code || ' ' || encode(convert(decode(code, 'hex'), encoding, 'UTF8'), 'hex'));
-            EXCEPTION WHEN data_exception THEN NULL;
+                utf8 := convert(decode(code, 'hex'), encoding, 'UTF8');
+            EXCEPTION WHEN data_exception THEN CONTINUE;
             END;
+            pairs := array_append(pairs, code || ' ' || encode(utf8, 'hex'));
         END LOOP;
         PERFORM set_config('tailrace.charset', array_to_string(pairs, ' '), true);
     END $$;
