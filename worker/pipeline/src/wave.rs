@@ -213,7 +213,9 @@ impl Wave {
         while more {
             more = job.in_time(connection.read(chunk, &mut builder, self.pace.batch_bytes())).await?;
             let (rows, blemishes) = builder.finish()?;
-            writer.write(shaper.copied(&rows, &blemishes)?).await?;
+            for part in shaper.copied_in_parts(&rows, &blemishes) {
+                writer.write(part?).await?;
+            }
             count(rows.num_rows() as u64);
             self.status.lock().totals.copied_rows += rows.num_rows() as u64;
             self.pace.pay_for(connection.take_received()).await;
