@@ -185,7 +185,8 @@ impl Transaction<'_> {
 
 async fn postgres_rows(client: &Client, endpoint: &Endpoint, sql: &str) -> Result<Vec<Row>, Fault> {
     let passing = |message| Fault::retry(Reason::DestinationUnreachable, message, "");
-    let answer = tokio::time::timeout(PATIENCE, client.simple_query(sql)).await;
+    let asking = tokio::time::timeout(PATIENCE, client.simple_query(sql));
+    let answer = tailrace_change::await_answer("the DuckLake catalog", asking, Result::is_ok).await;
     let messages = answer.map_err(|_| passing(format!("{endpoint} does not answer")))?.map_err(|error| {
         match error.as_db_error() {
             // A deadlock, a timeout, or a table that another writer has just dropped or made.

@@ -126,7 +126,10 @@ impl Client {
             if self.wants_credentials {
                 request = request.header("X-Iceberg-Access-Delegation", "vended-credentials");
             }
-            let reply = Reply::to(self.sign_in.authorize(&self.http, request).await?, url).await?;
+            let request = self.sign_in.authorize(&self.http, request).await?;
+            let reply =
+                tailrace_change::await_answer("the REST catalog", Reply::to(request, url), Result::is_ok)
+                    .await?;
             let refused = reply.status == StatusCode::UNAUTHORIZED || reply.status == TOKEN_EXPIRED;
             if !refused || renewed || !self.sign_in.forget().await {
                 return Ok(reply);

@@ -56,8 +56,9 @@ impl Database {
     pub async fn run(&self, statement: &'static str, values: &[&str]) -> Result<Option<String>, Fault> {
         match self {
             Self::Postgres { endpoint, client } => {
-                let outcome =
-                    tokio::time::timeout(PATIENCE, on_postgres(endpoint, client, statement, values)).await;
+                let running =
+                    tokio::time::timeout(PATIENCE, on_postgres(endpoint, client, statement, values));
+                let outcome = tailrace_change::await_answer("the SQL catalog", running, Result::is_ok).await;
                 let outcome = outcome.unwrap_or_else(|_| {
                     Err(Fault::retry(Reason::SourceUnreachable, format!("{endpoint} does not answer"), ""))
                 });
