@@ -164,3 +164,21 @@ def test_an_update_by_duckdb_is_undone_though_its_snapshot_has_expired(source, l
     lake.sql("CALL ducklake_expire_snapshots('lake', older_than => now())")
     pipeline.run_once()
     assert_mirrors(source, lake, ["t"])
+
+
+@on_postgres
+def test_a_copy_whose_file_duckdb_deletes_as_an_orphan_starts_again(source, lake, pipeline, store):
+    source.execute("create table t (id int primary key); insert into t select generate_series(1, 9)")
+    pipeline.configure(destination={"ducklake": {"inlineRowLimit": 0}})
+    deleted = []
+
+    def write_and_clean_up(request):
+        reply = request.forward()
+        if not deleted:
+            deleted.extend(lake.sql("CALL ducklake_delete_orphaned_files('lake', cleanup_all => true)"))
+        return reply
+
+    with store.intercepting(lambda request: request.writes and ".parquet" in request.path, write_and_clean_up):
+        pipeline.run_once()
+    assert deleted
+    assert_mirrors(source, lake)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -20,6 +21,14 @@ const ROW_GROUP_ROWS: usize = 1 << 19;
 const DICTIONARY_BYTES: usize = 128 << 10;
 /// S3 takes no smaller parts.
 const UPLOAD_PART_BYTES: usize = 5 << 20;
+
+/// How long ago a data file was begun, which its name tells.
+pub(crate) fn age(path: &str) -> Option<Duration> {
+    let stem = path.strip_suffix(".parquet")?;
+    let id: uuid::Uuid = stem.get(stem.len().checked_sub(uuid::fmt::Hyphenated::LENGTH)?..)?.parse().ok()?;
+    let (seconds, _) = id.get_timestamp()?.to_unix();
+    SystemTime::UNIX_EPOCH.elapsed().ok()?.checked_sub(Duration::from_secs(seconds))
+}
 
 pub(crate) struct DataFileWriter {
     layout: Arc<Layout>,

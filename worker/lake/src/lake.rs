@@ -9,18 +9,22 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tailrace_change::{
-    Changes, Checkpoint, Column, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, Rewrite,
+    Changes, Checkpoint, Column, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, Reason, Rewrite,
     RowStream, TableDef, TableName, Written, internal,
 };
 
-use crate::Format;
 use crate::columns::{memory_schema, wanted};
 use crate::compaction::Compactor;
 use crate::contents::{Contents, Resources};
 use crate::copy::SavedCopy;
+use crate::data_file::age;
 use crate::table::Table;
+use crate::{Commit, Format};
 
 const CONCURRENT_TABLES: usize = 8;
+const CONCURRENT_REQUESTS: usize = 16;
+/// No engine takes a younger file for an orphan, unless it is told to take them all.
+const ORPHAN_SUSPECT_AGE: Duration = Duration::from_secs(60);
 /// The store dates files by its own clock.
 const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
@@ -72,6 +76,24 @@ fn largest_beyond(sizes: impl Iterator<Item = usize>, budget: usize) -> Vec<usiz
         total <= budget
     });
     beyond.map(|(_, index)| index).collect()
+}
+
+/// Another engine's cleanup may have taken the files of a long copy or transaction for orphans.
+async fn require_files(commit: &Commit) -> Result<(), Fault> {
+    let paths = commit.added.iter().map(|new| new.file.path.clone());
+    let suspects: Vec<_> =
+        paths.filter(|path| commit.clear || age(path).is_none_or(|age| age >= ORPHAN_SUSPECT_AGE)).collect();
+    let require = |path: String| async move {
+        if commit.layout.storage.exists(&path).await? {
+            return Ok(());
+        }
+        Err(Fault::retry(
+            Reason::CommitConflict,
+            format!("{path} was deleted before it could be committed to {}", commit.target),
+            "have other engines remove only orphans that are older than the longest copy",
+        ))
+    };
+    stream::iter(suspects).map(require).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
 fn opened<'a>(tables: &'a mut HashMap<TableName, Table>, target: &TableName) -> Result<&'a mut Table, Fault> {
@@ -170,6 +192,7 @@ impl Destination for Lake {
         let mut commits = Vec::new();
         for (commit, unused) in prepared {
             commit.layout.storage.discard(&unused).await;
+            require_files(&commit).await?;
             commits.push(commit);
         }
         commits.sort_by(|a, b| a.target.cmp(&b.target));
