@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from .readers import UNSENT
-from .steps import COPY, KEY, Cell, Change, Debt, Record, Row, Step, blurred, fits, one_of
+from .steps import COPY, KEY, Change, Debt, Record, Row, Step, blurred, fits, one_of
 from .table import Table
 
-# PostgreSQL keeps a longer value out of line.
-LARGE = 2000
 # How many records are explained, and what is then owed.
 State = tuple[int, Debt]
 
@@ -56,19 +54,20 @@ class LogOracle:
         for change in step.changes:
             for op, row in self._records(change):
                 expected = Record(blurred(row, debt.columns), op, step.at)
-                if index == len(self.found) or not _is(self.found[index], expected):
+                if index < len(self.found) and _is(self.found[index], expected):
+                    index += 1
+                # In a gap the lake may lack the value that an update left out, and then it cannot show the update.
+                elif not (debt.gap and change.left_out):
                     if not debt.gap or (index < len(self.found) and self.found[index].at == step.at):
                         self._complain(index, str(expected))
                     return
-                index += 1
         yield index, debt
 
     def _records(self, change: Change) -> list[tuple[str, Row]]:
         old, new = change.old or {}, change.new or {}
         if self.table.mode == "Messages":
-            large = [column for column, cell in old.items() if _is_large(cell) and new.get(column) == cell]
             added_since = self.table.touched - new.keys() if new else set()
-            new = new | {column: one_of(new.get(column), UNSENT) for column in [*large, *added_since]}
+            new = new | {column: one_of(new.get(column), UNSENT) for column in [*change.left_out, *added_since]}
         if not self.table.full_identity:
             sent = [KEY, *(column.number for column in self.table.columns if column.factor)]
             old = {column: old.get(column) for column in sent}
@@ -111,7 +110,3 @@ class LogOracle:
 
 def _is(record: Record, expected: Record) -> bool:
     return (record.op, record.at) == (expected.op, expected.at) and fits(record.row, expected.row)
-
-
-def _is_large(cell: Cell) -> bool:
-    return any(len(value or "") > LARGE for value in (cell if isinstance(cell, frozenset) else [cell]))

@@ -58,7 +58,9 @@ class RowOracle:
         outcomes = {held}
         for change in step.changes:
             if change.operation in self.table.operations:
-                outcomes = {after for each in outcomes for after in self._changed(each, change, key, step.at, debt)}
+                changed = {after for each in outcomes for after in self._changed(each, change, key, step.at, debt)}
+                # In a gap the lake may lack the value that an update left out, and then it cannot apply the update.
+                outcomes = changed | outcomes if debt.gap and change.left_out else changed
         yield from ((each, debt) for each in (outcomes | {held} if debt.gap else outcomes))
 
     def _changed(self, held: Held, change: Change, key: Cell, at: int | None, debt: Debt) -> Iterator[Held]:

@@ -8,10 +8,16 @@ Cell = str | None | frozenset[str | None]
 # By the column's number, which outlasts its name. A column that is missing is NULL.
 Row = dict[int, Cell]
 KEY = 0
+# PostgreSQL keeps a longer value out of line.
+LARGE = 2000
+
+
+def _members(cell: Cell) -> frozenset[str | None]:
+    return cell if isinstance(cell, frozenset) else frozenset([cell])
 
 
 def one_of(*cells: Cell) -> Cell:
-    values = frozenset(value for cell in cells for value in (cell if isinstance(cell, frozenset) else [cell]))
+    values = frozenset(value for cell in cells for value in _members(cell))
     return values if len(values) > 1 else next(iter(values))
 
 
@@ -55,6 +61,12 @@ class Change:
     @property
     def moves_key(self) -> bool:
         return bool(self.old and self.new and self.old[KEY] != self.new[KEY])
+
+    @property
+    def left_out(self) -> list[int]:
+        """The columns whose large values an update did not change, and PostgreSQL therefore did not send."""
+        unchanged = {column: cell for column, cell in (self.old or {}).items() if (self.new or {}).get(column) == cell}
+        return [column for column, cell in unchanged.items() if any(len(v or "") > LARGE for v in _members(cell))]
 
 
 @dataclass
