@@ -42,6 +42,8 @@ def uneven(rig: Rig) -> Iterator[Line]:
                 source.execute("create table t (id serial primary key, n int, body text)")
                 source.execute(small_rows + insert_large(large))
                 with rig.job(source, "t", kind=kind) as job:
+                    # One connection puts the small rows and the large ones in one file.
+                    job.pipeline.configure(source={"copy": {"parallelism": 1}})
                     copy = job.copy_and_save()
                     source.execute(statement)
                     (ours,) = rig.side_by_side(job.drain)
