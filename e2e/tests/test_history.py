@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import assert_mirrors
+from harness import assert_mirrors, outside_writer
 
 ITEMS = "create table items (id int primary key, v text, x text); insert into items values (1, 'a', 'p'), (2, 'b', 'q')"
 KINDS = {
@@ -246,3 +246,11 @@ def test_a_second_copy_keeps_the_time_of_unchanged_rows(source, lake, pipeline):
     assert after[0] == before[0]
     assert [(row["v"], row["_deleted"]) for row in after[1:]] == [("new", False), ("c", True), ("d", False)]
     assert all(new["_changed_at"] > old["_changed_at"] for new, old in zip(after[1:], before[1:], strict=True))
+
+
+def test_a_soft_delete_table_that_another_engine_changed_is_mended_and_keeps_its_history(source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, KINDS["SoftDelete"])
+    with outside_writer(lake, "items") as table:
+        table.delete("id = 2")
+    pipeline.run_once()
+    assert held(lake, "id", "_deleted") == {(1, True), (2, False)}

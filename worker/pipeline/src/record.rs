@@ -198,6 +198,11 @@ impl Record {
         }
     }
 
+    /// Whether a copy makes its present rows the source's, whatever they were.
+    pub fn is_mended_by_copy(&self, plan: &Plan) -> bool {
+        plan.table.mode != Mode::Changelog && matches!(self.merge(plan), Merge::Replace | Merge::Refresh)
+    }
+
     pub fn applied_everything(&self) -> bool {
         self.outline.operations == Operation::ALL
     }

@@ -27,15 +27,16 @@ impl Session<'_> {
             .zip(0..)
             .map(|(table, index)| (table.plan.table.target.clone(), index))
             .collect();
-        if !plans.is_empty() {
-            let listed = self.listed_with_withheld().await?;
-            plans.iter().try_for_each(|plan| check_renamed(plan, &listed))?;
-        }
+        let listed = if plans.is_empty() { Vec::new() } else { self.listed_with_withheld().await? };
         for plan in plans {
             match known.get(&plan.table.target) {
-                Some(&index) => self.update(index, plan, None, now).await?,
+                Some(&index) => {
+                    check_renamed(&plan, &listed)?;
+                    self.update(index, plan, None, now).await?;
+                }
                 None => {
                     let former = self.former(&plan, &selection).await?;
+                    check_renamed(&plan, &listed)?;
                     if let Some(plan) = self.take_over_outbox(plan, former, now).await? {
                         self.admit(plan, now).await?;
                     }
@@ -110,7 +111,7 @@ impl Session<'_> {
                 {
                     doubt =
                         Some("the server has restarted, and nothing shows that it still has what was copied");
-                } else if *tampered && table.record.merge(&table.plan) == Merge::Replace {
+                } else if *tampered && table.record.is_mended_by_copy(&table.plan) {
                     doubt = Some("another writer has changed its rows");
                 } else if *tampered {
                     tracing::warn!(table = %target, "another writer has changed its rows, and they stay so");
