@@ -254,3 +254,48 @@ def test_a_soft_delete_table_that_another_engine_changed_is_mended_and_keeps_its
         table.delete("id = 2")
     pipeline.run_once()
     assert held(lake, "id", "_deleted") == {(1, True), (2, False)}
+
+
+@pytest.mark.parametrize(
+    ("old", "value", "new"),
+    [("numeric(10, 2)", "9.99", "int"), ("timestamp", "2020-01-02 03:04:05", "date"), ("text", "007", "int")],
+)
+def test_a_type_that_would_alter_past_values_stalls_until_they_are_text(old, value, new, source, lake, pipeline):
+    source.execute(f"create table items (id int primary key, v {old}); insert into items values (1, '{value}')")
+    shape(pipeline, KINDS["SoftDelete"]).run_once()
+    source.execute("delete from items")
+    pipeline.run_once()
+    source.execute(f"alter table items alter v type {new} using v::{new}")
+    assert "add v to the entry's textColumns" in pipeline.run_to_stall("HistoryAtRisk")
+    shape(pipeline, KINDS["SoftDelete"], textColumns=["v"]).run_once()
+    assert held(lake, "v") == {(value,)}
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_new_primary_key_is_followed_unless_past_rows_would_become_one(repeats, source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, KINDS["SoftDelete"])
+    source.execute("update items set v = %s", "a" if repeats else "c")
+    pipeline.run_once()
+    source.execute("alter table items drop constraint items_pkey, add primary key (v)")
+    if repeats:
+        assert "v=a" in pipeline.run_to_stall("HistoryAtRisk")
+    else:
+        pipeline.run_once()
+    assert held(lake, "id", "_deleted") == {(1, True), (2, False)}
+
+
+def test_an_archive_with_a_key_twice_takes_no_updates(source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, KINDS["archive"])
+    source.execute("insert into items values (1, 'again')")
+    pipeline.run_once()
+    assert "id=1" in shape(pipeline, {"operations": ["Insert", "Update"]}).run_to_stall("HistoryAtRisk")
+    assert len(lake.rows("items")) == 3
+
+
+def test_an_expression_is_never_applied_to_its_own_result(source, lake, pipeline):
+    kind, transform = KINDS["SoftDelete"], "select id, v || '!' as v from dual"
+    with_a_deleted_row(source, pipeline, kind)
+    shape(pipeline, kind, transform=transform).run_once()
+    shape(pipeline, kind).run_once()
+    shape(pipeline, kind, transform=transform).run_to_stall("HistoryAtRisk")
+    assert held(lake, "id", "v") == {(1, "a!"), (2, "b")}

@@ -110,3 +110,34 @@ def test_an_edit_that_hides_nothing_keeps_earlier_snapshots(source, lake, pipeli
     pipeline.configure(tables=[{"name": "person", "transform": "select id, ssn as tin, note, 1 as one from dual"}])
     pipeline.run_once()
     assert lake.history("person")[:-1] == before
+
+
+def test_a_detached_partition_stalls_until_an_entry_names_it(source, lake, pipeline):
+    source.execute(f"""create table person (id int primary key, ssn text) partition by range (id);
+        create table old (ssn text, id int primary key); alter table person attach partition old default;
+        insert into person values (1, '{SECRET}')""")
+    entries = [{"name": "person", **HIDING["excluded"]}, {"pattern": ".*"}]
+    pipeline.configure(tables=entries).run_once()
+    source.execute("alter table person detach partition old")
+    assert "a partition of public.person" in pipeline.run_to_stall("SchemaChanged")
+    pipeline.configure(tables=[{"name": "old", **HIDING["excluded"]}, *entries]).run_once()
+    assert lake.rows("old") == [{"id": 1}] and not holders(lake)
+
+
+def test_the_fix_for_one_tables_renamed_column_keeps_the_others_out(source, lake, pipeline):
+    source.execute(f"{PERSON}; {PERSON.replace('person', 'other')}")
+    pipeline.configure(tables=[{"pattern": ".*", "excludeColumns": ["ssn"]}]).run_once()
+    source.execute("alter table person rename ssn to tin")
+    assert "add tin to excludeColumns" in pipeline.run_to_stall("SchemaChanged")
+    pipeline.configure(tables=[{"pattern": ".*", "excludeColumns": ["ssn", "tin"]}]).run_once()
+    assert not holders(lake)
+
+
+def test_a_column_that_the_source_has_dropped_is_purged_from_a_mirror(source, lake, pipeline):
+    source.execute(PERSON)
+    pipeline.configure(tables=[{"name": "person"}]).run_once()
+    source.execute("alter table person drop ssn")
+    pipeline.run_once()
+    assert holders(lake)
+    pipeline.configure(tables=[{"name": "person", **HIDING["excluded"]}]).run_once()
+    assert not holders(lake)

@@ -126,6 +126,11 @@ pub trait Destination: Send {
         self.define(table).await.map(drop)
     }
 
+    /// A key that several rows of a defined target have, if there is one.
+    async fn repeated_key(&mut self, _target: &TableName) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
     /// Starts a copy into an opened target, in place of any that is under way.
     async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault>;
 

@@ -4,6 +4,7 @@
 //! capture -> Changes -> transform -> Changes -> Destination
 //! ```
 
+mod cast;
 mod changes;
 mod checkpoint;
 mod destination;
@@ -14,6 +15,7 @@ mod patience;
 mod schema;
 mod silence;
 
+pub use cast::cast_exactly;
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{

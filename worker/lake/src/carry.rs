@@ -8,12 +8,13 @@ use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::zip::zip;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tailrace_change::{Fault, Lsn, Reason, Rewrite, TableDef, internal};
+use tailrace_change::{Fault, Lsn, Reason, Rewrite, TableDef, cast_exactly, describe_key, internal};
 use tailrace_crds::{Mode, discard_history_command};
 
-use crate::columns::{cast, conform};
+use crate::columns::conform;
 use crate::contents::Contents;
 use crate::files::FileId;
+use crate::index::fingerprints;
 use crate::marks::{Mark, mark_columns};
 use crate::reader::{DataFileReader, live_rows};
 use crate::{DataFile, Field};
@@ -142,6 +143,28 @@ impl Contents {
         Ok(())
     }
 
+    /// A key that several rows have, if there is one.
+    pub async fn repeated_key(&mut self) -> Result<Option<String>, Fault> {
+        self.close_files().await?;
+        let fields = self.matched_fields();
+        for (_, file, deleted) in self.files.closed() {
+            let reader = DataFileReader::open(&self.layout.storage, &file).await?;
+            let mut batches = reader.read(&fields, &live_rows(&file, &deleted))?;
+            while let Some(rows) = batches.try_next().await? {
+                // Asked for twice, a key is found twice only if two rows have it.
+                let keys = fingerprints(rows.columns(), rows.num_rows())?;
+                let found = self.find(&keys.repeat(2)).await?;
+                let mut seen = HashSet::new();
+                let repeated =
+                    (0..keys.len()).find(|&row| found[keys.len() + row].is_some() || !seen.insert(keys[row]));
+                if let Some(row) = repeated {
+                    return Ok(Some(describe_key(&rows, &Vec::from_iter(0..fields.len()), row)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     fn empty_twin(&self) -> Self {
         Self::new(self.table.clone(), self.layout.clone(), Default::default(), self.resources.clone())
     }
@@ -157,7 +180,7 @@ impl Contents {
         let mut read = rows.columns().iter();
         let columns = self.layout.fields.iter().zip(old_fields).map(|(field, old)| {
             let column = match old.as_ref().and_then(|_| read.next()) {
-                Some(values) => cast(values, &field.ty.arrow()).ok(),
+                Some(values) => cast_exactly(values, &field.ty.arrow()),
                 None if self.table.mode == Mode::SoftDelete && field.name == "_deleted" => {
                     Some(Arc::new(BooleanArray::from(vec![false; rows.num_rows()])) as ArrayRef)
                 }
@@ -172,6 +195,11 @@ impl Contents {
 
     fn misfit(&self, field: &Field) -> Fault {
         let (target, key) = (&self.table.target, if field.required { " and part of the key" } else { "" });
+        let keep = if field.required {
+            String::new()
+        } else {
+            format!("add {} to the entry's textColumns, or ", field.name)
+        };
         Fault::stall(
             Reason::HistoryAtRisk,
             format!(
@@ -179,7 +207,7 @@ impl Contents {
                 field.name, field.ty
             ),
             format!(
-                "give {} another target, or give up its history with: {}",
+                "{keep}give {} another target; or give up its history with: {}",
                 self.table.source,
                 discard_history_command(&self.table.source)
             ),

@@ -139,6 +139,11 @@ impl Destination for Lake {
         opened(&mut self.tables, &table.target)?.rewrite(&*self.format, table, rewrite, &self.resources).await
     }
 
+    async fn repeated_key(&mut self, target: &TableName) -> Result<Option<String>, Fault> {
+        let contents = opened(&mut self.tables, target)?.contents.as_mut();
+        contents.ok_or_else(|| internal(format!("{target} was not defined")))?.repeated_key().await
+    }
+
     async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
         let target = opened(&mut self.tables, &table.target)?;
         let copy = target.new_copy(&*self.format, table, &self.resources).await?;

@@ -22,6 +22,10 @@ pub struct Succession {
     pub retained: Vec<Retained>,
     /// The stored columns whose values the edit no longer lets into the lake.
     pub hidden: BTreeSet<String>,
+    /// See [`Record::mixed`].
+    pub mixed: BTreeSet<String>,
+    /// Rows are to be told apart in a new way, which holds only if no two of the old ones share a key.
+    pub rekeys: bool,
     /// If the old rows have to be written again: for each of the plan's columns, where its values come from.
     pub rewrite: Option<Vec<Past>>,
 }
@@ -35,18 +39,22 @@ pub enum Past {
     Computed,
 }
 
-/// Why history cannot be carried over, and what besides undoing the edit would keep it.
+/// Why history cannot be carried over, and what besides undoing the change would keep it.
 #[derive(Debug)]
-pub struct Risk(String, &'static str);
+pub struct Risk(String, String);
 
 impl Risk {
+    pub fn of_repeated(key: &str) -> Self {
+        Self(format!("several of them have {key}, so that they would become one"), NEW_TARGET.into())
+    }
+
     pub fn fault(self, plan: &Plan) -> Fault {
         let Self(cause, way) = self;
         let discard = discard_history_command(&plan.shape.name);
         Fault::stall(
             Reason::HistoryAtRisk,
             format!("{} keeps rows that no copy would bring back, and {cause}", plan.table.target),
-            format!("undo the edit, or {way}; or give up the history with: {discard}"),
+            format!("undo the change, or {way}; or give up the history with: {discard}"),
         )
     }
 }
@@ -63,6 +71,8 @@ impl Succession {
         }
         let hidden = change.columns().filter(|(_, column)| change.hides(column));
         succession.hidden = hidden.map(|(_, column)| column.name.clone()).collect();
+        let excluded = plan.entry.exclude_columns.iter().filter(|_| change.is_edit);
+        succession.hidden.extend(excluded.filter(|name| record.dropped.contains(*name)).cloned());
         let has_history =
             change.stored_mode() != Mode::Mirror || !record.applied_everything() || record.adopted;
         succession.replaces =
@@ -72,6 +82,9 @@ impl Succession {
         }
         change.check_kind()?;
         succession.carry(&change)?;
+        let holds_one_row_a_key = plan.table.mode == Mode::SoftDelete || plan.table.upsert;
+        succession.rekeys =
+            holds_one_row_a_key && !(record.has_key_of(plan) && record.has_operations_of(plan));
         Ok(succession)
     }
 
@@ -86,8 +99,12 @@ impl Succession {
                     past[heir] = Past::Computed;
                 }
                 Some(heir) => {
-                    rewrites |=
-                        change.is_edit && rewrite::is_text(column.ty) != rewrite::is_text(columns[heir].ty);
+                    rewrites |= rewrite::is_text(column.ty) != rewrite::is_text(columns[heir].ty);
+                    if !is_computed(&columns[heir])
+                        && (is_computed(column) || change.record.mixed.contains(&column.origin))
+                    {
+                        self.mixed.insert(columns[heir].origin.clone());
+                    }
                     past[heir] = Past::Stored(index);
                 }
                 None if self.hidden.contains(&column.name) || change.leaves_out(column) => {}
@@ -142,7 +159,7 @@ impl Change<'_> {
         } else {
             return Ok(());
         };
-        Err(Risk(cause, NEW_TARGET))
+        Err(Risk(cause, NEW_TARGET.into()))
     }
 
     /// The source columns that a stored one was made from. See [`crate::plan`] for how an origin spells them.
@@ -218,13 +235,16 @@ impl Change<'_> {
 
     fn require_inputs(&self, output: usize) -> Result<(), Risk> {
         let output = &self.plan.outputs[output];
-        let lacking =
-            output.reads.iter().find(|input| stored_input(self.stored, self.plan, **input).is_none());
+        let is_held = |input: &usize| {
+            let held = stored_input(self.stored, self.plan, *input);
+            held.is_some_and(|at| !self.record.mixed.contains(&self.stored[at].origin))
+        };
+        let lacking = output.reads.iter().find(|input| !is_held(input));
         lacking.map_or(Ok(()), |&input| {
             let (name, input) = (&output.name, &self.plan.inputs[input].column.name);
             Err(Risk(
-                format!("its column {name} cannot be computed anew for them, because the lake lacks {input}"),
-                "give the new expression another name, which removes the old column from every row",
+                format!("its column {name} cannot be computed anew for them, because the lake lacks {input} as the source had it"),
+                "give the new expression another name, which removes the old column from every row".into(),
             ))
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tailrace_capture::{Shape, drift, mixes_adds_and_drops};
+use tailrace_capture::{Shape, SourceColumn, drift, mixes_adds_and_drops};
 use tailrace_change::{Checkpoint, Fault, Lsn, Merge, TableDef, TextKind, read_versioned};
 use tailrace_crds::{Mode, Operation};
 
@@ -14,6 +14,7 @@ use crate::plan::{Input, Plan, Retained, origin};
 use crate::witness::Witness;
 
 const VERSION: u32 = 1;
+const FORMER_PARTITIONS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,6 +50,15 @@ pub struct Record {
     pub witness: Option<Witness>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retained: Vec<Retained>,
+    /// The origins of the columns that land as they are, and whose older rows hold what an expression gave.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub mixed: BTreeSet<String>,
+    /// The names of the columns that the source has dropped. Files and snapshots may still hold them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub dropped: BTreeSet<String>,
+    /// The last partitions that have left it, which may come back as tables of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_partitions: Vec<u32>,
     /// See [`masks`].
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub masks: BTreeMap<String, String>,
@@ -140,6 +150,9 @@ impl Record {
             copied_at: None,
             witness: None,
             retained: plan.retained.clone(),
+            mixed: BTreeSet::new(),
+            dropped: BTreeSet::new(),
+            former_partitions: Vec::new(),
             masks: masks(plan),
             purge: None,
             lsn_offset: None,
@@ -157,6 +170,7 @@ impl Record {
 
     /// Takes on a new plan. Changes before `now` may still have the old shape.
     pub fn follow(&mut self, plan: &Plan, now: Lsn) {
+        self.note_losses(&plan.shape);
         let before = std::mem::replace(&mut self.shape, plan.shape.clone());
         if before.oid != plan.shape.oid {
             self.earlier.clear();
@@ -167,6 +181,22 @@ impl Record {
         self.retained = plan.retained.clone();
         self.masks = masks(plan);
         self.retired = false;
+    }
+
+    fn note_losses(&mut self, new: &Shape) {
+        let old = &self.shape;
+        let is_kept = |column: &SourceColumn| match old.oid == new.oid {
+            true => new.column(column.attnum).is_some(),
+            false => new.has_column_named(&column.name),
+        };
+        let dropped = old.columns.iter().filter(|column| !is_kept(column) && self.revealed(column.attnum));
+        let dropped: Vec<String> = dropped.map(|column| column.name.clone()).collect();
+        self.dropped.extend(dropped);
+        if old.partitioned && self.withholds() {
+            let left = old.leaves.iter().filter(|leaf| new.leaves.iter().all(|now| now.oid != leaf.oid));
+            self.former_partitions.extend(left.map(|leaf| leaf.oid));
+            self.former_partitions.drain(..self.former_partitions.len().saturating_sub(FORMER_PARTITIONS));
+        }
     }
 
     /// The plan's table, allowing for rows that came from elsewhere or never came.
@@ -208,6 +238,10 @@ impl Record {
     }
 
     /// A key that only gains columns counts, since it still tells the same rows apart.
+    pub fn has_operations_of(&self, plan: &Plan) -> bool {
+        self.outline.operations == Outline::of(plan).operations
+    }
+
     pub fn has_key_of(&self, plan: &Plan) -> bool {
         let (old, new) = (&self.outline.key, Outline::of(plan).key);
         old.is_subset(&new) && old.is_empty() == new.is_empty()
@@ -222,13 +256,13 @@ impl Record {
         self.outline.filter.is_some()
     }
 
-    /// Those of the source table as it was, and those that are retained.
+    /// Those of the source table as it was, and those that it has dropped.
     pub fn column_names(&self) -> Vec<&String> {
         let retained = self
             .retained
             .iter()
             .flat_map(|column| column.source.iter().map(|source| &source.name).chain([&column.name]));
-        self.shape.columns.iter().map(|column| &column.name).chain(retained).collect()
+        self.shape.columns.iter().map(|column| &column.name).chain(retained).chain(&self.dropped).collect()
     }
 
     /// Whether the entry was edited so that the old rows no longer fit. They may hold what is now masked.

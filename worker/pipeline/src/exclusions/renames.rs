@@ -1,7 +1,7 @@
 //! Entries go by name, so a rename could bring into the lake what they kept out. No I/O.
 
 use serde::{Deserialize, Serialize};
-use tailrace_capture::SourceColumn;
+use tailrace_capture::{Shape, SourceColumn};
 use tailrace_change::{Fault, Reason};
 
 use crate::journal::ListedTable;
@@ -18,21 +18,48 @@ pub struct Withheld {
     /// Whether a WHERE left rows out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     rows: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    partitions: Option<Partitions>,
 }
 
-/// A table that had another name stalls if a pattern would now let through what its entry kept out.
+/// A partition numbers its columns in its own way, so these go by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Partitions {
+    oids: Vec<u32>,
+    columns: Vec<String>,
+}
+
+impl Withheld {
+    /// What the table was then, and its columns that were kept out. `None` if it was no part of this one.
+    fn part<'a>(&self, shape: &'a Shape) -> Option<(&'static str, Vec<&'a SourceColumn>)> {
+        let columns = shape.columns.iter();
+        if self.oid == shape.oid {
+            return Some(("", columns.filter(|column| self.columns.contains(&column.attnum)).collect()));
+        }
+        let has_a_leaf =
+            |partitions: &&Partitions| shape.leaves.iter().any(|leaf| partitions.oids.contains(&leaf.oid));
+        let partitions = self.partitions.as_ref().filter(has_a_leaf)?;
+        Some((
+            "a partition of ",
+            columns.filter(|column| partitions.columns.contains(&column.name)).collect(),
+        ))
+    }
+}
+
+/// A table that had another name, or was a partition, stalls if a pattern would let through what its entry kept out.
 pub fn check_renamed(plan: &Plan, listed: &[ListedTable]) -> Result<(), Fault> {
     let name = &plan.shape.name;
-    let same_table = listed.iter().filter_map(|listed| Some((listed, listed.withheld.as_ref()?)));
-    let same_table: Vec<_> = same_table.filter(|(_, withheld)| withheld.oid == plan.shape.oid).collect();
-    let is_accepted = same_table.iter().any(|(listed, _)| listed.source == *name && listed.gone_by.is_none());
+    let known = || listed.iter().filter_map(|listed| Some((listed, listed.withheld.as_ref()?)));
+    let is_accepted = known().any(|(listed, withheld)| {
+        withheld.oid == plan.shape.oid && listed.source == *name && listed.gone_by.is_none()
+    });
     if plan.entry.name.is_some() || is_accepted {
         return Ok(());
     }
-    for (listed, withheld) in same_table.into_iter().filter(|(listed, _)| listed.source != *name) {
-        let revealed = withheld.columns.iter().filter(|attnum| plan.reveals(**attnum));
-        let revealed: Vec<&str> =
-            revealed.filter_map(|attnum| Some(plan.shape.column(*attnum)?.name.as_str())).collect();
+    for (listed, withheld) in known().filter(|(listed, _)| listed.source != *name) {
+        let Some((part, columns)) = withheld.part(&plan.shape) else { continue };
+        let revealed = columns.into_iter().filter(|column| plan.reveals(column.attnum));
+        let revealed: Vec<&str> = revealed.map(|column| column.name.as_str()).collect();
         let what = match revealed[..] {
             [] if withheld.rows && plan.filter_reads().is_none() => "the rows that its WHERE left out".into(),
             [] => continue,
@@ -41,7 +68,7 @@ pub fn check_renamed(plan: &Plan, listed: &[ListedTable]) -> Result<(), Fault> {
         let former = &listed.source;
         return Err(Fault::stall(
             Reason::SchemaChanged,
-            format!("{former} is now named {name}, and a pattern would let through {what}"),
+            format!("{part}{former} is now named {name}, and a pattern would let through {what}"),
             format!(
                 "in spec.tables, add an entry with name: {name} above the pattern, with the excludeColumns and \
                  transform of {former}; or leave it out with the pattern's exclude"
@@ -52,12 +79,30 @@ pub fn check_renamed(plan: &Plan, listed: &[ListedTable]) -> Result<(), Fault> {
 }
 
 impl Record {
+    fn hidden_columns(&self) -> impl Iterator<Item = &SourceColumn> {
+        self.shape.columns.iter().filter(|column| !self.revealed(column.attnum))
+    }
+
+    pub fn withholds(&self) -> bool {
+        self.was_filtered() || self.hidden_columns().next().is_some()
+    }
+
     pub fn withheld(&self) -> Withheld {
-        let attnums = self.shape.columns.iter().map(|column| column.attnum);
+        let partitions = || Partitions {
+            oids: self
+                .shape
+                .leaves
+                .iter()
+                .map(|leaf| leaf.oid)
+                .chain(self.former_partitions.clone())
+                .collect(),
+            columns: self.hidden_columns().map(|column| column.name.clone()).collect(),
+        };
         Withheld {
             oid: self.shape.oid,
-            columns: attnums.filter(|attnum| !self.revealed(*attnum)).collect(),
+            columns: self.hidden_columns().map(|column| column.attnum).collect(),
             rows: self.was_filtered(),
+            partitions: (self.shape.partitioned && self.withholds()).then(partitions),
         }
     }
 
@@ -89,9 +134,10 @@ impl Record {
             if plan.input_of(old.attnum).is_none() || (is_edited && namesake.is_some()) {
                 return Ok(());
             }
-            return stall(match namesake {
-                Some(_) => format!("add {name} to excludeColumns"),
-                None => format!("in excludeColumns, replace {} with {name}", old.name),
+            // Another column, or another table of the pattern, may still need the old name.
+            return stall(match namesake.is_some() || plan.entry.name.is_none() {
+                true => format!("add {name} to excludeColumns"),
+                false => format!("in excludeColumns, replace {} with {name}", old.name),
             });
         }
         // A transform that names a column which is gone is refused, so only a namesake can let this one through.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
+use arrow::compute::{is_null, nullif};
 use tailrace_capture::{RowsBuilder, ValueType};
-use tailrace_change::{Column, ColumnType, Scalar, TableName, arrow_schema};
+use tailrace_change::{Column, ColumnType, Scalar, TableName, arrow_schema, cast_exactly};
 use tailrace_transform::Transform;
 
 use super::{NEW_TARGET, Past, Risk, stored_input};
@@ -25,8 +25,15 @@ pub fn rewritten(
             Past::Stored(index) => convert(rows.column(index), stored[index].ty, *ty),
             Past::Computed => compute(plan, output, stored, rows),
         };
+        let way = match plan.outputs[output].passthrough {
+            true => format!(
+                "add {} to the entry's textColumns",
+                plan.inputs[plan.outputs[output].reads[0]].column.name
+            ),
+            false => NEW_TARGET.into(),
+        };
         values.ok_or_else(|| {
-            Risk(format!("not all of them can be given a value of {name}, which is {ty}"), NEW_TARGET)
+            Risk(format!("not all of them can be given a value of {name}, which is {ty}"), way)
         })
     };
     past.iter().enumerate().map(column).collect()
@@ -63,11 +70,11 @@ fn convert(values: &ArrayRef, from: ColumnType, to: ColumnType) -> Option<ArrayR
         (false, true) if from.list => list_text(values, from.scalar),
         (false, true) => scalar_text(values, from.scalar),
         (true, false) => parse(values, to),
-        _ => cast_with_options(values, &to.arrow(), &CastOptions { safe: false, ..CastOptions::default() })
-            .ok(),
+        _ => cast_exactly(values, &to.arrow()),
     }
 }
 
+/// `None` unless each value prints as the text that it came from.
 fn parse(texts: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
     let mut builder = RowsBuilder::new([("value", ValueType { ty, ..ValueType::TEXT })]);
     for text in texts.as_string::<i32>() {
@@ -75,7 +82,18 @@ fn parse(texts: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
         builder.end_row();
     }
     let (rows, blemishes) = builder.finish().ok()?;
-    blemishes.unfit.is_empty().then(|| rows.column(0).clone())
+    let printed = convert(rows.column(0), ty, ValueType::TEXT.ty)?;
+    let is_same = |(was, is): (Option<&str>, Option<&str>)| match was.zip(is) {
+        // A decimal's scale pads it with zeros.
+        Some((was, is)) if matches!(ty.scalar, Scalar::Decimal { .. }) => unpadded(was) == unpadded(is),
+        _ => was == is,
+    };
+    let mut pairs = texts.as_string::<i32>().iter().zip(printed.as_string::<i32>());
+    (blemishes.unfit.is_empty() && pairs.all(is_same)).then(|| rows.column(0).clone())
+}
+
+fn unpadded(decimal: &str) -> &str {
+    if decimal.contains('.') { decimal.trim_end_matches('0').trim_end_matches('.') } else { decimal }
 }
 
 fn scalar_text(values: &ArrayRef, scalar: Scalar) -> Option<ArrayRef> {

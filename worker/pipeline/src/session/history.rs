@@ -7,7 +7,7 @@ use tailrace_capture::pgoutput::Relation;
 use tailrace_change::{Fault, Lsn, Merge, failpoint};
 
 use super::Session;
-use crate::history::{Succession, rewritten};
+use crate::history::{Risk, Succession, rewritten};
 use crate::plan::Plan;
 use crate::table::{State, Table};
 
@@ -33,23 +33,31 @@ impl Session<'_> {
         if before.shape.oid != plan.shape.oid && table.gap_from().is_some() {
             table.record.predecessors.push((before.shape.oid, now));
         }
+        plan.retain(succession.retained);
+        table.set_plan(Arc::new(plan), now);
+        table.record.mixed = succession.mixed;
         if !succession.hidden.is_empty() {
+            table.record.dropped.retain(|name| !succession.hidden.contains(name));
             let mut purge = table.record.purge.take().filter(|purge| !purge.done).unwrap_or_default();
             purge.columns.extend(succession.hidden);
             table.record.purge = Some(purge);
         }
-        plan.retain(succession.retained);
-        table.set_plan(Arc::new(plan), now);
         let (plan, mut definition) = (&*table.plan, table.record.table(&table.plan));
         definition.awaits_copy = table.recopy().is_some();
         // A key that repeated for a time must not keep out the copy that mends it, which checks the key itself.
         definition.checks_key &= !definition.awaits_copy;
         if let Some(past) = succession.rewrite {
-            tracing::info!(table = %plan.shape.name, "writing its history again, under the edited entry");
+            tracing::info!(table = %plan.shape.name, "writing its history again, with other columns");
             let stored = self.destination.stored_columns(&definition.target);
             let rewrite =
                 |rows: &RecordBatch| rewritten(plan, &past, &stored, rows).map_err(|risk| risk.fault(plan));
             self.destination.rewrite(&definition, &rewrite).await?;
+        }
+        if succession.rekeys {
+            self.destination.define(&definition).await?;
+            if let Some(key) = self.destination.repeated_key(&definition.target).await? {
+                return Err(Risk::of_repeated(&key).fault(plan));
+            }
         }
         if table.recopy().is_none() || table.gap_from().is_some() {
             let redefined = self.destination.define(&definition).await?;
