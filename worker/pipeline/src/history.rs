@@ -3,6 +3,8 @@
 //! A Mirror is replaced by its copy. Rows that only the lake has are carried over, or the pipeline stalls.
 
 mod rewrite;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 

@@ -14,6 +14,8 @@ mod pace;
 mod plan;
 mod proof;
 mod record;
+#[cfg(test)]
+mod samples;
 mod session;
 mod shaping;
 mod spool;

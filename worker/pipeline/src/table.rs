@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use self::identities::PartitionIdentities;
 use crate::bookmark::Bookmark;
+use crate::exclusions::Withheld;
 use crate::journal::ListedTable;
 use crate::labels::StrangeLabels;
 use crate::plan::Plan;
@@ -323,7 +324,13 @@ impl Table {
                 _ => None,
             },
             doubted: self.doubted.filter(|_| self.owes_copy()),
-            withheld: Some(self.record.withheld()),
+            // Each round lists every table, and most keep nothing out.
+            withheld: Some(
+                match self.plan.entry.transform.is_none() && self.plan.entry.exclude_columns.is_empty() {
+                    true => Withheld::nothing(self.record.shape.oid),
+                    false => self.record.withheld(),
+                },
+            ),
         }
     }
 

@@ -54,45 +54,14 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
-    use tailrace_capture::{Shape, SourceColumn, ValueType};
+    use serde_json::json;
     use tailrace_crds::OnSchemaChange::{Follow, Stall};
-    use tailrace_crds::{TableEntry, TableName};
 
     use super::*;
+    use crate::samples::{plan_of, shape};
 
     fn plan(oid: u32, columns: &[&str], excluded: &[&str]) -> Plan {
-        let column = |(name, attnum): (&&str, i16)| SourceColumn {
-            attnum,
-            name: name.to_string(),
-            type_oid: 25,
-            typmod: -1,
-            value: ValueType::TEXT,
-            not_null: attnum == 1,
-            toastable: false,
-            backfilled: false,
-            altered_by: 0,
-            spelling: Default::default(),
-        };
-        let name = TableName::new("public", "t");
-        let shape = Shape {
-            oid,
-            name: name.clone(),
-            columns: columns.iter().zip(1..).map(column).collect(),
-            unpublished_generated: Vec::new(),
-            attribute_count: columns.len() as i16,
-            full_identity: false,
-            key: vec![1],
-            key_oid: None,
-            key_per_partition: false,
-            row_filter: None,
-            membership: String::new(),
-            unlisted: None,
-            partitioned: false,
-            leaves: Vec::new(),
-            comparison: None,
-        };
-        let exclude_columns = excluded.iter().map(|name| name.to_string()).collect();
-        Plan::new(&TableEntry { exclude_columns, ..TableEntry::default() }, shape, name).unwrap()
+        plan_of(json!({"excludeColumns": excluded}), shape(oid, columns))
     }
 
     #[test]

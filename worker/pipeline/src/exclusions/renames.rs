@@ -30,6 +30,10 @@ struct Partitions {
 }
 
 impl Withheld {
+    pub fn nothing(oid: u32) -> Self {
+        Self { oid, columns: Vec::new(), rows: false, partitions: None }
+    }
+
     /// What the table was then, and its columns that were kept out. `None` if it was no part of this one.
     fn part<'a>(&self, shape: &'a Shape) -> Option<(&'static str, Vec<&'a SourceColumn>)> {
         let columns = shape.columns.iter();
