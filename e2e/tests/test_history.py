@@ -284,6 +284,13 @@ def test_a_new_primary_key_is_followed_unless_past_rows_would_become_one(repeats
     assert held(lake, "id", "_deleted") == {(1, True), (2, False)}
 
 
+def test_a_filtered_changelog_outlasts_a_swap_although_its_keys_repeat(source, lake, pipeline):
+    with_a_deleted_row(source, pipeline, {"mode": "Changelog", "operations": ["Insert", "Delete"]})
+    source.execute("drop table items; create table items (id int primary key); insert into items values (3)")
+    pipeline.run_once()
+    assert [(row["id"], row["_op"]) for row in lake.rows("items")] == [(1, "d"), (1, "r"), (2, "r"), (3, "r")]
+
+
 def test_an_archive_with_a_key_twice_takes_no_updates(source, lake, pipeline):
     with_a_deleted_row(source, pipeline, KINDS["archive"])
     source.execute("insert into items values (1, 'again')")

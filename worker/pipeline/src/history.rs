@@ -84,7 +84,8 @@ impl Succession {
         }
         change.check_kind()?;
         succession.carry(&change)?;
-        let holds_one_row_a_key = plan.table.mode == Mode::SoftDelete || plan.table.upsert;
+        let holds_one_row_a_key =
+            plan.table.mode == Mode::SoftDelete || (plan.table.mode == Mode::Mirror && plan.table.upsert);
         succession.rekeys =
             holds_one_row_a_key && !(record.has_key_of(plan) && record.has_operations_of(plan));
         Ok(succession)
