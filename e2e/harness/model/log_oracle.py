@@ -49,9 +49,12 @@ class LogOracle:
 
     def _streamed(self, step: Step, index: int, debt: Debt) -> Iterator[State]:
         debt |= step.debt
-        if debt.gap:
-            yield index, debt
-        for change in step.changes:
+        # A table may join the publication in the middle of a transaction, whose earlier changes are then not sent.
+        for first in range(len(step.changes) + 1 if debt.gap else 1):
+            yield from self._applied(step, step.changes[first:], index, debt)
+
+    def _applied(self, step: Step, changes: list[Change], index: int, debt: Debt) -> Iterator[State]:
+        for change in changes:
             for op, row in self._records(change):
                 expected = Record(blurred(row, debt.columns), op, step.at)
                 if index < len(self.found) and _is(self.found[index], expected):

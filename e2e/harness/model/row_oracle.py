@@ -61,7 +61,10 @@ class RowOracle:
                 changed = {after for each in outcomes for after in self._changed(each, change, key, step.at, debt)}
                 # In a gap the lake may lack the value that an update left out, and then it cannot apply the update.
                 outcomes = changed | outcomes if debt.gap and change.left_out else changed
-        yield from ((each, debt) for each in (outcomes | {held} if debt.gap else outcomes))
+            # A table may join the publication in the middle of a transaction, or after it.
+            if debt.gap:
+                outcomes = outcomes | {held}
+        yield from ((each, debt) for each in outcomes)
 
     def _changed(self, held: Held, change: Change, key: Cell, at: int | None, debt: Debt) -> Iterator[Held]:
         if change.new and change.new[KEY] == key:
