@@ -141,3 +141,15 @@ def test_a_column_that_the_source_has_dropped_is_purged_from_a_mirror(source, la
     assert holders(lake)
     pipeline.configure(tables=[{"name": "person", **HIDING["excluded"]}]).run_once()
     assert not holders(lake)
+
+
+def test_a_remembered_column_that_is_excluded_leaves_the_workers_disk(source, pipeline, queue):
+    source.execute(f"{PERSON}; insert into person select n, '{SECRET}' from generate_series(2, 1000) n")
+
+    def state():
+        return b"".join(path.read_bytes() for path in pipeline.state_dir.rglob("*.sqlite*"))
+
+    pipeline.configure(tables=[{"name": "person", "remember": ["ssn"]}]).run_once()
+    assert SECRET.encode() in state()
+    pipeline.configure(tables=[{"name": "person", **HIDING["excluded"]}]).run_once()
+    assert SECRET.encode() not in state()

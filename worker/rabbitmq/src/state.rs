@@ -22,8 +22,9 @@ const TABLES_SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS checkpoints (target TEXT PRIMARY KEY, checkpoint TEXT);
     CREATE TABLE IF NOT EXISTS maps (id INTEGER PRIMARY KEY, target TEXT UNIQUE, keyed_by TEXT);
     CREATE TABLE IF NOT EXISTS remembered (map INTEGER, key BLOB, columns BLOB, PRIMARY KEY (map, key)) WITHOUT ROWID";
+/// Without `secure_delete`, the values of a column that is now excluded would stay in free pages.
 const SETTINGS: &str = "
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
     PRAGMA journal_size_limit = 16777216; PRAGMA cache_size = -16384";
 
 pub fn folder(pipeline: &CdcPipeline, state_dir: &Path) -> PathBuf {
