@@ -58,6 +58,19 @@ def test_a_running_worker_takes_no_change_to_a_table_that_was_swapped_out(source
     assert held(lake, "id") == {(1,), (2,), (3,)}
 
 
+def test_a_second_swap_before_the_copy_is_noticed_as_the_first_is(own_postgres, source, lake, pipeline):
+    source.execute(ITEMS)
+    worker = shape(pipeline, KINDS["Changelog"]).start_synced()
+    with source.connect() as holder, holder.transaction():
+        holder.execute("select txid_current()")
+        source.execute("drop table items; create table items (id int primary key)")
+        worker.wait(lambda: "another table has taken its name" in worker.log, "the first swap")
+        source.execute("""insert into items values (3); alter table items rename to old;
+            create table items (like old including all); insert into old values (9)""")
+    worker.wait_synced()
+    assert held(lake, "id") == {(1,), (2,), (3,)}
+
+
 def test_a_successors_large_value_is_never_taken_from_the_old_table(source, lake, pipeline):
     def create(letter, rows):
         source.execute(f"""create table items (id int primary key, v text, n int);

@@ -210,13 +210,17 @@ impl Table {
         self.plan.table.messages.is_none() && self.record.merge(&self.plan) != Merge::Replace
     }
 
+    /// Whether the catalog has shown another table in its name since this commit.
+    pub fn is_in_swap(&self, commit: Lsn) -> bool {
+        self.record.predecessors.iter().any(|(_, until)| commit < *until)
+    }
+
     /// Whether a change of the relation is this table's. Around a swap, that is while the relation has its name.
     pub fn takes(&self, oid: u32, relations: &HashMap<u32, Relation>, commit: Lsn) -> bool {
-        let is_in_swap = self.record.predecessors.iter().any(|(_, until)| commit < *until);
         let has_name = || relations.get(&oid).is_some_and(|relation| relation.name == self.plan.shape.name);
         self.wants(commit)
             && match self.state {
-                _ if is_in_swap => has_name(),
+                _ if self.is_in_swap(commit) => has_name(),
                 _ if oid != self.plan.shape.oid => false,
                 State::Retired { .. } if self.keeps_history() => has_name(),
                 _ => true,

@@ -9,7 +9,7 @@ use tailrace_change::{Fault, Lsn, Merge, failpoint};
 use super::Session;
 use crate::history::{Risk, Succession, rewritten};
 use crate::plan::Plan;
-use crate::table::{State, Table};
+use crate::table::Table;
 
 impl Session<'_> {
     pub(super) fn succession(&self, index: usize, plan: &Plan) -> Result<Succession, Fault> {
@@ -77,11 +77,10 @@ impl Session<'_> {
         let is_renamed = |table: &Table| {
             (table.plan.shape.oid == relation.oid && table.plan.shape.name != relation.name)
                 && (table.keeps_history() || self.sends_messages())
-                && (table.wants(commit) && !table.record.retired && table.record.predecessors.is_empty())
+                && (table.wants(commit) && !table.record.retired)
         };
-        let is_surprised = |table: &Table| {
-            is_renamed(table) || (is_displaced(table) && matches!(table.state, State::Streaming))
-        };
+        let is_surprised =
+            |table: &Table| !table.is_in_swap(commit) && (is_renamed(table) || is_displaced(table));
         if self.tables.iter().any(is_surprised) {
             self.review().await?;
         }
