@@ -71,6 +71,17 @@ def test_a_second_swap_before_the_copy_is_noticed_as_the_first_is(own_postgres, 
     assert held(lake, "id") == {(1,), (2,), (3,)}
 
 
+def test_a_successors_deleted_row_keeps_its_own_value_of_a_column_that_is_dropped_later(source, lake, pipeline):
+    source.execute(f"{ITEMS}; create publication everything for all tables")
+    shape(pipeline, KINDS["SoftDelete"]).configure(source={"publication": {"name": "everything", "manage": False}})
+    pipeline.run_once()
+    source.script("""create table next (like items including all); insert into next values (1, 'a', 'new');
+        alter table next replica identity full; drop table items; alter table next rename to items;
+        delete from items; drop table items; create table items (id int primary key, v text)""")
+    pipeline.run_once()
+    assert held(lake, "id", "x", "_deleted") == {(1, "new", True), (2, "q", True)}
+
+
 def test_a_successors_large_value_is_never_taken_from_the_old_table(source, lake, pipeline):
     def create(letter, rows):
         source.execute(f"""create table items (id int primary key, v text, n int);

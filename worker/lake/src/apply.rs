@@ -121,7 +121,7 @@ impl Contents {
 
         written.ambiguous |= self.is_ambiguous(&rows, events).await?;
         let trace = trace(mode, self.table.upsert, events, &self.fingerprints(&rows)?);
-        let sources = self.sources(&trace, events, &absent);
+        let sources = self.sources(&trace, &rows, events, &absent);
         let found = self.look_up(&trace, &sources).await?;
         let gappy_sizes = sources.iter().map(|(column, _)| Sizes::of(rows.column(*column))).collect();
         let run = Run { rows, events, trace, sources, gappy_sizes, found };
@@ -190,6 +190,7 @@ impl Contents {
     fn sources(
         &self,
         trace: &Trace,
+        rows: &RecordBatch,
         events: &[Event],
         absent: &HashSet<(usize, usize)>,
     ) -> Vec<(usize, Vec<Source>)> {
@@ -200,8 +201,11 @@ impl Contents {
         }
         // Even a whole old row lacks the columns that the source has dropped.
         let retained = self.table.live_columns().end..self.table.columns.len();
-        let lacks = |event: &Event, column| {
-            event.key_only || (retained.contains(&column) && !event.op.is_new_image())
+        let lacks = |event: &Event, row, column| {
+            event.key_only
+                || (retained.contains(&column)
+                    && !event.op.is_new_image()
+                    && rows.column(column).is_null(row))
         };
         if soft_delete && events.iter().any(|event| !event.op.is_new_image()) {
             columns.extend(retained.clone());
@@ -209,7 +213,7 @@ impl Contents {
         let of_column = |column| {
             let mut sources = Vec::with_capacity(events.len());
             for (row, event) in events.iter().enumerate() {
-                let inherits = (soft_delete && lacks(event, column)) || absent.contains(&(row, column));
+                let inherits = (soft_delete && lacks(event, row, column)) || absent.contains(&(row, column));
                 sources.push(match trace.earlier[row] {
                     _ if !inherits => Source::Row(row),
                     Earlier::Row(earlier) => sources[earlier],
