@@ -82,6 +82,16 @@ def test_a_successors_deleted_row_keeps_its_own_value_of_a_column_that_is_droppe
     assert held(lake, "id", "x", "_deleted") == {(1, "new", True), (2, "q", True)}
 
 
+def test_a_successors_changes_from_before_it_was_first_seen_go_by_name(source, lake, pipeline):
+    source.execute(f"{ITEMS}; create publication everything for all tables")
+    shape(pipeline, KINDS["Changelog"]).configure(source={"publication": {"name": "everything", "manage": False}})
+    pipeline.run_once()
+    source.script("""drop table items; create table items (id int primary key, v text, x text);
+        insert into items values (3, 'c', 'r'); alter table items drop v; alter table items add y text""")
+    pipeline.run_once()
+    assert [(row["v"], row["x"], row["y"]) for row in lake.rows("items") if row["_op"] == "c"] == [("c", "r", None)]
+
+
 def test_a_successors_large_value_is_never_taken_from_the_old_table(source, lake, pipeline):
     def create(letter, rows):
         source.execute(f"""create table items (id int primary key, v text, n int);

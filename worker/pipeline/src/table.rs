@@ -267,8 +267,11 @@ impl Table {
     pub fn bind_loosely(&mut self, relation: &Relation) {
         let input_of = |name: &String| self.plan.inputs.iter().position(|input| input.column.name == *name);
         let shape = &self.plan.shape;
+        // The changes of a successor, or in another tool's slot, may be older than every shape that is known.
+        let is_bracketed =
+            relation.oid == shape.oid && self.record.predecessors.is_empty() && !self.record.partial;
         let oldest = self.record.earlier.first().map_or(shape, |earlier| &earlier.shape);
-        let mut inputs: Vec<_> = match align(oldest, shape, relation).filter(|_| relation.oid == shape.oid) {
+        let mut inputs: Vec<_> = match align(oldest, shape, relation).filter(|_| is_bracketed) {
             Some(attnums) => attnums.into_iter().map(|attnum| self.plan.input_of(attnum)).collect(),
             None => relation.columns.iter().map(|column| input_of(&column.name)).collect(),
         };
