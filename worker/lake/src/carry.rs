@@ -106,11 +106,9 @@ impl Contents {
             while let Some(rows) = batches.try_next().await? {
                 let rows = self.convert(&rows, &old.fields)?;
                 let mut found = self.find(&self.fingerprints(&rows)?).await?;
-                // An adopted row has no time of its own.
-                for (row, at) in found.iter_mut().enumerate() {
+                for (row, (at, position)) in found.iter_mut().zip(&mut positions).enumerate() {
+                    // An adopted row has no time of its own.
                     at.take_if(|_| deleted_mark.is_some() && rows.column(marks + 1).is_null(row));
-                }
-                for (at, position) in found.iter().zip(&mut positions) {
                     if let Some(at) = at {
                         self.files.delete(*at);
                         deleted.insert(position);

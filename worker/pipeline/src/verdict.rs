@@ -10,8 +10,6 @@ use crate::record::Record;
 pub struct Verdict {
     /// Why it must be copied again, if it must.
     pub why: Option<String>,
-    /// Its entry was edited so that the old rows must go.
-    pub reshaped: bool,
     /// Changes may have been missed.
     pub has_gap: bool,
 }
@@ -48,7 +46,7 @@ impl Record {
             .or(requested.then(|| "a resync was requested".into()))
             .or_else(|| self.why_copy(plan))
             .or(doubt);
-        Ok(Verdict { why, reshaped, has_gap })
+        Ok(Verdict { why, has_gap })
     }
 }
 
@@ -76,8 +74,9 @@ mod tests {
     fn doubt_or_another_table_is_a_gap_and_needs_a_copy() {
         let record = Record::new(&plan(1, &["id"], &[]));
         for (oid, doubt) in [(1, Some("tampered".to_owned())), (2, None)] {
-            let verdict = record.verdict(&plan(oid, &["id"], &[]), Follow, false, doubt).unwrap();
-            assert!(verdict.has_gap && verdict.why.is_some() && !verdict.reshaped);
+            let plan = plan(oid, &["id"], &[]);
+            let verdict = record.verdict(&plan, Follow, false, doubt).unwrap();
+            assert!(verdict.has_gap && verdict.why.is_some() && !record.is_reshaped_by(&plan));
         }
     }
 
@@ -86,9 +85,8 @@ mod tests {
         let record = Record::new(&plan(1, &["id", "card"], &["card"]));
         for oid in [1, 2] {
             assert!(record.verdict(&plan(oid, &["id", "pan"], &["card"]), Follow, true, None).is_err());
-            assert!(
-                record.verdict(&plan(oid, &["id", "pan"], &["pan"]), Follow, false, None).unwrap().reshaped
-            );
+            let edited = plan(oid, &["id", "pan"], &["pan"]);
+            assert!(record.verdict(&edited, Follow, false, None).is_ok() && record.is_reshaped_by(&edited));
         }
     }
 }

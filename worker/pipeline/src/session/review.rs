@@ -168,7 +168,7 @@ impl Session<'_> {
         let record = &table.record;
         let requested = self.resync_is_due(table);
         plan.check_key(record.adopted, record.partial && !requested)?;
-        let Verdict { mut why, has_gap, .. } =
+        let Verdict { mut why, has_gap } =
             record.verdict(&plan, self.worker.pipeline.spec.on_schema_change, requested, doubt)?;
         let succession = self.succession(index, &plan)?;
         let joined: Vec<u32> = new_leaves(&record.shape, &plan.shape).map(|leaf| leaf.oid).collect();
