@@ -14,6 +14,7 @@ mod messages;
 mod patience;
 mod schema;
 mod silence;
+mod sink;
 
 pub use cast::cast_exactly;
 pub use changes::{Changes, Event, Op};
@@ -28,6 +29,7 @@ pub use messages::MessageDef;
 pub use patience::Patience;
 pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};
 pub use silence::{await_answer, silent_server};
+pub use sink::{EventSink, Opened, Sink, SpoolStore, TableSink};
 pub use tailrace_crds::{Fault, Lsn, Reason, TableName};
 
 /// A failure that no input should be able to cause.

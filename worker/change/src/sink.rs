@@ -1,0 +1,121 @@
+//! The two kinds of destination: tables that commit, and events that are sent.
+//!
+//! Calls for different targets run at the same time, and one target's fault or slowness must not reach another. Calls
+//! for one target come one after another. After a fault, or a call that was cancelled, its next call is `open`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use bytes::Bytes;
+use tailrace_crds::{Fault, Lsn, TableName};
+
+use crate::{
+    Changes, Checkpoint, Column, CopySink, Existing, Merge, Notes, Rewrite, RowStream, TableDef, Written,
+};
+
+/// What both kinds do.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    fn notes(&self) -> Arc<dyn Notes>;
+
+    fn spool(&self) -> Arc<dyn SpoolStore>;
+
+    /// Everything that stands in the way of writing these tables. Leaves nothing behind.
+    async fn check(&self, tables: &[TableDef]) -> Vec<Fault>;
+
+    /// Loads a target as last committed, forgetting whatever was given for it since, and any copy under way.
+    async fn open(&self, target: &TableName) -> Result<Opened, Fault>;
+
+    /// Lets go of a target. What was committed stays.
+    fn close(&self, target: &TableName);
+
+    /// Makes later changes to an opened target have these columns, keeping its rows. A new column is NULL
+    /// in old rows. True if there is something to commit.
+    async fn define(&self, table: &TableDef) -> Result<bool, Fault>;
+
+    /// Starts a copy into an opened target, in place of any that is under way.
+    async fn begin_copy(&self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault>;
+
+    /// Finishes what runs in the background, for a run that is about to end.
+    async fn finish(&self) -> Result<(), Fault>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Opened {
+    pub existing: Existing,
+    /// The columns that this pipeline gave the target, and those that its mode adds.
+    pub columns: Vec<Column>,
+}
+
+/// A lake. Nothing that it is given shows before it is published.
+#[async_trait]
+pub trait TableSink: Sink {
+    /// Like `define` in the same mode, and writes every row again.
+    async fn rewrite(&self, table: &TableDef, rewrite: Rewrite<'_>) -> Result<(), Fault>;
+
+    /// A key that several rows of a defined target have, if there is one.
+    async fn repeated_key(&self, target: &TableName) -> Result<Option<String>, Fault>;
+
+    /// Like `begin_copy`, with the rows of a saved copy. `None` if they are gone or no longer fit the target.
+    async fn resume_copy(
+        &self,
+        table: &TableDef,
+        saved: &serde_json::Value,
+    ) -> Result<Option<Arc<dyn CopySink>>, Fault>;
+
+    /// Takes in the copy, made at `position`, once all its writers are closed. Its columns now hold.
+    async fn finish_copy(&self, target: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault>;
+
+    /// Applies changes, which may end inside a transaction.
+    async fn write(&self, target: &TableName, changes: Changes) -> Result<Written, Fault>;
+
+    /// Closes the files of all that the target was given, for `publish`. Called between transactions.
+    async fn prepare(&self, target: &TableName, checkpoint: Checkpoint) -> Result<(), Fault>;
+
+    /// Whether readers see the targets of one `publish` change together.
+    fn commits_together(&self) -> bool;
+
+    /// Commits prepared targets, and answers for each in turn. One that fails does not keep the others out.
+    async fn publish(&self, targets: &[TableName]) -> Vec<Result<(), Fault>>;
+
+    /// Takes a target's compaction a step further, or to its end. The target has nothing uncommitted.
+    async fn compact(&self, target: &TableName, to_the_end: bool) -> Result<(), Fault>;
+
+    /// Removes all that a target held before its last commit, whatever the retention. The target must have
+    /// nothing uncommitted and no copy under way. After a fault or a crash it is called again.
+    async fn purge(&self, target: &TableName) -> Result<(), Fault>;
+
+    /// The committed rows of an opened target, with the columns that its mode adds.
+    async fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault>;
+}
+
+/// A broker. What it is given goes out at once, and cannot be taken back. After a fault it is dropped.
+#[async_trait]
+pub trait EventSink: Sink {
+    /// Sends the changes in the order of the stream, and answers for each table in turn.
+    async fn send(&self, changes: Vec<(TableName, Changes)>) -> Result<Vec<Written>, Fault>;
+
+    /// Waits until all that was sent before the call is confirmed, and stores these checkpoints. What is
+    /// remembered of a target's rows lasts only from its own checkpoint on.
+    async fn confirm(&self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault>;
+}
+
+/// Where one pipeline keeps the changes that no table has committed yet. It does not depend on a catalog.
+///
+/// Names are made of letters, digits and `-`.
+#[async_trait]
+pub trait SpoolStore: Send + Sync {
+    /// Durable on return. It replaces an object of that name, whole or not at all.
+    async fn put(&self, name: &str, bytes: Bytes) -> Result<(), Fault>;
+
+    /// `None` if there is no such object. A range may reach past the end.
+    async fn get(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault>;
+
+    /// Every object, with its size.
+    async fn list(&self) -> Result<Vec<(String, u64)>, Fault>;
+
+    /// An object that is not there is no fault.
+    async fn delete(&self, names: &[String]) -> Result<(), Fault>;
+}
