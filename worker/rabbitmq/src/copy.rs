@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use tailrace_change::{CopySink, CopyWriter, Fault, Lsn};
+use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, internal};
+use tokio_util::sync::CancellationToken;
 
 use crate::encoder::Encoder;
 use crate::envelope::{Stamp, copy_token};
@@ -14,13 +15,25 @@ use crate::publisher::Publisher;
 pub struct TableCopy {
     encoder: Arc<Encoder>,
     publisher: Arc<Publisher>,
+    /// Once the copy is given up, none of its rows may follow what the table sends next.
+    given_up: CancellationToken,
     token: String,
     rows: AtomicU64,
 }
 
 impl TableCopy {
-    pub fn new(encoder: Arc<Encoder>, publisher: Arc<Publisher>) -> Self {
-        Self { encoder, publisher, token: copy_token(), rows: AtomicU64::new(0) }
+    pub fn new(encoder: Arc<Encoder>, publisher: Arc<Publisher>, given_up: CancellationToken) -> Self {
+        Self { encoder, publisher, given_up, token: copy_token(), rows: AtomicU64::new(0) }
+    }
+
+    async fn send(&self, rows: &RecordBatch, position: Lsn) -> Result<(), Fault> {
+        let first = self.rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
+        let mut batch = self.publisher.batch();
+        for row in 0..rows.num_rows() {
+            let stamp = Stamp::of_copy(position, &self.token, first + row as u64);
+            batch.push(self.encoder.copied(rows, row, stamp)?).await?;
+        }
+        batch.send().await
     }
 }
 
@@ -38,14 +51,11 @@ struct Writer {
 #[async_trait]
 impl CopyWriter for Writer {
     async fn write(&mut self, rows: RecordBatch) -> Result<(), Fault> {
-        let copy = &self.copy;
-        let first = copy.rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
-        let mut batch = copy.publisher.batch();
-        for row in 0..rows.num_rows() {
-            let stamp = Stamp::of_copy(self.position, &copy.token, first + row as u64);
-            batch.push(copy.encoder.copied(&rows, row, stamp)?).await?;
+        tokio::select! {
+            biased;
+            () = self.copy.given_up.cancelled() => Err(internal("a copy was written to after it was given up")),
+            sent = self.copy.send(&rows, self.position) => sent,
         }
-        batch.send().await
     }
 
     async fn close(self: Box<Self>) -> Result<(), Fault> {

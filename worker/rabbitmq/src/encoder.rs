@@ -10,6 +10,7 @@ use tailrace_change::{Changes, Fault, MessageDef, Op, TableDef, TableName, inter
 use tailrace_crds::Operation;
 
 use self::memory::Memory;
+pub use self::memory::Start;
 use crate::envelope::{Envelope, Origin, Stamp};
 use crate::image::Image;
 use crate::message::{Kind, Message};
@@ -27,21 +28,22 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    pub fn new(table: &TableDef, origin: &Origin, state: Arc<TableFile>) -> Result<Self, Fault> {
+    pub fn new(
+        table: &TableDef,
+        origin: &Origin,
+        state: Arc<TableFile>,
+        start: Start,
+    ) -> Result<Self, Fault> {
         let messages = table.messages.clone().ok_or_else(|| internal("a table was planned for a lake"))?;
         Ok(Self {
             source: Arc::new(table.source.clone()),
             content_type: messages.payload.as_ref().map_or("application/json", |(_, kind)| kind).into(),
             envelope: Envelope::new(table, origin),
             router: Router::new(messages.routing_key.clone(), &table.target),
-            memory: Memory::new(table, &messages.remember, state)?,
+            memory: Memory::new(table, &messages.remember, state, start)?,
             table: table.clone(),
             messages,
         })
-    }
-
-    pub fn forget_all(&self) -> Result<(), Fault> {
-        self.memory.forget_all()
     }
 
     pub fn copied(&self, rows: &RecordBatch, row: usize, stamp: Stamp) -> Result<Message, Fault> {

@@ -4,10 +4,12 @@
 //! Changes -> encoder (with the remembered columns) -> publisher task -> confirms -> commit of the state
 //! ```
 //!
-//! The state is committed only once all before it is confirmed, so a replay finds the remembered columns as they were.
+//! A table's state is committed only once all before it is confirmed, so a replay finds its remembered columns as they
+//! were.
 
 mod broker;
 mod copy;
+mod destination;
 mod encoder;
 mod envelope;
 mod image;
@@ -15,26 +17,29 @@ mod json;
 mod message;
 mod publisher;
 mod routing;
+mod spool;
 mod state;
 mod topology;
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use tailrace_change::{
-    Changes, Checkpoint, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, Patience, RowStream,
+    Changes, Checkpoint, CopySink, EventSink, Existing, Fault, Notes, Opened, Patience, Sink, SpoolStore,
     TableDef, TableName, Written, internal,
 };
 use tailrace_crds::{CdcPipeline, Secrets};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::broker::Broker;
 use crate::copy::TableCopy;
-use crate::encoder::Encoder;
+use crate::encoder::{Encoder, Start};
 use crate::envelope::Origin;
 use crate::publisher::Publisher;
+use crate::spool::SpoolFolder;
 pub use crate::state::has_state;
 use crate::state::{NoteFile, TableFile};
 
@@ -44,7 +49,15 @@ pub struct RabbitMq {
     origin: Origin,
     notes: Arc<NoteFile>,
     state: Arc<TableFile>,
-    encoders: HashMap<TableName, Arc<Encoder>>,
+    spool: Arc<SpoolFolder>,
+    targets: Mutex<HashMap<TableName, Target>>,
+    _collector: AbortOnDropHandle<()>,
+}
+
+struct Target {
+    encoder: Arc<Encoder>,
+    /// Dropping it gives up the copy.
+    copy: Option<DropGuard>,
 }
 
 impl RabbitMq {
@@ -58,61 +71,89 @@ impl RabbitMq {
     ) -> Result<Self, Fault> {
         let broker = Arc::new(Broker::new(pipeline, secrets)?);
         let folder = state::folder(pipeline, state_dir);
+        let state = Arc::new(TableFile::new(&folder));
         Ok(Self {
             publisher: Arc::new(Publisher::start(broker.clone(), patience)),
             broker,
             origin: Origin { pipeline: pipeline.metadata.name.clone().unwrap_or_default(), database },
             notes: Arc::new(NoteFile::new(&folder)),
-            state: Arc::new(TableFile::new(&folder)),
-            encoders: HashMap::new(),
+            spool: Arc::new(SpoolFolder::new(&folder)),
+            targets: Mutex::default(),
+            _collector: AbortOnDropHandle::new(tokio::spawn(state.clone().keep_collecting())),
+            state,
         })
     }
 
-    fn encoder_for(&mut self, table: &TableDef) -> Result<Arc<Encoder>, Fault> {
-        let encoder = Arc::new(Encoder::new(table, &self.origin, self.state.clone())?);
-        self.encoders.insert(table.target.clone(), encoder.clone());
-        Ok(encoder)
+    fn targets(&self) -> MutexGuard<'_, HashMap<TableName, Target>> {
+        self.targets.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn encoder(&self, target: &TableName) -> Result<Arc<Encoder>, Fault> {
+        let encoder = self.targets().get(target).map(|target| target.encoder.clone());
+        encoder.ok_or_else(|| internal(format!("{target} is not defined")))
+    }
+}
+
+impl Drop for RabbitMq {
+    fn drop(&mut self) {
+        self.state.close();
     }
 }
 
 #[async_trait]
-impl Destination for RabbitMq {
+impl Sink for RabbitMq {
     fn notes(&self) -> Arc<dyn Notes> {
         self.notes.clone()
     }
 
-    async fn check(&mut self, _tables: &[TableDef]) -> Vec<Fault> {
+    fn spool(&self) -> Arc<dyn SpoolStore> {
+        self.spool.clone()
+    }
+
+    async fn check(&self, _tables: &[TableDef]) -> Vec<Fault> {
         topology::check(&self.broker).await.unwrap_or_else(|fault| vec![fault])
     }
 
-    async fn open(&mut self, target: &TableName) -> Result<Existing, Fault> {
+    async fn open(&self, target: &TableName) -> Result<Opened, Fault> {
+        self.close(target);
         let checkpoint = self.state.checkpoint(target)?;
-        Ok(checkpoint.map_or(Existing::Nothing, |checkpoint| Existing::Ours { checkpoint, tampered: false }))
+        let existing =
+            checkpoint.map_or(Existing::Nothing, |checkpoint| Existing::Ours { checkpoint, tampered: false });
+        Ok(Opened { existing, columns: Vec::new() })
     }
 
-    fn close(&mut self, target: &TableName) {
-        self.encoders.remove(target);
+    fn close(&self, target: &TableName) {
+        self.targets().remove(target);
+        self.state.roll_back(target);
     }
 
-    async fn define(&mut self, table: &TableDef) -> Result<bool, Fault> {
-        self.encoder_for(table).map(|_| false)
+    async fn define(&self, table: &TableDef) -> Result<bool, Fault> {
+        let encoder = Arc::new(Encoder::new(table, &self.origin, self.state.clone(), Start::Resume)?);
+        let mut targets = self.targets();
+        let copy = targets.remove(&table.target).and_then(|target| target.copy);
+        targets.insert(table.target.clone(), Target { encoder, copy });
+        Ok(false)
     }
 
-    async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
-        let encoder = self.encoder_for(table)?;
-        encoder.forget_all()?;
-        Ok(Arc::new(TableCopy::new(encoder, self.publisher.clone())))
+    async fn begin_copy(&self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
+        let encoder = Arc::new(Encoder::new(table, &self.origin, self.state.clone(), Start::Empty)?);
+        let given_up = CancellationToken::new();
+        let target = Target { encoder: encoder.clone(), copy: Some(given_up.clone().drop_guard()) };
+        self.targets().insert(table.target.clone(), target);
+        Ok(Arc::new(TableCopy::new(encoder, self.publisher.clone(), given_up)))
     }
 
-    async fn finish_copy(&mut self, _target: &TableName, _merge: Merge, _position: Lsn) -> Result<(), Fault> {
-        Ok(())
+    async fn finish(&self) -> Result<(), Fault> {
+        self.publisher.close().await;
+        self.state.collect().await
     }
+}
 
-    async fn write(&mut self, tables: Vec<(TableName, Changes)>) -> Result<Vec<Written>, Fault> {
-        let encoder = |(target, _): &(TableName, Changes)| {
-            self.encoders.get(target).ok_or_else(|| internal(format!("{target} is not defined")))
-        };
-        let encoders = tables.iter().map(encoder).collect::<Result<Vec<_>, _>>()?;
+#[async_trait]
+impl EventSink for RabbitMq {
+    async fn send(&self, tables: Vec<(TableName, Changes)>) -> Result<Vec<Written>, Fault> {
+        let encoders =
+            tables.iter().map(|(target, _)| self.encoder(target)).collect::<Result<Vec<_>, _>>()?;
         let mut order = Vec::new();
         for (table, (_, changes)) in tables.iter().enumerate() {
             order.extend(
@@ -131,17 +172,8 @@ impl Destination for RabbitMq {
         batch.send().await.map(|()| written)
     }
 
-    async fn commit(&mut self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault> {
+    async fn confirm(&self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault> {
         self.publisher.settle().await?;
         self.state.commit(&tables)
-    }
-
-    async fn maintain(&mut self) -> Result<(), Fault> {
-        self.publisher.close().await;
-        Ok(())
-    }
-
-    fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault> {
-        Err(internal(format!("the messages of {target} cannot be read back")))
     }
 }

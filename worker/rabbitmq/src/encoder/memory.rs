@@ -8,29 +8,41 @@ use tailrace_change::{Fault, TableDef};
 
 use crate::image::Image;
 use crate::json::quoted;
-use crate::state::{MapId, TableFile};
+use crate::state::{Handle, TableFile};
+
+#[derive(Clone, Copy)]
+pub enum Start {
+    /// With what the table remembers.
+    Resume,
+    /// With nothing, for a copy.
+    Empty,
+}
 
 pub struct Memory {
     state: Arc<TableFile>,
     /// `None` if nothing is remembered.
-    map: Option<MapId>,
+    map: Option<Handle>,
     key: Vec<usize>,
     /// Each remembered column, and how its line starts.
     columns: Vec<(usize, String)>,
 }
 
 impl Memory {
-    pub fn new(table: &TableDef, remember: &[usize], state: Arc<TableFile>) -> Result<Self, Fault> {
+    pub fn new(
+        table: &TableDef,
+        remember: &[usize],
+        state: Arc<TableFile>,
+        start: Start,
+    ) -> Result<Self, Fault> {
         let origin = |column: usize| quoted(&table.columns[column].origin);
         let keyed_by = (!remember.is_empty())
             .then(|| table.key.iter().map(|&column| origin(column)).collect::<String>());
         let columns = remember.iter().map(|&column| (column, origin(column) + "\t")).collect();
-        Ok(Self {
-            map: state.map(&table.target, keyed_by.as_deref())?,
-            state,
-            key: table.key.clone(),
-            columns,
-        })
+        let handle = match start {
+            Start::Resume => state.resume(&table.target, keyed_by)?,
+            Start::Empty => state.restart(&table.target, keyed_by),
+        };
+        Ok(Self { map: (!remember.is_empty()).then_some(handle), state, key: table.key.clone(), columns })
     }
 
     pub fn keep(&self, image: &Image) -> Result<(), Fault> {
@@ -57,11 +69,11 @@ impl Memory {
     }
 
     pub fn forget_all(&self) -> Result<(), Fault> {
-        self.map.map_or(Ok(()), |map| self.state.clear(map))
+        self.map.as_ref().map_or(Ok(()), |map| self.state.clear(map))
     }
 
-    fn place(&self, image: &Image) -> Result<Option<(MapId, Vec<u8>)>, Fault> {
-        let Some(map) = self.map else { return Ok(None) };
+    fn place(&self, image: &Image) -> Result<Option<(&Handle, Vec<u8>)>, Fault> {
+        let Some(map) = &self.map else { return Ok(None) };
         let values =
             self.key.iter().map(|&column| image.json(column)).collect::<Result<Option<Vec<_>>, _>>()?;
         Ok(values.map(|values| (map, values.join(&b','))))

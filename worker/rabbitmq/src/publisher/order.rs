@@ -10,7 +10,7 @@ use tailrace_crds::{ExchangeType, RabbitMqDestination};
 
 use crate::message::Kind;
 
-/// With more messages waiting, one at a time is too slow.
+/// With more changes waiting, one at a time is too slow.
 const BACKLOG: usize = 500;
 /// With fewer confirms in a second, it is fast enough again.
 const CALM_RATE: usize = 200;
@@ -33,8 +33,9 @@ impl Window {
         self.is_busy |= messages > BACKLOG;
     }
 
-    pub fn confirmed(&mut self, now: Instant) {
-        self.recent_confirms += 1;
+    pub fn confirmed(&mut self, kind: Kind, now: Instant) {
+        // A copy's rate says nothing of whether the changes would keep up one at a time.
+        self.recent_confirms += usize::from(kind != Kind::Copied);
         self.last_confirm = Some(now);
     }
 
@@ -146,7 +147,7 @@ mod tests {
     fn the_first_message_after_a_pause_goes_alone() {
         let (mut window, now) = (Window::default(), Instant::now());
         assert_eq!(window.size(&spec(), now), 1);
-        window.confirmed(now);
+        window.confirmed(Kind::Change, now);
         assert!(window.size(&spec(), now) > 1);
         assert_eq!(window.size(&spec(), now + FRESH_CONFIRM * 2), 1);
     }

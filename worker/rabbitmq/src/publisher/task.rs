@@ -11,16 +11,15 @@ use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::{Channel, Confirmation, Connection};
 use tailrace_change::{Fault, Reason, internal};
 use tailrace_crds::Class;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
+use super::backlog::Backlog;
 use super::order::Window;
 use super::{Order, Patience};
 use crate::broker::{Broker, close, soft_error};
 use crate::message::Message;
 use crate::topology;
 
-const WINDOW_MESSAGES: usize = 2048;
-const WINDOW_BYTES: usize = 8 << 20;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 const SLOW_CONFIRM: Duration = Duration::from_secs(30);
@@ -39,9 +38,7 @@ pub struct Task {
     broker: Arc<Broker>,
     patience: Patience,
     inbox: mpsc::Receiver<Order>,
-    unconfirmed: VecDeque<Arc<Message>>,
-    unconfirmed_bytes: usize,
-    waiting: Vec<oneshot::Sender<()>>,
+    backlog: Backlog,
     /// How many of the first messages are to go one at a time.
     suspects: usize,
     window: Window,
@@ -56,9 +53,7 @@ impl Task {
             broker,
             patience,
             inbox,
-            unconfirmed: VecDeque::new(),
-            unconfirmed_bytes: 0,
-            waiting: Vec::new(),
+            backlog: Backlog::default(),
             suspects: 0,
             window: Window::default(),
             setbacks: 0,
@@ -125,12 +120,13 @@ impl Task {
         let mut watch = tokio::time::interval(Duration::from_secs(1));
         let mut last_progress = Instant::now();
         loop {
-            self.window.waiting(self.unconfirmed.len());
+            self.backlog.release_waiters();
+            self.window.waiting(self.backlog.changes());
             let most = if self.suspects > 0 { 1 } else { self.window.size(&broker.spec, Instant::now()) };
             while flights.len() < most
-                && let Some(message) = self.unconfirmed.get(flights.len())
+                && let Some(message) = self.backlog.messages().get(flights.len())
                 && flights.len().checked_sub(1).is_none_or(|last| {
-                    let last = &self.unconfirmed[last];
+                    let last = &self.backlog.messages()[last];
                     self.window.may_follow(&broker.spec, last.kind, &last.routing_key, message.kind)
                 })
             {
@@ -138,10 +134,8 @@ impl Task {
             }
             if flights.is_empty() {
                 self.recover();
-                self.waiting.drain(..).for_each(|waiter| _ = waiter.send(()));
                 last_progress = Instant::now();
             }
-            let has_room = self.unconfirmed.len() < WINDOW_MESSAGES && self.unconfirmed_bytes < WINDOW_BYTES;
             tokio::select! {
                 biased;
                 Some(answer) = OptionFuture::from(flights.front_mut()) => {
@@ -149,13 +143,14 @@ impl Task {
                         return Err(self.setback(answer, flights.len()));
                     }
                     flights.pop_front();
-                    self.unconfirmed_bytes -= self.unconfirmed.pop_front().map_or(0, |message| message.body.len());
                     self.suspects = self.suspects.saturating_sub(1);
                     last_progress = Instant::now();
-                    self.window.confirmed(last_progress);
+                    if let Some(kind) = self.backlog.pop() {
+                        self.window.confirmed(kind, last_progress);
+                    }
                     self.recover();
                 }
-                order = self.inbox.recv(), if has_room => {
+                order = self.inbox.recv(), if self.backlog.has_room() => {
                     if !self.accept(order) {
                         return Ok(());
                     }
@@ -177,11 +172,7 @@ impl Task {
     /// False if there will be no more orders.
     fn accept(&mut self, order: Option<Order>) -> bool {
         match order {
-            Some(Order::Send(messages)) => {
-                self.unconfirmed_bytes += messages.iter().map(|message| message.body.len()).sum::<usize>();
-                self.unconfirmed.extend(messages.into_iter().map(Arc::new));
-            }
-            Some(Order::Settle(waiter)) => self.waiting.push(waiter),
+            Some(Order::Send(messages, waiter)) => self.backlog.push(messages, waiter),
             Some(Order::Close) | None => return false,
         }
         true
@@ -190,7 +181,7 @@ impl Task {
     /// What an answer other than a plain confirm means, with so many messages under way.
     fn setback(&mut self, answer: lapin::Result<Confirmation>, under_way: usize) -> Setback {
         let broker = &self.broker;
-        let first = self.unconfirmed.front().map(|message| message.describe()).unwrap_or_default();
+        let first = self.backlog.messages().front().map(|message| message.describe()).unwrap_or_default();
         let fault = match answer {
             Err(error) if soft_error(&error).is_none() && !is_channel_closed(&error) => {
                 return Setback::Fault(broker.fault(&error));
@@ -223,7 +214,7 @@ impl Task {
 
     fn holds(&self, returned: &BasicReturnMessage) -> bool {
         let id = returned.properties.message_id().as_ref().map(|id| id.as_str());
-        self.unconfirmed.iter().any(|message| Some(message.id.as_str()) == id)
+        self.backlog.messages().iter().any(|message| Some(message.id.as_str()) == id)
     }
 
     fn report(&mut self, fault: Fault) {
