@@ -682,8 +682,8 @@ spec:
               ifTargetExists:
                 default: Fail
                 description: What to do when a target table exists and is not this
-                  pipeline's. `Fail` stalls, `Replace` replaces its rows, and `Adopt`
-                  keeps them and upserts on top.
+                  pipeline's. `Fail` stops that table, `Replace` replaces its rows,
+                  and `Adopt` keeps them and upserts on top.
                 enum:
                 - Fail
                 - Replace
@@ -722,7 +722,7 @@ spec:
               onSchemaChange:
                 default: Follow
                 description: Whether a change to a source table's columns is followed
-                  or stalls the pipeline.
+                  or stops that table.
                 enum:
                 - Follow
                 - Stall
@@ -730,7 +730,7 @@ spec:
               onUnrepresentable:
                 default: Stall
                 description: Whether a value that the destination's type cannot hold
-                  stalls the pipeline, or is stored as NULL and counted.
+                  stops its table, or is stored as NULL and counted.
                 enum:
                 - Stall
                 - SetNull
@@ -977,6 +977,26 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of uri and uriSecretRef
                   rule: has(self.uri) != has(self.uriSecretRef)
+              spool:
+                default:
+                  maxSize: 10Gi
+                description: Where changes wait that their table has not committed,
+                  so that the slot need not hold them.
+                properties:
+                  maxSize:
+                    default: 10Gi
+                    description: The most that each shard's spool holds; at least
+                      `1Mi`.
+                    example: 10Gi
+                    minimum: 0
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be at least 1Mi
+                      rule: 'type(self) == string ? !quantity(self).isLessThan(quantity(''1Mi''))
+                        : self >= 1048576'
+                type: object
               suspend:
                 default: false
                 description: Stops the worker. The slot stays, and holds WAL on the
@@ -988,6 +1008,16 @@ spec:
                 items:
                   description: One table by name, or several by pattern.
                   properties:
+                    commitInterval:
+                      description: For a lake, this entry's interval in place of `spec.commitInterval`.
+                      example: 10s
+                      maxLength: 32
+                      nullable: true
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be longer than zero
+                        rule: self.matches('[1-9]')
                     exclude:
                       description: A regular expression for tables that `pattern`
                         must not match.
@@ -1022,6 +1052,14 @@ spec:
                         `public."Odd Name"`. The default schema is `public`.'
                       maxLength: 512
                       minLength: 1
+                      nullable: true
+                      type: string
+                    onUnrepresentable:
+                      description: This entry's choice in place of `spec.onUnrepresentable`.
+                      enum:
+                      - Stall
+                      - SetNull
+                      - null
                       nullable: true
                       type: string
                     operations:
@@ -1099,6 +1137,10 @@ spec:
                       minimum: 0
                       nullable: true
                       type: integer
+                    suspend:
+                      description: Stops committing this entry's tables. Their changes
+                        wait in the spool.
+                      type: boolean
                     target:
                       description: The table's name in the destination, as `namespace.table`.
                         By default, the source's schema and name.
@@ -2420,6 +2462,10 @@ spec:
             - source
             - tables
             type: object
+            x-kubernetes-validations:
+            - message: tables[].commitInterval is for a lake, and the destination
+                is rabbitmq
+              rule: '!has(self.destination.rabbitmq) || self.tables.all(entry, !has(entry.commitInterval))'
           status:
             default:
               observedGeneration: -1
@@ -2636,8 +2682,14 @@ spec:
                           type: integer
                         degraded:
                           default: 0
-                          description: Tables that were followed and have stopped
-                            until a person acts.
+                          description: Tables that have failed, or were followed and
+                            have stopped.
+                          minimum: 0
+                          type: integer
+                        failed:
+                          default: 0
+                          description: Tables that a fault has stopped. They count
+                            as degraded too.
                           minimum: 0
                           type: integer
                         skipped:
@@ -2648,6 +2700,11 @@ spec:
                         streaming:
                           default: 0
                           description: Tables whose changes flow.
+                          minimum: 0
+                          type: integer
+                        suspended:
+                          default: 0
+                          description: Tables whose entry has `suspend`.
                           minimum: 0
                           type: integer
                         total:
@@ -2708,6 +2765,11 @@ spec:
                       `unreserved` or `lost`.'
                     type: string
                 type: object
+              spoolBytes:
+                description: Bytes of changes that wait in the spool, of all shards.
+                minimum: 0
+                nullable: true
+                type: integer
               tableCounts:
                 description: How many tables are in each state, including those that
                   `tables` leaves out.
@@ -2720,8 +2782,14 @@ spec:
                     type: integer
                   degraded:
                     default: 0
-                    description: Tables that were followed and have stopped until
-                      a person acts.
+                    description: Tables that have failed, or were followed and have
+                      stopped.
+                    minimum: 0
+                    type: integer
+                  failed:
+                    default: 0
+                    description: Tables that a fault has stopped. They count as degraded
+                      too.
                     minimum: 0
                     type: integer
                   skipped:
@@ -2732,6 +2800,11 @@ spec:
                   streaming:
                     default: 0
                     description: Tables whose changes flow.
+                    minimum: 0
+                    type: integer
+                  suspended:
+                    default: 0
+                    description: Tables whose entry has `suspend`.
                     minimum: 0
                     type: integer
                   total:
@@ -2763,14 +2836,39 @@ spec:
                       minimum: 0
                       type: integer
                     degraded:
-                      description: True for a table that was followed and has stopped
-                        until a person acts. Its rows in the destination are stale.
+                      description: True for a table that has failed, or was followed
+                        and has stopped. Its rows in the destination are stale.
                       type: boolean
                     estimatedRows:
                       description: PostgreSQL's estimate of the table's rows.
                       minimum: 0
                       nullable: true
                       type: integer
+                    fault:
+                      description: Why the table has failed. It resumes by itself
+                        once that is mended.
+                      nullable: true
+                      properties:
+                        class:
+                          description: '`Retry` if it can pass by itself, and `Stall`
+                            if a person has to act.'
+                          type: string
+                        fix:
+                          description: The SQL or field that mends it.
+                          type: string
+                        message:
+                          description: What is wrong.
+                          type: string
+                        reason:
+                          description: The kind of fault, as the troubleshooting page
+                            lists it.
+                          type: string
+                      required:
+                      - class
+                      - fix
+                      - message
+                      - reason
+                      type: object
                     message:
                       description: Why the table is in this state.
                       nullable: true
@@ -2791,7 +2889,8 @@ spec:
                       type: integer
                     state:
                       description: What the worker is doing with the table. `Stopped`
-                        is a copied table whose changes are not seen to flow.
+                        is a copied table whose changes are not seen to flow. The
+                        changes of a `Failed` or `Suspended` table wait in the spool.
                       enum:
                       - Pending
                       - Copying
@@ -2800,6 +2899,8 @@ spec:
                       - Copied
                       - Skipped
                       - Dropped
+                      - Failed
+                      - Suspended
                       type: string
                     target:
                       description: The table's name in the destination.

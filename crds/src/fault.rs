@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 macro_rules! reasons {
@@ -59,6 +60,7 @@ reasons! {
     HistoryAtRisk,
     UnrepresentableValue,
     ScratchFull,
+    SpoolFull,
     Interrupted,
     BrokerBlocked,
     MessageUnroutable,
@@ -84,12 +86,19 @@ pub enum Class {
 }
 
 /// A reason, a message that names the object, and the SQL or field that mends it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{reason}: {message}")]
 pub struct Fault {
+    /// The kind of fault, as the troubleshooting page lists it.
+    // Text in the CRD, so that a new reason is not refused by an older one.
+    #[schemars(with = "String")]
     pub reason: Reason,
+    /// What is wrong.
     pub message: String,
+    /// The SQL or field that mends it.
     pub fix: String,
+    /// `Retry` if it can pass by itself, and `Stall` if a person has to act.
+    #[schemars(with = "String")]
     pub class: Class,
 }
 

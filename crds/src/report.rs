@@ -18,6 +18,8 @@ pub struct WorkerReport {
     pub lag_seconds: Option<u64>,
     /// Changes applied since the process started.
     pub changes: u64,
+    /// The size of the changes that wait in the spool.
+    pub spool_bytes: u64,
     /// What has become of each resync request in the annotations.
     pub resyncs: Vec<ResyncStatus>,
     /// The token of the last of them that is handled.
@@ -54,7 +56,8 @@ impl WorkerReport {
 
     /// Without its messages and fixes, which may quote a row or name a server.
     pub fn without_messages(mut self) -> Self {
-        for fault in self.fault.iter_mut().chain(&mut self.warnings) {
+        let of_tables = self.tables.iter_mut().filter_map(|table| table.fault.as_mut());
+        for fault in self.fault.iter_mut().chain(&mut self.warnings).chain(of_tables) {
             fault.message = "only the operator is told more".into();
             fault.fix = "see the pipeline's status".into();
         }
@@ -83,6 +86,7 @@ impl WorkerReport {
             synced_lsn: self.synced_lsn.min(other.synced_lsn),
             lag_seconds: self.lag_seconds.max(other.lag_seconds),
             changes,
+            spool_bytes: self.spool_bytes + other.spool_bytes,
             resharding: self.resharding.or(other.resharding),
             ..self
         }
@@ -112,8 +116,9 @@ pub struct TableReport {
     /// The table's name in the destination.
     pub target: String,
     /// What the worker is doing with the table. `Stopped` is a copied table whose changes are not seen to flow.
+    /// The changes of a `Failed` or `Suspended` table wait in the spool.
     pub state: TableState,
-    /// True for a table that was followed and has stopped until a person acts. Its rows in the destination are stale.
+    /// True for a table that has failed, or was followed and has stopped. Its rows in the destination are stale.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub degraded: bool,
     /// Rows that the current or last copy has read.
@@ -137,6 +142,9 @@ pub struct TableReport {
     /// Why the table is in this state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Why the table has failed. It resumes by itself once that is mended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Fault>,
     /// The shard that has it, if there are several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard: Option<u32>,
@@ -152,6 +160,8 @@ pub enum TableState {
     Copied,
     Skipped,
     Dropped,
+    Failed,
+    Suspended,
 }
 
 /// What a worker is given in place of the token for its `/status`, since anyone who may read a pod sees that.

@@ -32,6 +32,9 @@ pub struct CdcPipelineStatus {
     /// Changes that the present worker has applied since it started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<u64>,
+    /// Bytes of changes that wait in the spool, of all shards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spool_bytes: Option<u64>,
     /// How many tables are in each state, including those that `tables` leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table_counts: Option<TableCounts>,
@@ -119,6 +122,10 @@ pub struct TableCounts {
     pub streaming: u64,
     /// Tables that match a pattern and cannot be followed.
     pub skipped: u64,
-    /// Tables that were followed and have stopped until a person acts.
+    /// Tables that have failed, or were followed and have stopped.
     pub degraded: u64,
+    /// Tables that a fault has stopped. They count as degraded too.
+    pub failed: u64,
+    /// Tables whose entry has `suspend`.
+    pub suspended: u64,
 }

@@ -44,6 +44,7 @@ impl CdcPipeline {
             "spec.commitInterval",
             "must be longer than zero",
         );
+        check.rule(self.spec.spool.max_size.get() >= 1 << 20, "spec.spool.maxSize", "must be at least 1Mi");
         let destination = &self.spec.destination;
         match (&destination.iceberg, &destination.ducklake, &destination.rabbitmq) {
             (Some(iceberg), None, None) => check.iceberg(iceberg),
@@ -131,6 +132,8 @@ impl Check {
         );
         self.rule(entry.exclude.is_none() || entry.pattern.is_some(), path, "exclude needs pattern");
         self.rule(entry.target.is_none() || entry.name.is_some(), path, "target needs name");
+        let passes = entry.commit_interval.as_ref().is_none_or(|interval| !interval.get().is_zero());
+        self.rule(passes, &format!("{path}.commitInterval"), "must be longer than zero");
         self.parsed(entry.name.as_deref().map(str::parse::<TableName>), &format!("{path}.name"));
         self.parsed(entry.target.as_deref().map(split_name), &format!("{path}.target"));
         self.parsed(entry.pattern.as_deref().map(table_regex), &format!("{path}.pattern"));

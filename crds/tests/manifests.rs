@@ -33,10 +33,32 @@ fn a_minimal_manifest_gets_the_documented_defaults() {
     let spec = parse(MINIMAL).unwrap().pipeline.spec;
     assert_eq!(spec.commit_interval.get(), Duration::from_secs(10));
     assert_eq!(spec.source.slot.warn_retained_wal.get(), 10 << 30);
+    assert_eq!(spec.spool.max_size.get(), 10 << 30);
     assert!(
         spec.source.publication.manage && spec.maintenance.enabled && !spec.source.manage_replica_identity
     );
     assert_eq!((spec.source.copy.parallelism, spec.tables[0].operations.len()), (4, 4));
+}
+
+/// Hashes of serialized entries are stored with the tables.
+#[test]
+fn an_entry_is_serialized_without_the_options_that_it_does_not_use() {
+    let entry = &pipeline("- name: public.orders", "- {name: a, suspend: false}").spec.tables[0];
+    assert_eq!(
+        serde_json::to_string(entry).unwrap(),
+        r#"{"name":"a","mode":"Mirror","operations":["Insert","Update","Delete","Truncate"]}"#
+    );
+}
+
+#[test]
+fn reports_add_up_their_spools_and_can_hide_what_a_fault_quotes() {
+    let fault = Fault::stall(Reason::UnrepresentableValue, "row hunter2", "correct hunter2");
+    let tables = vec![TableReport { state: TableState::Failed, fault: Some(fault), ..Default::default() }];
+    let shard = WorkerReport { spool_bytes: 3, tables, ..Default::default() };
+    let whole = shard.clone().merge(shard).without_messages();
+    let text = serde_json::to_string(&whole).unwrap();
+    assert!(text.contains("UnrepresentableValue") && !text.contains("hunter2"), "{text}");
+    assert_eq!(whole.spool_bytes, 6);
 }
 
 #[test]
@@ -120,6 +142,13 @@ fn a_wrong_field_is_named_by_its_path() {
             "  destination:\n    rabbitmq: {uri: 'amqp://u:hunter2@b'}",
             "rabbitmq.uri: must not hold",
         ),
+        (table, &with("commitInterval: 0ms"), "spec.tables[0].commitInterval: must be longer than zero"),
+        (
+            "  destination:\n    iceberg:\n      warehouse: s3://lake/warehouse",
+            "      commitInterval: 1m\n  destination:\n    rabbitmq: {uri: amqp://b}",
+            "spec.tables[0].commitInterval: is for a lake",
+        ),
+        ("spec:", "spec:\n  spool: {maxSize: 1M}", "spec.spool.maxSize: must be at least 1Mi"),
         (table, &with("mode: mirror"), "did you mean Mirror?"),
         (table, &with("partitionBy: [bucket(16, id)]"), "in YAML quotes"),
     ] {

@@ -1,5 +1,7 @@
 //! Everything that stands between a pipeline and its source, all at once.
 
+use std::collections::HashSet;
+
 use tailrace_crds::{Fault, Reason, StartMode, spell_ident};
 
 use crate::catalog::Identity;
@@ -14,13 +16,32 @@ use crate::{Database, Selection};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Preflight {
-    /// What stops the pipeline. It includes `selection.faults`, and not `selection.missing`.
+    /// What stops the pipeline or a table: also `selection.faults` and `table_faults`, but not `selection.missing`.
     pub faults: Vec<Fault>,
-    /// What does not. Skipped tables are in `selection` only.
+    /// The faults that `selection.failed` has merged, one by one.
+    pub table_faults: Vec<Fault>,
+    /// What stops nothing. Skipped tables are in `selection` only.
     pub warnings: Vec<Fault>,
     pub selection: Selection,
     /// Whether a table refuses updates until [`Database::withdraw_harmed_tables`].
     pub harms_a_table: bool,
+}
+
+impl Preflight {
+    /// Those of `faults` that are not a single table's.
+    pub fn pipeline_faults(&self) -> Vec<Fault> {
+        self.faults.iter().filter(|fault| !self.table_faults.contains(fault)).cloned().collect()
+    }
+
+    /// What keeps a worker from starting: the pipeline's faults, or else the tables' own if no table is fit.
+    pub fn blocking_faults(&self) -> Vec<Fault> {
+        let faults = self.pipeline_faults();
+        if !faults.is_empty() || !self.selection.tables.is_empty() {
+            return faults;
+        }
+        let missing = self.selection.missing.iter().map(|(_, fault)| fault);
+        self.table_faults.iter().chain(missing).cloned().collect()
+    }
 }
 
 impl Database {
@@ -56,9 +77,11 @@ impl Database {
         } else if slot.is_some_and(|slot| slot.unusable.is_none()) {
             found.warnings.extend(self.check_slot_left_behind(session).await?);
         }
-        let new: Vec<Fault> =
-            survey.selection.faults.iter().filter(|fault| !found.faults.contains(fault)).cloned().collect();
-        found.faults.extend(new);
+        let mut seen: HashSet<Fault> = found.faults.iter().cloned().collect();
+        found.table_faults = survey.table_faults;
+        found.table_faults.retain(|fault| seen.insert(fault.clone()));
+        found.faults.extend(found.table_faults.clone());
+        found.faults.extend(survey.selection.faults.iter().filter(|fault| !seen.contains(fault)).cloned());
         Ok(Preflight { selection: survey.selection, ..found })
     }
 
@@ -156,4 +179,31 @@ fn fragile_partitions(survey: &Survey) -> impl Iterator<Item = Fault> {
             "give the table a primary key, or give each partition its key or REPLICA IDENTITY FULL in the transaction that creates it",
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_crds::TableName;
+
+    use super::*;
+    use crate::Selected;
+
+    #[test]
+    fn faults_of_tables_block_a_start_only_if_no_table_is_fit() {
+        let [unfit, absent, server] = [Reason::MissingPrivilege, Reason::TableNotFound, Reason::NoFreeSlot]
+            .map(|reason| Fault::stall(reason, "wrong", "mend"));
+        let name = TableName::new("s", "t");
+        let mut found = Preflight::default();
+        assert_eq!(found.blocking_faults(), []);
+
+        (found.faults, found.table_faults) = (vec![unfit.clone()], vec![unfit.clone()]);
+        found.selection.missing.push((name.clone(), absent.clone()));
+        assert_eq!((found.pipeline_faults(), found.blocking_faults()), (vec![], vec![unfit, absent]));
+
+        found.selection.tables.push(Selected { oid: 1, name: name.clone(), entry: 0, target: name });
+        assert_eq!(found.blocking_faults(), []);
+
+        found.faults.push(server.clone());
+        assert_eq!(found.blocking_faults(), [server]);
+    }
 }

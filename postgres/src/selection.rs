@@ -28,11 +28,13 @@ pub struct Selection {
     pub tables: Vec<Selected>,
     /// Those of other shards, fit or not.
     pub elsewhere: Vec<Selected>,
+    /// This shard's tables that a fault of their own keeps from flowing, each with all that is wrong with it.
+    pub failed: Vec<(Selected, Fault)>,
     /// Matched by a pattern, but unfit.
     pub skipped: Vec<(TableName, Fault)>,
-    /// Named, but absent. That blocks only a first start; later it is a dropped table.
+    /// Named, but absent: not yet created, or dropped.
     pub missing: Vec<(TableName, Fault)>,
-    /// What stalls the pipeline.
+    /// What concerns the whole pipeline.
     pub faults: Vec<Fault>,
 }
 
@@ -45,9 +47,11 @@ pub(crate) struct Survey {
     pub publication_fault: Option<Fault>,
     /// Every table that the spec means, fit or not.
     pub matched: HashMap<u32, Table>,
-    /// Unfit tables that stall the pipeline, and those that may be on their way to another shard. They stay
+    /// Failed tables, and those that may be on their way to another shard. They stay
     /// published, so that they can go on without a new copy.
     pub held: HashSet<u32>,
+    /// The faults of `selection.failed`, one by one.
+    pub table_faults: Vec<Fault>,
     pub set_full: Vec<TableName>,
     /// Entries that select nothing.
     pub idle_entries: Vec<Fault>,
@@ -75,20 +79,17 @@ impl Database {
         let overlooked = Overlooked::find(&listed, &self.matchers);
         for &(found, entry) in &entries {
             let Some(table) = tables.get(&found.oid) else { continue };
-            if let Some(fault) = check_kind(found) {
-                survey.selection.faults.push(fault);
-                continue;
-            }
             let ancestors: Vec<&Relation> =
                 lineage(found.oid).skip(1).filter_map(|oid| Some(&tables.get(&oid)?.root)).collect();
-            if let Some(ancestor) = ancestors.iter().find(|ancestor| chosen.contains(&ancestor.oid)) {
-                survey.selection.faults.push(Fault::stall(
+            let unsupported = check_kind(found).or_else(|| {
+                let ancestor = ancestors.iter().find(|ancestor| chosen.contains(&ancestor.oid))?;
+                Some(Fault::stall(
                     Reason::TableUnsupported,
                     format!("{} is a partition of {}, which is selected too", found.name, ancestor.name),
                     format!("remove spec.tables[{entry}]: a partitioned table flows as one table"),
-                ));
-                continue;
-            }
+                ))
+            });
+            let may_stay = unsupported.is_none() && !table.is_harmed_by_publishing();
             let spec = &self.pipeline.spec.tables[entry];
             let selected = Selected {
                 oid: found.oid,
@@ -99,8 +100,12 @@ impl Database {
             if self.pipeline.shard_of(spec, &selected.target) != self.pipeline.shard()
                 && kept.as_ref().is_none_or(|kept| !kept.contains(&selected.target))
             {
-                survey.held.extend((kept.is_none() && !table.is_harmed_by_publishing()).then_some(found.oid));
+                survey.held.extend((kept.is_none() && may_stay).then_some(found.oid));
                 survey.selection.elsewhere.push(selected);
+                continue;
+            }
+            if let Some(fault) = unsupported {
+                survey.fail(&selected, fault);
                 continue;
             }
             let mut fitness = self.fitness(session, table, &ancestors, publication.as_ref()).await?;
@@ -109,16 +114,13 @@ impl Database {
                 survey.selection.tables.push(selected);
                 survey.set_full.extend(fitness.set_full);
             } else if spec.name.is_some() {
-                survey.held.extend((!table.is_harmed_by_publishing()).then_some(found.oid));
-                survey.selection.faults.extend(fitness.faults);
+                survey.held.extend(may_stay.then_some(found.oid));
+                fitness.faults.into_iter().for_each(|fault| survey.fail(&selected, fault));
             } else {
-                survey
-                    .selection
-                    .skipped
-                    .extend(merge(fitness.faults).map(|fault| (found.name.clone(), fault)));
+                let fault = fitness.faults.into_iter().reduce(merge);
+                survey.selection.skipped.extend(fault.map(|fault| (found.name.clone(), fault)));
             }
         }
-        survey.refuse_shared_targets();
         self.find_idle_entries(&listed, &entries, &mut survey);
         // An outbox that is missing may have been renamed, and no copy brings back the events that it misses.
         let is_outbox = |name: &TableName| {
@@ -133,6 +135,7 @@ impl Database {
         }
         tables.retain(|oid, _| chosen.contains(oid));
         (survey.publication, survey.matched) = (publication, tables);
+        survey.refuse_shared_targets();
         self.postpone_locked_tables(session, &mut survey).await?;
         if self.pipeline.streams() {
             survey.publication_fault = match &survey.publication {
@@ -141,8 +144,6 @@ impl Database {
             };
             survey.selection.faults.extend(survey.publication_fault.clone());
         }
-        let mut seen = HashSet::new();
-        survey.selection.faults.retain(|fault| seen.insert(fault.clone()));
         Ok(survey)
     }
 
@@ -157,14 +158,9 @@ impl Database {
         };
         let new: Vec<u32> = survey.selection.tables.iter().filter(is_new).map(|table| table.oid).collect();
         let locked = catalog::locked(session, &new).await?;
-        for Selected { oid, name, .. } in
-            survey.selection.tables.extract_if(.., |table| locked.contains_key(&table.oid))
-        {
+        for Selected { oid, name, .. } in survey.deselect(|oid| locked.contains_key(&oid)) {
             let message =
                 format!("{name} joins the publication once process {} has released its lock", locked[&oid]);
-            survey
-                .set_full
-                .retain(|pending| survey.matched[&oid].relations().all(|relation| relation.name != *pending));
             survey
                 .selection
                 .skipped
@@ -217,29 +213,86 @@ impl Survey {
         names
     }
 
+    /// Takes tables out of `selection.tables`, and leaves their replica identities as they are.
+    fn deselect(&mut self, goes: impl Fn(u32) -> bool) -> Vec<Selected> {
+        let gone: Vec<Selected> = self.selection.tables.extract_if(.., |table| goes(table.oid)).collect();
+        for table in gone.iter().filter_map(|table| self.matched.get(&table.oid)) {
+            self.set_full.retain(|pending| table.relations().all(|relation| relation.name != *pending));
+        }
+        gone
+    }
+
+    fn fail(&mut self, table: &Selected, fault: Fault) {
+        self.table_faults.push(fault.clone());
+        match self.selection.failed.iter_mut().find(|(failed, _)| failed.oid == table.oid) {
+            Some((_, known)) => *known = merge(known.clone(), fault),
+            None => self.selection.failed.push((table.clone(), fault)),
+        }
+    }
+
+    /// A failed table counts too, or another would write to its target meanwhile.
     fn refuse_shared_targets(&mut self) {
+        let Selection { tables, failed, elsewhere, .. } = &self.selection;
+        let ours = tables.iter().chain(failed.iter().map(|(table, _)| table));
         let mut first_source: BTreeMap<&TableName, &Selected> = BTreeMap::new();
-        let mut shared = HashSet::new();
-        for table in self.selection.tables.iter().chain(&self.selection.elsewhere) {
+        let mut shared: Vec<(Selected, Fault)> = Vec::new();
+        for table in ours.chain(elsewhere) {
             let Some(other) = first_source.insert(&table.target, table) else { continue };
             let renamed = if table.target == table.name { other } else { table };
-            self.selection.faults.push(Fault::stall(
+            let fault = Fault::stall(
                 Reason::TargetExists,
                 format!("{} and {} both have the target {}", other.name, table.name, table.target),
                 format!("change spec.tables[{}].target", renamed.entry),
-            ));
-            shared.extend([other.oid, table.oid]);
+            );
+            shared.extend([other, table].map(|table| (table.clone(), fault.clone())));
         }
-        self.selection.tables.retain(|table| !shared.contains(&table.oid));
-        self.held.extend(shared);
+        self.deselect(|oid| shared.iter().any(|(table, _)| table.oid == oid));
+        for (table, fault) in shared {
+            let is_harmed = self.matched.get(&table.oid).is_some_and(Table::is_harmed_by_publishing);
+            self.held.extend((!is_harmed).then_some(table.oid));
+            if !self.selection.elsewhere.contains(&table) {
+                self.fail(&table, fault);
+            }
+        }
     }
 }
 
 /// One fault that says all that is wrong with a table, with a line of its fix for each.
-fn merge(faults: Vec<Fault>) -> Option<Fault> {
-    faults.into_iter().reduce(|all, next| Fault {
+fn merge(all: Fault, next: Fault) -> Fault {
+    Fault {
         message: format!("{}; {}", all.message, next.message),
         fix: format!("{}\n{}", all.fix, next.fix),
         ..all
-    })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(oid: u32, target: &str) -> Selected {
+        let (name, target) = (TableName::new("s", format!("t{oid}")), TableName::new("s", target));
+        Selected { oid, name, entry: oid as usize, target }
+    }
+
+    #[test]
+    fn a_shared_target_fails_the_tables_of_this_shard_that_have_it_once_each() {
+        let mut survey = Survey::default();
+        survey.selection.tables = vec![table(1, "a"), table(2, "b"), table(3, "c")];
+        survey.selection.elsewhere = vec![table(4, "b"), table(5, "d"), table(6, "d")];
+        survey.fail(&table(7, "a"), Fault::stall(Reason::MissingPrivilege, "unreadable", "GRANT"));
+        survey.refuse_shared_targets();
+
+        assert_eq!(survey.selection.tables, [table(3, "c")]);
+        let failed = survey.selection.failed.iter().map(|(table, fault)| (table.oid, &*fault.message));
+        assert_eq!(
+            Vec::from_iter(failed),
+            [
+                (7, "unreadable; s.t1 and s.t7 both have the target s.a"),
+                (1, "s.t1 and s.t7 both have the target s.a"),
+                (2, "s.t2 and s.t4 both have the target s.b"),
+            ]
+        );
+        assert!(survey.selection.faults.is_empty() && survey.held.is_superset(&[1, 2].into()));
+    }
 }

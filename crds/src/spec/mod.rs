@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{ducklake::*, iceberg::*, rabbitmq::*, source::*, table::*, worker::*};
-use crate::{CdcPipelineStatus, Interval};
+use crate::{CdcPipelineStatus, Interval, Size};
 
 /// The source, its tables and where they go.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +48,9 @@ use crate::{CdcPipelineStatus, Interval};
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.destination.rabbitmq) || self.tables.all(entry, !has(entry.commitInterval))", "message": "tables[].commitInterval is for a lake, and the destination is rabbitmq"},
+]))]
 pub struct CdcPipelineSpec {
     /// The PostgreSQL database to follow.
     pub source: Source,
@@ -62,20 +65,23 @@ pub struct CdcPipelineSpec {
         {"rule": "self.matches('[1-9]')", "message": "must be longer than zero"},
     ]))]
     pub commit_interval: Interval,
-    /// What to do when a target table exists and is not this pipeline's. `Fail` stalls, `Replace` replaces its
+    /// What to do when a target table exists and is not this pipeline's. `Fail` stops that table, `Replace` replaces its
     /// rows, and `Adopt` keeps them and upserts on top.
     #[serde(default)]
     pub if_target_exists: IfTargetExists,
-    /// Whether a change to a source table's columns is followed or stalls the pipeline.
+    /// Whether a change to a source table's columns is followed or stops that table.
     #[serde(default)]
     pub on_schema_change: OnSchemaChange,
-    /// Whether a value that the destination's type cannot hold stalls the pipeline, or is stored as NULL and
+    /// Whether a value that the destination's type cannot hold stops its table, or is stored as NULL and
     /// counted.
     #[serde(default)]
     pub on_unrepresentable: OnUnrepresentable,
     /// Compaction, snapshot expiry and removal of orphan files, which the worker does beside the stream.
     #[serde(default)]
     pub maintenance: Maintenance,
+    /// Where changes wait that their table has not committed, so that the slot need not hold them.
+    #[serde(default)]
+    pub spool: Spool,
     /// Stops the worker. The slot stays, and holds WAL on the source until the pipeline resumes.
     #[serde(default)]
     pub suspend: bool,
@@ -150,5 +156,21 @@ pub struct Maintenance {
 impl Default for Maintenance {
     fn default() -> Self {
         Self { enabled: true, snapshot_retention: Duration::from_secs(3600).into(), max_snapshots: 400 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spool {
+    /// The most that each shard's spool holds; at least `1Mi`.
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "type(self) == string ? !quantity(self).isLessThan(quantity('1Mi')) : self >= 1048576", "message": "must be at least 1Mi"},
+    ]))]
+    pub max_size: Size,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        Self { max_size: Size::from(10 << 30) }
     }
 }

@@ -4,7 +4,9 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Outbox, PartitionTerm, Reason, TableName, names::split_name};
+use crate::{
+    Fault, Interval, OnUnrepresentable, Outbox, PartitionTerm, Reason, TableName, names::split_name,
+};
 
 /// One table by name, or several by pattern.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +74,18 @@ pub struct TableEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 63))]
     pub shard: Option<u32>,
+    /// Stops committing this entry's tables. Their changes wait in the spool.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub suspend: bool,
+    /// For a lake, this entry's interval in place of `spec.commitInterval`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "self.matches('[1-9]')", "message": "must be longer than zero"},
+    ]))]
+    pub commit_interval: Option<Interval>,
+    /// This entry's choice in place of `spec.onUnrepresentable`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_unrepresentable: Option<OnUnrepresentable>,
 }
 
 impl Default for TableEntry {
@@ -93,6 +107,9 @@ impl Default for TableEntry {
             routing_key: None,
             outbox: None,
             shard: None,
+            suspend: false,
+            commit_interval: None,
+            on_unrepresentable: None,
         }
     }
 }

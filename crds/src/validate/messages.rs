@@ -12,15 +12,16 @@ impl Check {
             let path = |field: &str| format!("spec.tables[{index}].{field}");
             let (misplaced, message) = match broker {
                 Some(_) => (
-                    [
+                    vec![
                         ("mode", entry.mode != Mode::default()),
                         ("partitionBy", !entry.partition_by.is_empty()),
                         ("properties", !entry.properties.is_empty()),
+                        ("commitInterval", entry.commit_interval.is_some()),
                     ],
                     "is for a lake, and the destination is rabbitmq",
                 ),
                 None => (
-                    [
+                    vec![
                         ("remember", !entry.remember.is_empty()),
                         ("routingKey", entry.routing_key.is_some()),
                         ("outbox", entry.outbox.is_some()),

@@ -85,6 +85,7 @@ pub fn join(pipeline: &CdcPipeline, mut shards: BTreeMap<u32, CdcPipelineStatus>
         lag_seconds,
         lag: lag_seconds.map(spell_seconds),
         changes: shards.values().filter_map(|status| status.changes).reduce(|a, b| a + b),
+        spool_bytes: shards.values().filter_map(|status| status.spool_bytes).reduce(|a, b| a + b),
         table_counts: shards.values().filter_map(|status| status.table_counts.clone()).reduce(add_counts),
         last_handled_resync: resyncs::last_handled(pipeline, &resyncs),
         resyncs,
@@ -105,6 +106,8 @@ fn add_counts(a: TableCounts, b: TableCounts) -> TableCounts {
         streaming: a.streaming + b.streaming,
         skipped: a.skipped + b.skipped,
         degraded: a.degraded + b.degraded,
+        failed: a.failed + b.failed,
+        suspended: a.suspended + b.suspended,
     }
 }
 

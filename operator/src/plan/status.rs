@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, Class, OnLost, Phase, Reason, SlotStatus, TableCounts, TableReport,
-    TableState, WorkerPhase, spell_seconds,
+    CdcPipeline, CdcPipelineStatus, Class, Fault, OnLost, Phase, Reason, SlotStatus, TableCounts,
+    TableReport, TableState, WorkerPhase, spell_seconds,
 };
 
 use super::{
@@ -50,6 +50,7 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
         status.table_counts.iter_mut().for_each(|counts| counts.streaming = 0);
     }
     status.changes = seen.current_report().map(|report| report.changes);
+    status.spool_bytes = seen.current_report().map(|report| report.spool_bytes);
     status.lag_seconds = lag_seconds(pipeline, seen, &status);
     status.lag = status.lag_seconds.map(spell_seconds);
 
@@ -274,18 +275,24 @@ fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStat
 pub(super) fn listed(tables: &[TableReport]) -> Vec<TableReport> {
     let mut tables: Vec<&TableReport> = tables.iter().collect();
     tables.sort_by_key(|table| match table.state {
-        _ if table.degraded => (0, &table.name),
-        TableState::Copying => (1, &table.name),
-        TableState::Skipped => (2, &table.name),
-        TableState::Pending => (3, &table.name),
+        TableState::Failed => (0, &table.name),
+        _ if table.degraded => (1, &table.name),
+        TableState::Copying => (2, &table.name),
+        TableState::Skipped | TableState::Suspended => (3, &table.name),
+        TableState::Pending => (4, &table.name),
         TableState::Streaming | TableState::Stopped | TableState::Copied if table.message.is_some() => {
-            (2, &table.name)
+            (3, &table.name)
         }
-        TableState::Dropped => (4, &table.name),
-        TableState::Streaming | TableState::Stopped | TableState::Copied => (5, &table.name),
+        TableState::Dropped => (5, &table.name),
+        TableState::Streaming | TableState::Stopped | TableState::Copied => (6, &table.name),
     });
     let bounded = tables.into_iter().take(MAX_TABLES).map(|table| TableReport {
         message: table.message.as_deref().map(|message| shorten(message, MAX_TABLE_MESSAGE_BYTES)),
+        fault: table.fault.as_ref().map(|fault| Fault {
+            message: shorten(&fault.message, MAX_TABLE_MESSAGE_BYTES),
+            fix: shorten(&fault.fix, MAX_TABLE_MESSAGE_BYTES),
+            ..*fault
+        }),
         ..table.clone()
     });
     bounded.collect()
@@ -300,6 +307,8 @@ fn counted(tables: &[TableReport]) -> TableCounts {
         streaming: count(&[TableState::Streaming]),
         skipped: count(&[TableState::Skipped]),
         degraded: tables.iter().filter(|table| table.degraded).count() as u64,
+        failed: count(&[TableState::Failed]),
+        suspended: count(&[TableState::Suspended]),
     }
 }
 
