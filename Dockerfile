@@ -3,7 +3,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --locked --workspace --profile dist --bin tailrace --bin tailrace-operator \
+    cargo build --locked --profile dist --bin tailrace --bin tailrace-operator \
     && install -Dt /out target/dist/tailrace target/dist/tailrace-operator
 
 # glibc, libgcc and the CA bundle; no shell.

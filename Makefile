@@ -2,6 +2,8 @@ TESTBED_HOME ?= $(HOME)/.cache/tailrace-testbed
 export TESTBED_HOME
 
 CARGO_FLAGS := --workspace --locked
+# Without --workspace, which turns on the fail points.
+BUILD_RELEASE := cargo build --locked --release --bin tailrace
 INSTALL := e2e/testbed/install.sh
 PYTHON := $(TESTBED_HOME)/venv/bin/python
 LINT_PATH := PATH="$(TESTBED_HOME)/lint/bin:$(TESTBED_HOME)/lint-python/bin:$$PATH"
@@ -18,7 +20,7 @@ INSTALL_TARGET_DIR ?= target
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-build: ## Build the programs into target/debug
+build: ## Build the programs into target/debug, with the fail points
 	@e2e/prerequisites.sh
 	cargo build $(CARGO_FLAGS)
 
@@ -107,17 +109,17 @@ fuzz: ## Each fuzz target for FUZZ_SECONDS
 
 bench: prerequisites ## Benchmarks on a release build; ARGS="--help" lists the options; Debezium's row needs Java 17
 	@$(INSTALL) postgres s3 readers peer
-	cargo build $(CARGO_FLAGS) --release --bin tailrace
+	$(BUILD_RELEASE)
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench $(ARGS)
 
 bench-rabbitmq: prerequisites ## Rate and latency into RabbitMQ, on a release build; ARGS="--help" lists the options
 	@$(INSTALL) postgres readers rabbitmq
-	cargo build $(CARGO_FLAGS) --release --bin tailrace
+	$(BUILD_RELEASE)
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench.rabbitmq $(ARGS)
 
 bench-aging: prerequisites ## A table after 2,000 commits, on a release build; ARGS="--help" lists the options
 	@$(INSTALL) postgres s3 readers
-	cargo build $(CARGO_FLAGS) --release --bin tailrace
+	$(BUILD_RELEASE)
 	cd e2e && TAILRACE_BIN=$(CURDIR)/target/release/tailrace $(PYTHON) -m bench.aging $(ARGS)
 
 bench-operator: prerequisites build ## The operator with 500 pipelines; needs root

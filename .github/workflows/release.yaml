@@ -45,7 +45,7 @@ jobs:
         run: deploy/package-chart.sh "$REGISTRY/tailrace" "$RUNNER_TEMP/release"
       - name: Build the programs
         run: |
-          cargo build --locked --workspace --profile dist --bin tailrace --bin kubectl-tailrace
+          cargo build --locked --profile dist --bin tailrace --bin kubectl-tailrace
           deploy/package-programs.sh target/dist "$RUNNER_TEMP/release"
           # The image's build needs the room.
           rm -rf target

@@ -62,7 +62,6 @@ enum LogFormat {
 
 pub async fn run(options: Options) -> Result<(), Exit> {
     let manifest = Arc::new(options.input.read()?);
-    let _failpoints = cfg!(debug_assertions).then(fail::FailScenario::setup);
     let stop = stop_on_signals()?;
     let shards = Shards::default();
     let progress = Progress::start(shards.clone());

@@ -202,7 +202,7 @@ impl Format for DuckLake {
         }
         if let Some(position) = position {
             self.apply(changes, Some(serde_json::json!({"version": 1, "lsn": position}).to_string())).await?;
-            fail::fail_point!("table-committed");
+            tailrace_change::failpoint("table-committed");
         }
         self.look_for_outside_changes().await?;
         self.upkeep.lock().await.after_round(position.is_some(), || self.loaded_ids());

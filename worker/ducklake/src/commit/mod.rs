@@ -122,7 +122,7 @@ impl OwnRun {
         let row = format!("{id}, {changes}, {}, NULL, {}", catalog.author(), nullable(position));
         snapshot.script.insert("ducklake_snapshot_changes", [row]);
         snapshot.send(&transaction).await?;
-        fail::fail_point!("catalog-written");
+        tailrace_change::failpoint("catalog-written");
         transaction.commit().await?;
         self.last = Some(id);
         Ok(())
