@@ -11,18 +11,6 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// A frozen worker must not keep other writers out, and a commit must be durable before the slot hears of it.
-    pub fn session_settings(&self) -> String {
-        match self {
-            Self::Postgres { schema } => format!(
-                "SET search_path = {}; SET idle_in_transaction_session_timeout = '15s'; SET lock_timeout = '30s';
-                 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
-                identifier(schema)
-            ),
-            Self::Sqlite => "PRAGMA synchronous = FULL".into(),
-        }
-    }
-
     /// All statements see one state.
     pub fn begin_reading(&self) -> &'static str {
         match self {

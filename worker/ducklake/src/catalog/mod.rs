@@ -1,6 +1,6 @@
 //! The catalog as a whole: finding a lake in it, or making one.
 
-mod connection;
+mod database;
 mod dialect;
 mod remains;
 pub mod sql;
@@ -10,7 +10,7 @@ use tailrace_crds::{DuckLakeDestination, Fault, Reason, Secrets};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
-pub use self::connection::{Database, Transaction};
+pub use self::database::{Database, Transaction};
 pub use self::dialect::Dialect;
 use self::sql::{Script, instant, quote};
 use crate::failure::{damaged, unsupported};
@@ -126,7 +126,7 @@ impl Catalog {
         Ok(hex::encode(&uuid.as_bytes()[12..]))
     }
 
-    /// See `flush_trigger.sql`. Without it, the worker's next round repairs what such a flush leaves.
+    /// See `flush_trigger.sql`. Without it, the worker's next checkpoint repairs what such a flush leaves.
     async fn guard_flushes(&self) -> Result<(), Fault> {
         if !self.database.dialect.inlines_deletes() {
             return Ok(());

@@ -1,19 +1,34 @@
 //! The JDBC catalog's tables: to commit is to swap a row's `metadata_location`.
 
-mod database;
-
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use iceberg::spec::{TableMetadata, TableMetadataBuildResult};
 use tailrace_change::internal;
-use tailrace_crds::{Class, Fault, Secrets, SqlCatalog, TableName};
+use tailrace_crds::{Class, Fault, Reason, Secrets, SqlCatalog, TableName, quote_literal};
 use tailrace_lake::Storage;
+use tailrace_sql::{Pool, Settings};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use self::database::Database;
 use super::{Catalog, Outcome, Version, read_metadata, remove_old_metadata};
 use crate::failure::conflict;
+
+const SETTINGS: Settings = Settings {
+    name: "the SQL catalog",
+    postgres_fix: "correct catalog.sql, and let its role read and write iceberg_tables and iceberg_namespace_properties",
+    format_fix: "name a SQLite file in catalog.sql.uri, or one that does not exist yet",
+    timeout: Duration::from_secs(30),
+};
+/// Our sessions pin the search path, and the catalog's other clients find its tables by their own.
+const RESTORE_SEARCH_PATH: &str = r#"SELECT set_config('search_path', coalesce(
+    substring($1 FROM 'search_path=(\S+)'),
+    (SELECT substring(setting FROM '=(.*)') FROM pg_db_role_setting, unnest(setconfig) setting
+     WHERE setting LIKE 'search_path=%' AND setrole IN (0, quote_ident(session_user)::regrole::oid)
+       AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+     ORDER BY setrole DESC, setdatabase DESC LIMIT 1),
+    '"$user", public'), false)"#;
 
 /// Other statements leave out `iceberg_type`, which older catalogs lack and in which NULL means a table.
 const CREATE_TABLES: [&str; 2] = [
@@ -37,7 +52,9 @@ const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = $4, previous_m
     RETURNING metadata_location";
 
 pub struct Sql {
-    database: Database,
+    pool: Pool,
+    /// PostgreSQL fails one of two sessions that create a table at once, even with `IF NOT EXISTS`.
+    creating: Mutex<()>,
     name: String,
     storage: Storage,
     warehouse: String,
@@ -54,7 +71,45 @@ impl Sql {
             Some(secret) => secrets.get(secret)?.trim(),
             None => spec.uri.as_deref().unwrap_or_default(),
         };
-        Ok(Self { database: Database::new(uri)?, name: spec.name.clone(), storage, warehouse })
+        let pool = match uri.strip_prefix("sqlite://") {
+            Some(path) if path.starts_with('/') => Pool::sqlite(&SETTINGS, path.into()),
+            Some(_) => {
+                return Err(Fault::stall(
+                    Reason::InvalidSpec,
+                    "the SQLite catalog's path is not absolute",
+                    "write catalog.sql.uri as sqlite:///absolute/path",
+                ));
+            }
+            None => Pool::postgres(&SETTINGS, uri, |endpoint| {
+                RESTORE_SEARCH_PATH.replace("$1", &quote_literal(endpoint.options().unwrap_or_default()))
+            })?,
+        };
+        Ok(Self { pool, creating: Mutex::default(), name: spec.name.clone(), storage, warehouse })
+    }
+
+    /// The text that the statement returns, if any.
+    async fn run(&self, statement: &str, values: &[&str]) -> Result<Option<String>, Fault> {
+        Ok(self.pool.query(statement, values).await?.into_iter().flatten().next().flatten())
+    }
+
+    async fn has_catalog(&self) -> Result<bool, Fault> {
+        let lookup = if self.pool.is_sqlite() {
+            "SELECT name FROM sqlite_schema WHERE name = 'iceberg_tables'"
+        } else {
+            "SELECT to_regclass('iceberg_tables')::text"
+        };
+        Ok(!self.pool.is_absent() && self.run(lookup, &[]).await?.is_some())
+    }
+
+    async fn create_catalog(&self) -> Result<(), Fault> {
+        let _alone = self.creating.lock().await;
+        // PostgreSQL asks for the CREATE privilege even where the tables exist.
+        if !self.has_catalog().await? {
+            for statement in CREATE_TABLES {
+                self.run(statement, &[]).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn about(
@@ -63,9 +118,7 @@ impl Sql {
         statement: &'static str,
         more: &[&str],
     ) -> Result<Option<String>, Fault> {
-        self.database
-            .run(statement, &[&[self.name.as_str(), &table.schema, &table.name], more].concat())
-            .await
+        self.run(statement, &[&[self.name.as_str(), &table.schema, &table.name], more].concat()).await
     }
 
     async fn write(&self, number: u64, metadata: TableMetadata) -> Result<(String, Version), Fault> {
@@ -79,7 +132,7 @@ impl Sql {
 #[async_trait]
 impl Catalog for Sql {
     async fn load(&self, table: &TableName, known: Option<&Version>) -> Result<Option<Version>, Fault> {
-        if known.is_none() && !self.database.has_catalog().await? {
+        if known.is_none() && !self.has_catalog().await? {
             return Ok(None);
         }
         let Some(location) = self.about(table, SELECT_TABLE, &[]).await? else { return Ok(None) };
@@ -88,13 +141,8 @@ impl Catalog for Sql {
     }
 
     async fn create(&self, table: &TableName, draft: TableMetadata) -> Result<Version, Fault> {
-        // PostgreSQL asks for the CREATE privilege even where the tables exist.
-        if !self.database.has_catalog().await? {
-            for statement in CREATE_TABLES {
-                self.database.run(statement, &[]).await?;
-            }
-        }
-        self.database.run(INSERT_NAMESPACE, &[&self.name, &table.schema]).await?;
+        self.create_catalog().await?;
+        self.run(INSERT_NAMESPACE, &[&self.name, &table.schema]).await?;
         let (location, version) = self.write(0, draft).await?;
         let inserted = self.about(table, INSERT_TABLE, &[&location]).await?;
         inserted.map(|_| version).ok_or_else(|| conflict(table, "has just created"))
