@@ -45,6 +45,11 @@ impl WorkerReport {
         }
     }
 
+    /// A worker that is still starting may not have looked at its spool yet.
+    pub fn known_spool_bytes(&self) -> Option<u64> {
+        Some(self.spool_bytes).filter(|bytes| *bytes > 0 || self.makes_rounds())
+    }
+
     /// Records a fault that keeps every table's changes from flowing.
     pub fn halt(&mut self, fault: Fault) {
         self.phase = if fault.class == Class::Stall { WorkerPhase::Stalled } else { WorkerPhase::Retrying };

@@ -31,12 +31,15 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 type Series = (&'static str, MetricType, &'static str, fn(&Figures) -> Option<u64>);
 
 #[rustfmt::skip]
-const SERIES: [Series; 12] = [
+const SERIES: [Series; 15] = [
     ("pipeline_ready", MetricType::Gauge, "Whether the pipeline is Ready", |of| Some(of.ready.into())),
     ("pipeline_stalled", MetricType::Gauge, "Whether the whole pipeline needs a person", |of| Some(of.stalled.into())),
     ("pipeline_suspended", MetricType::Gauge, "Whether the pipeline is suspended", |of| Some(of.suspended.into())),
     ("pipeline_copying", MetricType::Gauge, "Whether tables are being copied", |of| Some(of.copying.into())),
-    ("pipeline_degraded_tables", MetricType::Gauge, "Tables that were followed and have stopped", |of| Some(of.degraded_tables)),
+    ("pipeline_degraded_tables", MetricType::Gauge, "Tables that have failed or stopped", |of| Some(of.degraded_tables)),
+    ("pipeline_failed_tables", MetricType::Gauge, "Tables that a fault has stopped", |of| Some(of.failed_tables)),
+    ("pipeline_suspended_tables", MetricType::Gauge, "Tables whose entry is suspended", |of| Some(of.suspended_tables)),
+    ("pipeline_spool_bytes", MetricType::Gauge, "Changes that wait in the spool", |of| of.spool_bytes),
     ("pipeline_lag_seconds", MetricType::Gauge, "How far the destination is behind the source", |of| of.lag_seconds),
     ("pipeline_changes", MetricType::Counter, "Changes that the present worker has applied", |of| of.changes),
     ("slot_watched", MetricType::Gauge, "Whether the operator can read the slot", |of| of.slot_watched.map(u64::from)),

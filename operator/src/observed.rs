@@ -44,11 +44,15 @@ pub struct MountedSecrets {
 pub struct SourceState {
     /// Whether preflight ran to its end.
     pub checked: bool,
+    /// What concerns the whole pipeline.
     pub faults: Vec<Fault>,
+    /// What keeps single tables from flowing.
+    pub unfit: Vec<Fault>,
     /// Named tables that do not exist.
     pub missing: Vec<Fault>,
+    pub no_table_is_fit: bool,
     pub warnings: Vec<Fault>,
-    /// The tables that all shards would follow, if preflight found no fault.
+    /// The tables that all shards would follow, if the pipeline as a whole has no fault.
     pub selected: Option<BTreeSet<TableName>>,
     pub slot: SlotState,
     /// A published table has lost its replica identity, and so refuses updates.

@@ -69,10 +69,12 @@ impl Visit {
         if pipeline.validate().is_ok() {
             let preflight = self.database.endpoint.within(QUERY_LIMIT, self.database.preflight()).await?;
             (state.checked, state.harms_a_table) = (true, preflight.harms_a_table);
-            state.faults.extend(preflight.faults);
-            state.warnings = preflight.warnings;
-            state.missing = preflight.selection.missing.iter().map(|(_, fault)| fault.clone()).collect();
-            let selected = preflight.selection.tables.iter().chain(&preflight.selection.elsewhere);
+            state.faults.extend(preflight.pipeline_faults());
+            (state.unfit, state.warnings) = (preflight.table_faults, preflight.warnings);
+            let Selection { tables, failed, elsewhere, missing, .. } = &preflight.selection;
+            state.missing = missing.iter().map(|(_, fault)| fault.clone()).collect();
+            state.no_table_is_fit = tables.is_empty();
+            let selected = tables.iter().chain(failed.iter().map(|(table, _)| table)).chain(elsewhere);
             state.selected =
                 state.faults.is_empty().then(|| selected.map(|table| table.name.clone()).collect());
             self.selection = Some(preflight.selection);

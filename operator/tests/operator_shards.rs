@@ -182,3 +182,20 @@ fn one_shards_stopped_table_or_unread_slot_shows_in_the_whole() {
     assert_eq!((status.phase, figures.degraded_tables), (Some(Phase::Degraded), 1));
     assert_eq!((figures.slot_watched, figures.slot_retained_bytes), (Some(false), None));
 }
+
+#[test]
+fn a_failed_table_stalls_the_whole_while_another_shard_copies_and_spools_add_up() {
+    let mut world = World::new();
+    (world.report(0).phase, world.report(0).spool_bytes) = (WorkerPhase::Copying, 3);
+    (world.report(1).phase, world.report(1).spool_bytes) = (WorkerPhase::Degraded, 4);
+    let table = &mut world.report(1).tables[0];
+    (table.state, table.degraded) = (TableState::Failed, true);
+    table.fault = Some(Fault::stall(Reason::KeyMissing, "t1 has no key", "give it one"));
+    assert!(world.ready().starts_with("False/KeyMissing: shard 1: KeyMissing: t1 has no key"));
+    let status = world.record();
+    assert_eq!(
+        Vec::from_iter(status.conditions[1..3].iter().map(|each| &*each.type_)),
+        ["Stalled", "Degraded"]
+    );
+    assert_eq!((status.spool_bytes, status.table_counts.unwrap().failed), (Some(7), 1));
+}

@@ -22,7 +22,7 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: "Tables of pipeline {{ $pipeline }} have stopped. Its Degraded condition has each cause and fix."
+            summary: "Tables of pipeline {{ $pipeline }} have failed or stopped. Its Degraded condition has each cause and fix."
         - alert: TailracePipelineNotReady
           expr: >-
             max by (namespace, pipeline) (tailrace_pipeline_ready + tailrace_pipeline_stalled

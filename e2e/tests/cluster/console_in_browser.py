@@ -37,6 +37,7 @@ def test_the_page_follows_a_pipeline_into_a_fault(own_postgres, source, bank, s3
 
         source.execute("insert into prices values (2, 'NaN')")
         browser.wait_text("#faults", "UnrepresentableValue")
+        browser.wait_text("#tables", "Failed")
         browser.wait_text("#events", "UnrepresentableValue")
         assert browser.text("#pipelines a").startswith("payments"), "trouble comes first"
         browser.screenshot(ROOT / "target/console.png")

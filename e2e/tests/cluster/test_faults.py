@@ -192,6 +192,16 @@ def test_an_oom_kill_reaches_the_conditions(source, pipeline):
     [
         ({"tabels": []}, 'unknown field "spec.tabels"'),
         ({"source": {"uri": "postgresql://cdc:hunter2@db/sales"}}, "must not hold a password"),
+        ({"spool": {"maxSize": "1M"}}, "must be at least 1Mi"),
+        ({"spool": {"maxSize": 1000}}, "must be at least 1Mi"),
+        ({"tables": [{"name": "t", "commitInterval": "0s"}]}, "must be longer than zero"),
+        (
+            {
+                "tables": [{"name": "t", "commitInterval": "1m"}],
+                "destination": {"iceberg": None, "rabbitmq": {"uri": "amqp://cdc@broker"}},
+            },
+            "commitInterval is for a lake",
+        ),
         ({"worker": {"securityContext": {"privileged": True}}}, 'unknown field "spec.worker.securityContext"'),
         ({"source": {"passwordSecretRef": {"namespace": "other"}}}, "passwordSecretRef.namespace"),
         ({"source": {"passwordSecretRef": {"name": "../other/secrets/db"}}}, "passwordSecretRef.name"),

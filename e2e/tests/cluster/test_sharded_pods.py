@@ -44,9 +44,10 @@ def test_shards_are_added_and_removed_under_writes_and_all_are_reclaimed(source,
     counters.assert_logged_once(lake)
     assert "SlotLost" not in pipeline.events()
 
-    stalled = next(table["name"] for table in pipeline.status()["tables"] if table["shard"] == 1)
-    source.execute(f"alter table {stalled} add nan numeric(5); update {stalled} set nan = 'NaN'")
+    failed = next(table["name"] for table in pipeline.status()["tables"] if table["shard"] == 1)
+    source.execute(f"alter table {failed} add nan numeric(5); update {failed} set nan = 'NaN'")
     assert pipeline.wait_condition("Stalled", reason="UnrepresentableValue").startswith("shard 1: ")
+    assert [table["name"] for table in pipeline.status()["tables"] if table["state"] == "Failed"] == [failed]
 
     pipeline.kubectl("delete", "cdc/p", "--timeout=3m")
     assert source.slots() == [] and source.query("select from pg_publication") == [] and pipeline.pods() == []

@@ -12,7 +12,7 @@ use tailrace_crds::{CdcPipeline, Fault, Reason, Secrets};
 use crate::{
     context::Context,
     observed::Observed,
-    plan::{had_slot, is_completed, is_deleted, is_snapshot, workload::shard_of},
+    plan::{had_slot, is_completed, is_deleted, is_snapshot, source_passes, workload::shard_of},
     source::Visit,
 };
 
@@ -98,7 +98,7 @@ async fn read_source(
         // The status may not know of them, as in a cluster that was restored.
         seen.other_shards.extend(visit.shards().await?.into_iter().filter(|shard| *shard > 0));
     }
-    if !contestable || !(had_slot(pipeline) || seen.source.checked && seen.source.faults.is_empty()) {
+    if !contestable || !(had_slot(pipeline) || source_passes(pipeline, seen)) {
         return Ok(());
     }
     context.claim_slot(pipeline, visit.server_identity().await?).map_err(|rival| {

@@ -39,7 +39,7 @@ impl Notice {
     }
 }
 
-/// One for each reason that is new in the conditions, each table that has stopped and each refused resync.
+/// One for each reason that is new in the conditions, each table that has stopped or resumed, and each refused resync.
 pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {
     let mut notices: Vec<Notice> = Vec::new();
     for condition in new.conditions.iter().filter(|condition| condition.status != "Unknown") {
@@ -47,7 +47,7 @@ pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {
         let calm = UNALARMING.contains(&condition.reason.as_str());
         let is_news = match condition.type_.as_str() {
             "Reconciling" | "Stalled" => false,
-            _ if condition.reason == degraded::REASON => false,
+            _ if degraded::has_own_notice(new, &condition.reason) => false,
             "SourceValid" | "SlotHealthy" if calm => old.is_some_and(|old| old.status == "False"),
             _ => old.is_none_or(|old| old.reason != condition.reason),
         };

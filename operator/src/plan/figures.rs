@@ -9,6 +9,9 @@ pub struct Figures {
     pub suspended: bool,
     pub copying: bool,
     pub degraded_tables: u64,
+    pub failed_tables: u64,
+    pub suspended_tables: u64,
+    pub spool_bytes: Option<u64>,
     pub lag_seconds: Option<u64>,
     pub changes: Option<u64>,
     /// `None` with no slot to watch.
@@ -36,6 +39,9 @@ impl Figures {
             suspended: pipeline.spec.suspend,
             copying: status.phase == Some(Phase::Copying),
             degraded_tables: counts.map_or(0, |counts| counts.degraded),
+            failed_tables: counts.map_or(0, |counts| counts.failed),
+            suspended_tables: status.table_counts.as_ref().map_or(0, |counts| counts.suspended),
+            spool_bytes: status.spool_bytes,
             lag_seconds: status.lag_seconds,
             changes: status.changes,
             slot_watched,
@@ -55,6 +61,7 @@ impl Figures {
         self.copying = false;
         self.lag_seconds = None;
         self.changes = None;
+        self.spool_bytes = None;
         self.slot_watched = self.slot_watched.map(|_| false);
         self.slot_healthy = self.slot_healthy.filter(|healthy| !healthy);
         self.slot_lag_bytes = None;

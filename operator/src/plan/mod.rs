@@ -11,12 +11,13 @@ mod refusals;
 mod resyncs;
 pub mod shards;
 pub mod status;
+mod tables;
 pub mod workload;
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
-use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, WorkerReport};
+use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, StartMode, WorkerReport};
 
 pub use self::problem::Problem;
 use crate::{
@@ -73,7 +74,11 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
         return Plan { worker: stop_worker(seen), ..Plan::default() };
     }
     let may_start = seen.source.checked && blockers(pipeline, seen).is_empty();
+    // Only the worker knows whether a slot that was made for it still has the backlog of every table to give.
+    let awaits_a_table =
+        !pipeline.creates_slot() && !(seen.source.unfit.is_empty() && seen.source.missing.is_empty());
     let provision = may_start
+        && !awaits_a_table
         && !pipeline.spec.suspend
         && !is_snapshot(pipeline)
         && !had_slot(pipeline)
@@ -162,22 +167,33 @@ fn seconds_since(then: &Time, seen: &Observed) -> i64 {
 /// What keeps a worker from being started or replaced.
 fn blockers(pipeline: &CdcPipeline, seen: &Observed) -> Vec<Problem> {
     let mut problems = refusals::refusals(pipeline, seen);
-    problems.extend(source_faults(pipeline, seen).map(Problem::from));
+    problems.extend(source_faults(pipeline, seen).into_iter().map(Problem::from));
     problems
 }
 
-fn source_faults<'a>(pipeline: &CdcPipeline, seen: &'a Observed) -> impl Iterator<Item = &'a Fault> {
-    // Later on, a missing table is one that was dropped.
-    let any_had_slot = had_slot(pipeline) || seen.shards_had_slots;
-    let first_start = !any_had_slot && !matches!(seen.source.slot, SlotState::Present(_));
-    let missing = seen.source.missing.iter().filter(move |_| first_start);
+pub(crate) fn source_passes(pipeline: &CdcPipeline, seen: &Observed) -> bool {
+    seen.source.checked && source_faults(pipeline, seen).is_empty()
+}
+
+/// The source's faults that keep a worker from starting. Those of single tables do so only if no table is fit.
+fn source_faults<'a>(pipeline: &CdcPipeline, seen: &'a Observed) -> Vec<&'a Fault> {
+    let (source, had_slot) = (&seen.source, had_slot(pipeline));
     // It is the worker that recovers from a lost slot, so that must not hold the worker back.
-    let had_slot = had_slot(pipeline);
-    let is_loss = move |fault: &Fault| match fault.reason {
+    let is_loss = |fault: &Fault| match fault.reason {
         Reason::SlotNotFound => had_slot,
         reason => reason == Reason::SlotLost,
     };
-    seen.source.faults.iter().filter(move |fault| !is_loss(fault)).chain(missing)
+    let mut faults: Vec<&Fault> = source.faults.iter().filter(|fault| !is_loss(fault)).collect();
+    let lacks_slot = !had_slot && !matches!(source.slot, SlotState::Present(_));
+    // With no copy to come, a table that is published later than the slot is made would miss changes.
+    let starts_all_at_once = lacks_slot && pipeline.spec.source.start.mode == StartMode::Latest;
+    // A pipeline that is blocked anyway is told all its findings at once.
+    if source.no_table_is_fit || starts_all_at_once || !faults.is_empty() {
+        faults.extend(&source.unfit);
+        // Later on, a missing table is one that was dropped.
+        faults.extend(source.missing.iter().filter(|_| lacks_slot && !seen.shards_had_slots));
+    }
+    faults
 }
 
 /// A slot of the right name is not this pipeline's until preflight has had nothing against that.

@@ -10,7 +10,8 @@ use tailrace_crds::{
 use super::{
     conditions::{MAX_MESSAGE_BYTES, shorten},
     resyncs,
-    status::{LOST, listed},
+    status::LOST,
+    tables::listed,
 };
 use crate::observed::{Observed, SlotState};
 
@@ -69,7 +70,11 @@ pub fn join(pipeline: &CdcPipeline, mut shards: BTreeMap<u32, CdcPipelineStatus>
     let urgency = |status: &&CdcPipelineStatus| {
         let is_ready = condition(status, "Ready").is_some_and(|ready| ready.status == "True");
         let is_calm = ["Stalled", "Reconciling"].map(|name| condition(status, name).is_none());
-        (MOST_PRESSING.iter().position(|phase| Some(*phase) == status.phase), is_ready, is_calm)
+        // A failed table needs a person, however long another shard takes to start or to copy.
+        let has_failed = status.table_counts.as_ref().is_some_and(|counts| counts.failed > 0);
+        let is_urgent = matches!(status.phase, Some(Phase::Terminating | Phase::Stalled))
+            || (status.phase == Some(Phase::Degraded) && has_failed);
+        (!is_urgent, MOST_PRESSING.iter().position(|phase| Some(*phase) == status.phase), is_ready, is_calm)
     };
     let leader = speakers().min_by_key(urgency).cloned().unwrap_or_default();
     let whole = CdcPipelineStatus { tables: listed(&tables), shards: Vec::new(), ..leader };

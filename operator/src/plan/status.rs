@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, Class, Fault, OnLost, Phase, Reason, SlotStatus, TableCounts,
-    TableReport, TableState, WorkerPhase, spell_seconds,
+    CdcPipeline, CdcPipelineStatus, Class, Interval, OnLost, Phase, Reason, SlotStatus, TableState,
+    WorkerPhase, WorkerReport, spell_seconds,
 };
 
+pub use super::tables::MAX_TABLES;
 use super::{
     Problem, blockers,
     conditions::{Verdict, down_since, shorten},
@@ -15,12 +16,12 @@ use super::{
     pod_health::pod_problem,
     resyncs, seconds_since,
     shards::is_retired,
-    source_faults, worker_is_gone, worker_makes_rounds,
+    source_faults,
+    tables::{counted, failures, listed},
+    worker_is_gone, worker_makes_rounds,
 };
 use crate::observed::{Observed, SlotState};
 
-pub const MAX_TABLES: usize = 100;
-const MAX_TABLE_MESSAGE_BYTES: usize = 1024;
 /// A worker with no fault whose lag passes three commit intervals by this much is not said to keep up.
 const BEHIND_AFTER_SECONDS: u64 = 30;
 pub(crate) const LOST: &str = "lost";
@@ -50,14 +51,13 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
         status.table_counts.iter_mut().for_each(|counts| counts.streaming = 0);
     }
     status.changes = seen.current_report().map(|report| report.changes);
-    status.spool_bytes = seen.current_report().map(|report| report.spool_bytes);
+    status.spool_bytes = seen.current_report().and_then(WorkerReport::known_spool_bytes);
     status.lag_seconds = lag_seconds(pipeline, seen, &status);
     status.lag = status.lag_seconds.map(spell_seconds);
 
     let is_at_work = !completed && !is_deleted(pipeline) && !pipeline.spec.suspend;
     let degraded = degraded::verdict(&status).filter(|_| is_at_work);
-    let (phase, ready, activity) =
-        summary(pipeline, seen, completed, status.slot.as_ref(), degraded.as_ref());
+    let (phase, ready, activity) = summary(pipeline, seen, completed, &status, degraded.as_ref());
     // To kstatus, and so to Helm and Flux, any Ready but True is a wait that is not over. A suspension is as asked.
     let mut verdicts = Vec::from_iter((activity != Some("Suspended")).then(|| ("Ready", ready.clone())));
     verdicts.extend(activity.map(|name| (name, Verdict { holds: Some(true), ..ready })));
@@ -89,9 +89,10 @@ fn summary(
     pipeline: &CdcPipeline,
     seen: &Observed,
     completed: bool,
-    slot: Option<&SlotStatus>,
+    status: &CdcPipelineStatus,
     degraded: Option<&Verdict>,
 ) -> (Phase, Verdict, Option<&'static str>) {
+    let slot = status.slot.as_ref();
     let busy = |phase, reason, message| (phase, Verdict::new(false, reason, message), Some("Reconciling"));
     if is_deleted(pipeline) {
         return match Verdict::of(false, seen.failure.as_slice()) {
@@ -133,6 +134,13 @@ fn summary(
     }
     let resharding = seen.current_report().and_then(|report| report.resharding.as_deref());
     let resharding = resharding.or(pipeline.is_surplus_shard().then_some("handing over its tables"));
+    // What an earlier worker reported may have been mended by the edit that replaces it.
+    let failed = degraded.filter(|_| worker_makes_rounds(seen) && failures(status).next().is_some());
+    if let Some(failed) = failed.filter(|_| problems.iter().all(|problem| problem.class != Class::Stall)) {
+        let messages = [failed].into_iter().chain(&verdict).map(|verdict| verdict.message.as_str());
+        let message = Vec::from_iter(messages).join("\n\n");
+        return (Phase::Degraded, Verdict::new(false, failed.reason, message), Some("Stalled"));
+    }
     match (verdict, phase) {
         (Some(verdict), _) if problems[0].class == Class::Stall => (Phase::Stalled, verdict, Some("Stalled")),
         (Some(verdict), Phase::Streaming | Phase::Copying) if !worker_makes_rounds(seen) => {
@@ -145,7 +153,7 @@ fn summary(
                 (Phase::Degraded, Verdict { holds: Some(false), ..degraded.clone() }, Some("Stalled"))
             }
             (None, Some(what)) => (phase, Verdict::new(false, "Resharding", what), Some("Reconciling")),
-            (None, None) => (phase, Verdict::new(true, "Streaming", flow(pipeline, seen)), None),
+            (None, None) => (phase, Verdict::new(true, "Streaming", flow(pipeline, seen, status)), None),
         },
         (None, Phase::Copying) => busy(phase, "Copying", "copying tables"),
         (None, Phase::Pending) => {
@@ -155,13 +163,21 @@ fn summary(
     }
 }
 
-fn flow(pipeline: &CdcPipeline, seen: &Observed) -> String {
-    let usual =
-        pipeline.spec.commit_interval.get().as_secs().saturating_mul(3).saturating_add(BEHIND_AFTER_SECONDS);
-    match seen.current_report().and_then(|report| report.lag_seconds) {
+fn flow(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStatus) -> String {
+    let own_intervals = pipeline.spec.tables.iter().filter_map(|entry| entry.commit_interval.as_ref());
+    let longest = own_intervals.map(Interval::get).fold(pipeline.spec.commit_interval.get(), Duration::max);
+    let usual = longest.as_secs().saturating_mul(3).saturating_add(BEHIND_AFTER_SECONDS);
+    let flow = match seen.current_report().and_then(|report| report.lag_seconds) {
         Some(lag) if lag > usual => format!("the destination is more than {} behind", spell_seconds(usual)),
         _ => "changes are flowing".into(),
-    }
+    };
+    let counts = status.table_counts.clone().unwrap_or_default();
+    let suspended = match counts.suspended {
+        0 => return flow,
+        1 => "1 table is suspended".into(),
+        count => format!("{count} tables are suspended"),
+    };
+    if counts.suspended == counts.total { suspended } else { format!("{flow}; {suspended}") }
 }
 
 /// Those that need a person come first.
@@ -178,7 +194,7 @@ fn problems(pipeline: &CdcPipeline, seen: &Observed, slot: Option<&SlotStatus>) 
 }
 
 fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
-    let faults: Vec<Problem> = source_faults(pipeline, seen).map(Problem::from).collect();
+    let faults: Vec<Problem> = source_faults(pipeline, seen).into_iter().map(Problem::from).collect();
     let ours = || seen.source.warnings.iter().chain(&seen.source.missing);
     // What the worker says of the server dates from its start, and may have been mended since.
     let from_worker =
@@ -187,14 +203,17 @@ fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
                 && ours().all(|known| known.message != theirs.message)
         });
     let mut warnings: Vec<_> = ours().chain(from_worker).collect();
+    warnings.retain(|warning| !seen.source.unfit.contains(warning));
     // The first gives the condition its reason, and so becomes an Event. Standing advice must not hide a loss.
     warnings.sort_by_key(|warning| warning.reason != Reason::StateLost);
-    let warnings: Vec<Problem> = warnings.into_iter().map(Problem::from).collect();
-    Verdict::of(false, &faults).unwrap_or_else(|| match seen.source.checked {
-        true => {
-            Verdict::of(true, &warnings).unwrap_or(Verdict::new(true, "Valid", "preflight found nothing"))
+    let reason = warnings.first().map_or(degraded::UNFIT, |warning| warning.reason.as_str());
+    let warnings: Vec<Problem> = warnings.into_iter().chain(&seen.source.unfit).map(Problem::from).collect();
+    Verdict::of(false, &faults).unwrap_or_else(|| match Verdict::of(true, &warnings) {
+        _ if !seen.source.checked => {
+            Verdict::new(None, "NotChecked", "the source is checked once the spec is valid")
         }
-        false => Verdict::new(None, "NotChecked", "the source is checked once the spec is valid"),
+        Some(warned) => Verdict { reason, ..warned },
+        None => Verdict::new(true, "Valid", "preflight found nothing"),
     })
 }
 
@@ -271,47 +290,6 @@ fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStat
     Some(last.max(down.max(0) as u64))
 }
 
-/// When there are too many, those that simply stream are left out first.
-pub(super) fn listed(tables: &[TableReport]) -> Vec<TableReport> {
-    let mut tables: Vec<&TableReport> = tables.iter().collect();
-    tables.sort_by_key(|table| match table.state {
-        TableState::Failed => (0, &table.name),
-        _ if table.degraded => (1, &table.name),
-        TableState::Copying => (2, &table.name),
-        TableState::Skipped | TableState::Suspended => (3, &table.name),
-        TableState::Pending => (4, &table.name),
-        TableState::Streaming | TableState::Stopped | TableState::Copied if table.message.is_some() => {
-            (3, &table.name)
-        }
-        TableState::Dropped => (5, &table.name),
-        TableState::Streaming | TableState::Stopped | TableState::Copied => (6, &table.name),
-    });
-    let bounded = tables.into_iter().take(MAX_TABLES).map(|table| TableReport {
-        message: table.message.as_deref().map(|message| shorten(message, MAX_TABLE_MESSAGE_BYTES)),
-        fault: table.fault.as_ref().map(|fault| Fault {
-            message: shorten(&fault.message, MAX_TABLE_MESSAGE_BYTES),
-            fix: shorten(&fault.fix, MAX_TABLE_MESSAGE_BYTES),
-            ..*fault
-        }),
-        ..table.clone()
-    });
-    bounded.collect()
-}
-
-fn counted(tables: &[TableReport]) -> TableCounts {
-    let count =
-        |states: &[TableState]| tables.iter().filter(|table| states.contains(&table.state)).count() as u64;
-    TableCounts {
-        total: tables.len() as u64,
-        copying: count(&[TableState::Pending, TableState::Copying]),
-        streaming: count(&[TableState::Streaming]),
-        skipped: count(&[TableState::Skipped]),
-        degraded: tables.iter().filter(|table| table.degraded).count() as u64,
-        failed: count(&[TableState::Failed]),
-        suspended: count(&[TableState::Suspended]),
-    }
-}
-
 /// A change of state is written at once, and figures that merely moved once a poll interval.
 pub fn is_worth_writing(old: &CdcPipelineStatus, new: &CdcPipelineStatus, interval_has_passed: bool) -> bool {
     let state = |status: &CdcPipelineStatus| {
@@ -320,7 +298,18 @@ pub fn is_worth_writing(old: &CdcPipelineStatus, new: &CdcPipelineStatus, interv
             .collect();
         let shards =
             Vec::from_iter(status.shards.iter().map(|part| (part.shard, part.phase, part.slot.is_some())));
-        (status.observed_generation, status.phase, status.resyncs.clone(), conditions, shards)
+        let failed =
+            Vec::from_iter(failures(status).map(|(table, fault)| (table.name.clone(), fault.reason)));
+        let suspended = status.table_counts.as_ref().map_or(0, |counts| counts.suspended);
+        (
+            status.observed_generation,
+            status.phase,
+            status.resyncs.clone(),
+            conditions,
+            shards,
+            failed,
+            suspended,
+        )
     };
     old != new && (interval_has_passed || state(old) != state(new))
 }

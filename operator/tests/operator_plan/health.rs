@@ -10,12 +10,12 @@ fn table(name: &str, state: TableState, degraded: bool) -> TableReport {
 }
 
 impl World {
-    fn figures(&self) -> Figures {
+    pub fn figures(&self) -> Figures {
         Figures::of(&self.pipeline, &self.status())
     }
 
     /// What Helm and Flux make of the conditions.
-    fn kstatus(&self) -> &'static str {
+    pub fn kstatus(&self) -> &'static str {
         let is = |name, status| self.condition(name).starts_with(status);
         if is("Reconciling", "True") {
             "InProgress"

@@ -1,5 +1,6 @@
 //! The operator's decisions, with no cluster.
 
+mod failed_tables;
 mod health;
 mod requests;
 
@@ -201,11 +202,12 @@ fn tables_and_phase_say_whether_changes_flow_and_a_new_pod_does_not_reset_the_la
 }
 
 #[test]
-fn a_missing_table_blocks_only_the_first_start() {
+fn a_sole_table_that_is_missing_blocks_only_the_first_start() {
     let (mut new, mut old, mut restored) = (World::new(), World::streaming(), World::new());
     restored.seen.source.slot = slot(1);
     for world in [&mut new, &mut old, &mut restored] {
         world.seen.source.missing = vec![fault(Reason::TableNotFound)];
+        world.seen.source.no_table_is_fit = true;
     }
     assert_eq!(new.plan(), Plan::default());
     assert_eq!(new.condition("Stalled"), "True/TableNotFound");

@@ -3,9 +3,9 @@
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use tailrace_crds::Class;
+use tailrace_crds::{Class, TableReport, TableState};
 
 use crate::shards::Shards;
 
@@ -14,7 +14,7 @@ pub fn render(status: Shards) -> String {
     let mut registry = Registry::with_prefix("tailrace_worker");
     let counters = [
         ("changes", "Changes taken from the stream", report.changes),
-        ("commits", "Commit rounds that changed the destination", totals.commits),
+        ("commits", "Checkpoints that changed the destination", totals.commits),
         ("copied_rows", "Rows read by copies", totals.copied_rows),
         (
             "clamped_values",
@@ -35,8 +35,9 @@ pub fn render(status: Shards) -> String {
     for (name, help, count) in counters {
         registry.register(name, help, ConstCounter::new(count));
     }
-    let stalled = report.fault.is_some_and(|fault| fault.class == Class::Stall);
+    let stalled = report.fault.as_ref().is_some_and(|fault| fault.class == Class::Stall);
     let degraded = report.tables.iter().filter(|table| table.degraded).count();
+    let suspended = report.tables.iter().filter(|table| table.state == TableState::Suspended).count();
     let gauges = [
         (
             "lag_seconds",
@@ -44,7 +45,13 @@ pub fn render(status: Shards) -> String {
             report.lag_seconds.map(|seconds| seconds as f64),
         ),
         ("stalled", "1 while a fault needs a person", Some(f64::from(u8::from(stalled)))),
-        ("degraded_tables", "Tables that were followed and have stopped", Some(degraded as f64)),
+        ("degraded_tables", "Tables that have failed or stopped", Some(degraded as f64)),
+        ("suspended_tables", "Tables whose entry is suspended", Some(suspended as f64)),
+        (
+            "spool_bytes",
+            "Changes that wait in the spool",
+            report.known_spool_bytes().map(|bytes| bytes as f64),
+        ),
         ("commit_duration_seconds", "How long the last commit took", Some(totals.last_commit.as_secs_f64())),
     ];
     for (name, help, value) in gauges {
@@ -57,6 +64,42 @@ pub fn render(status: Shards) -> String {
         faults.get_or_create(&[("reason", reason.as_str())]).inc_by(count);
     }
     registry.register("faults", "Faults by reason", faults);
+    registry.register(
+        "table_failed",
+        "1 for each table that a fault has stopped",
+        failed_tables(&report.tables),
+    );
     let mut text = String::new();
     encode(&mut text, &registry).map(|()| text).unwrap_or_default()
+}
+
+fn failed_tables(tables: &[TableReport]) -> Family<[(&'static str, String); 2], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for table in tables.iter().filter(|table| table.state == TableState::Failed) {
+        let Some(fault) = &table.fault else { continue };
+        family.get_or_create(&[("table", table.name.clone()), ("reason", fault.reason.to_string())]).set(1);
+    }
+    family
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_crds::{Fault, Reason};
+
+    use super::*;
+
+    #[test]
+    fn a_failed_table_is_a_series_whatever_its_name() {
+        let failed = TableReport {
+            name: "s.\"a\\b\nc\"".into(),
+            state: TableState::Failed,
+            fault: Some(Fault::stall(Reason::KeyMissing, "it has no key", "give it one")),
+            ..TableReport::default()
+        };
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register("failed", "", failed_tables(&[failed, TableReport::default()]));
+        encode(&mut text, &registry).unwrap();
+        let series = Vec::from_iter(text.lines().filter(|line| !line.starts_with('#')));
+        assert_eq!(series, [r#"failed{table="s.\"a\\b\nc\"",reason="KeyMissing"} 1"#]);
+    }
 }

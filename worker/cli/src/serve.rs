@@ -31,15 +31,15 @@ pub async fn start(address: SocketAddr, digest: Option<String>, status: Shards) 
             "/metrics",
             get(async |State(status)| ([(header::CONTENT_TYPE, OPEN_METRICS)], metrics::render(status))),
         )
-        .route("/healthz", get(async |State(status): State<Shards>| verdict(!status.is_stuck(), "stuck\n")))
+        .route("/healthz", get(async |State(status): State<Shards>| answer(!status.is_stuck(), "stuck\n")))
         .route(
             "/readyz",
-            get(async |State(status): State<Shards>| verdict(status.report().makes_rounds(), "not ready\n")),
+            get(async |State(status): State<Shards>| answer(status.report().makes_rounds(), "not ready\n")),
         );
     tokio::spawn(axum::serve(listener, routes.with_state(status)).into_future());
     Ok(())
 }
 
-fn verdict(well: bool, otherwise: &'static str) -> (StatusCode, &'static str) {
+fn answer(well: bool, otherwise: &'static str) -> (StatusCode, &'static str) {
     if well { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) }
 }

@@ -4,7 +4,8 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp}
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tailrace_crds::{
-    CdcPipeline, CdcPipelineStatus, ResyncState, ShardStatus, Size, TableReport, TableState, spell_seconds,
+    CdcPipeline, CdcPipelineStatus, ResyncState, ShardStatus, Size, TableCounts, TableReport, TableState,
+    spell_seconds,
 };
 
 const NONE: &str = "-";
@@ -39,7 +40,7 @@ pub fn overview(pipelines: &[CdcPipeline]) -> String {
             phase(pipeline, &status),
             status.lag.clone().unwrap_or(NONE.into()),
             status.slot.as_ref().map_or(NONE.into(), |slot| slot.retained.clone()),
-            counts.map_or(NONE.into(), |counts| format!("{}/{}", counts.streaming, counts.total)),
+            counts.map_or(NONE.into(), streaming),
         ]);
         for fault in faults(&status, false) {
             troubles += &format!("\n{}: {}\n", pipeline.id(), printable(fault));
@@ -66,6 +67,9 @@ pub fn in_full(pipeline: &CdcPipeline, now: Timestamp) -> String {
         let (name, wal, retained) = (&slot.name, &slot.wal_status, &slot.retained);
         let when = if slot.stale { ", when it could last be read" } else { "" };
         text += &format!("Slot: {name} ({activity}, {wal}), {behind}B behind, retains {retained}B{when}\n");
+    }
+    if let Some(bytes) = status.spool_bytes.filter(|bytes| *bytes > 0) {
+        text += &format!("Spool: {}B of changes wait\n", Size::from(bytes));
     }
     for resync in status.resyncs.iter().filter(|resync| resync.state != ResyncState::Handled) {
         text += &printable(&format!("Resync: {} is {:?}\n", resync.token, resync.state));
@@ -107,6 +111,13 @@ fn phase(pipeline: &CdcPipeline, status: &CdcPipelineStatus) -> String {
     format!("{:?}{}", status.phase.unwrap_or_default(), if stale { " (awaiting the operator)" } else { "" })
 }
 
+fn streaming(counts: &TableCounts) -> String {
+    let others = [(counts.failed, "failed"), (counts.suspended, "suspended")];
+    let others =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!(", {count} {state}"));
+    format!("{}/{}{}", counts.streaming, counts.total, String::from_iter(others))
+}
+
 /// Each fault in the conditions, once.
 fn faults(status: &CdcPipelineStatus, warnings_too: bool) -> Vec<&str> {
     let mut faults = Vec::new();
@@ -135,7 +146,7 @@ fn shard_row(shard: &ShardStatus) -> [String; 6] {
         shard.phase.map(|phase| format!("{phase:?}")),
         shard.lag_seconds.map(spell_seconds),
         slot.map(|slot| slot.retained.clone()),
-        shard.table_counts.as_ref().map(|counts| format!("{}/{}", counts.streaming, counts.total)),
+        shard.table_counts.as_ref().map(streaming),
         slot.map(|slot| slot.name.clone()),
     ]
     .map(|cell| cell.unwrap_or(NONE.into()))
@@ -154,7 +165,11 @@ fn table_row(table: &TableReport) -> [String; 6] {
         ),
         format!("{}{}", table.copied_rows, share.unwrap_or_default()),
         table.changes.to_string(),
-        table.message.as_deref().unwrap_or_default().replace('\n', " "),
+        // The whole fault and its fix follow the list.
+        match &table.fault {
+            Some(fault) => fault.reason.to_string(),
+            None => table.message.as_deref().unwrap_or_default().replace('\n', " "),
+        },
     ]
 }
 
@@ -176,7 +191,19 @@ fn columns<const N: usize>(header: [&str; N], mut rows: Vec<[String; N]>) -> Str
 
 #[cfg(test)]
 mod tests {
+    use tailrace_crds::{Fault, Reason};
+
     use super::*;
+
+    #[test]
+    fn failed_and_suspended_tables_are_counted_and_a_row_has_the_reason() {
+        let counts =
+            TableCounts { total: 4, streaming: 1, failed: 1, suspended: 2, ..TableCounts::default() };
+        assert_eq!(streaming(&counts), "1/4, 1 failed, 2 suspended");
+        let fault = Some(Fault::stall(Reason::KeyMissing, "it has no key", "give it one"));
+        let row = table_row(&TableReport { state: TableState::Failed, fault, ..TableReport::default() });
+        assert_eq!((&*row[2], &*row[5]), ("Failed", "KeyMissing"));
+    }
 
     #[test]
     fn a_copy_shows_its_share_and_the_time_left_and_names_stay_text() {

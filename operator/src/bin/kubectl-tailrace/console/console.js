@@ -2,7 +2,7 @@
 const POLL_MS = 2000;
 const WINDOW_MS = 30 * 60 * 1000;
 const TONES = ["bad", "warn", "busy", "good", "idle"];
-const TABLE_TONES = { Streaming: "good", Copied: "good", Copying: "busy", Pending: "idle" };
+const TABLE_TONES = { Streaming: "good", Copied: "good", Copying: "busy", Pending: "idle", Suspended: "idle", Failed: "bad" };
 
 const token = new URLSearchParams(location.search).get("token");
 const samples = new Map();
@@ -117,10 +117,11 @@ function table(title, header, rows) {
   return [element("h2", {}, title), element("table", {}, row("th", header), rows.map((cells) => row("td", cells)))];
 }
 
-function tableRow({ name, target, state, copiedRows, estimatedRows, changes, message }) {
+function tableRow({ name, target, state, copiedRows, estimatedRows, changes, message, fault }) {
   const progress = state === "Copying" && estimatedRows && element("progress", { max: estimatedRows, value: copiedRows });
   const copied = [count(copiedRows), " ", progress];
-  return [name, target, badge(TABLE_TONES[state] ?? "warn", state), copied, count(changes), message];
+  const note = fault ? `${fault.reason}: ${fault.message}` : message;
+  return [name, target, badge(TABLE_TONES[state] ?? "warn", state), copied, count(changes), note];
 }
 
 function drawList(chosen) {
@@ -139,7 +140,7 @@ function drawList(chosen) {
 }
 
 function drawDetail(pipeline) {
-  const { phase = "Pending", observedGeneration, slot, tables = [], tableCounts } = pipeline.status ?? {};
+  const { phase = "Pending", observedGeneration, slot, spoolBytes, tables = [], tableCounts } = pipeline.status ?? {};
   const history = samples.get(idOf(pipeline));
   const ready = conditionsOf(pipeline).find(({ type }) => type === "Ready");
   draw("heading", element("h1", {}, idOf(pipeline)), badge(toneOf(pipeline), phase),
@@ -155,7 +156,8 @@ function drawDetail(pipeline) {
     checks.map(({ type, status }) => badge({ True: "good", False: "bad" }[status] ?? "idle", `${type}: ${status}`)),
     slot && element("small", {},
       `Slot ${slot.name} on ${slot.address} · ${slot.active ? "active" : "idle"} · ${slot.walStatus} · `,
-      `${bytes(slot.lagBytes)} behind`, slot.stale && ", when it could last be read"));
+      `${bytes(slot.lagBytes)} behind`, slot.stale && ", when it could last be read"),
+    spoolBytes > 0 && element("small", {}, `${bytes(spoolBytes)} of changes wait in the spool`));
   const title = tableCounts?.total > tables.length ? `Tables (${tables.length} of ${tableCounts.total})` : "Tables";
   draw("tables", table(title, ["Table", "Target", "State", "Rows copied", "Changes", "Note"], tables.map(tableRow)));
 }
