@@ -37,7 +37,7 @@ impl WorkerReport {
         self.resyncs = resyncs;
     }
 
-    /// Whether commit rounds go on. They do while a copy waits for the source's open transactions.
+    /// Whether checkpoints go on. They do while a copy waits for the source's open transactions.
     pub fn makes_rounds(&self) -> bool {
         match &self.fault {
             Some(fault) => (self.phase, fault.reason) == (WorkerPhase::Copying, Reason::SourceBusy),

@@ -13,13 +13,14 @@ use tailrace_crds::{CdcPipeline, Fault, ReclaimPolicy};
 use crate::{
     context::Context,
     observe::Access,
-    observed::{Observed, SlotState, Workload},
+    observed::{Observed, REVISION, SlotState, Workload},
     plan::{
-        FINALIZER, Plan, Problem, SourceStep, WorkerStep,
-        events::Notice,
+        FINALIZER, Plan, SourceStep, WorkerStep,
         leftovers::{left_behind, slot_address, stuck},
-        workload::{self, REVISION},
+        notice::Notice,
+        workload,
     },
+    problem::Problem,
     publish::{MANAGER, announce, announce_to_operators},
     source::Visit,
 };

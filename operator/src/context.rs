@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Instant,
 };
 
@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     metrics::Metrics,
+    mutex::lock,
     plan::{had_slot, is_snapshot, workload},
     settings::Settings,
     source::Turns,
@@ -116,9 +117,4 @@ impl Context {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", workload::kind(pipeline)));
         Api::namespaced_with(self.client.clone(), &pipeline.namespace().unwrap_or_default(), &resource)
     }
-}
-
-/// These maps are whole after every statement, so a panic elsewhere leaves them usable.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

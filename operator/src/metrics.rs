@@ -23,7 +23,7 @@ use prometheus_client::{
 };
 use tailrace_crds::{CdcPipeline, CdcPipelineStatus};
 
-use crate::{context::lock, plan::figures::Figures};
+use crate::{mutex::lock, plan::figures::Figures};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 

@@ -6,7 +6,12 @@ use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::{ResourceExt, api::ObjectMeta};
 use tailrace_crds::{Fault, SlotStatus, TableName, WorkerReport};
 
-use crate::plan::{Problem, workload::REVISION};
+use crate::problem::Problem;
+
+/// The annotation that tells which revision of its workload a pod has.
+pub const REVISION: &str = "tailrace.dev/revision";
+/// The `wal_status` of a slot that is invalidated or gone.
+pub const LOST: &str = "lost";
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {

@@ -13,10 +13,7 @@ use tailrace_crds::{CdcPipeline, CdcPipelineStatus};
 
 use crate::{
     context::Context,
-    plan::{
-        events::{Notice, notices},
-        status::is_worth_writing,
-    },
+    plan::{events::notices, notice::Notice, status::is_worth_writing},
 };
 
 pub const MANAGER: &str = "tailrace-operator";

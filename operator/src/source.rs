@@ -11,9 +11,9 @@ use tailrace_postgres::{Database, Endpoint, Selection, SlotCreation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
-    context::lock,
-    observed::{SlotState, SourceState},
-    plan::{is_snapshot, status::LOST},
+    mutex::lock,
+    observed::{LOST, SlotState, SourceState},
+    plan::is_snapshot,
 };
 
 const CONNECTIONS_TO_A_SERVER: usize = 4;

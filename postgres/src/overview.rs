@@ -27,7 +27,7 @@ impl Database {
         let session = self.session();
         let server = Server::read(session).await?;
         let mut tables = Vec::new();
-        for table in self.survey(session).await?.matched.values() {
+        for table in self.catalog_snapshot(session).await?.matched.values() {
             let obstacles = self.own_fitness(session, table, true).await?.faults;
             tables.push(Candidate { name: table.root.name.clone(), owned: table.root.owned, obstacles });
         }

@@ -8,7 +8,7 @@ use crate::catalog::Identity;
 use crate::faults::{RESYNC, USE_PRIMARY};
 use crate::fitness::LEAVE_TO_ADMINISTRATOR;
 use crate::ownership::SlotOwner;
-use crate::selection::Survey;
+use crate::selection::CatalogSnapshot;
 use crate::server::Server;
 use crate::session::Session;
 use crate::slot::FoundSlot;
@@ -50,9 +50,9 @@ impl Database {
         let session = self.session();
         let slot = self.find_slot(session).await?;
         let server = Server::read(session).await?;
-        let mut survey = self.survey(session).await?;
+        let mut snapshot = self.catalog_snapshot(session).await?;
         let mut found =
-            Preflight { warnings: std::mem::take(&mut survey.idle_entries), ..Preflight::default() };
+            Preflight { warnings: std::mem::take(&mut snapshot.idle_entries), ..Preflight::default() };
         if server.standby {
             found.faults.push(Fault::stall(
                 Reason::SourceIsStandby,
@@ -64,7 +64,7 @@ impl Database {
             found.faults.extend(server.check_wal_level());
             found.faults.extend(server.check_synchronous_standbys());
             found.faults.extend(server.check_replication(&self.role()));
-            found.faults.extend(self.check_create(&server, &survey));
+            found.faults.extend(self.check_create(&server, &snapshot));
             match self.check_slot(session, slot.as_ref()).await? {
                 Some(fault) => found.faults.push(fault),
                 None => self.check_slot_state(slot.as_ref(), &mut found),
@@ -72,23 +72,23 @@ impl Database {
             let other_new_shards = if slot.is_none() { self.other_new_shards().await? } else { 0 };
             self.check_capacity(&server, slot.as_ref(), other_new_shards, &mut found);
             found.warnings.extend(server.check_retention());
-            found.warnings.extend(fragile_partitions(&survey));
-            found.harms_a_table = self.harms_a_table(&survey);
+            found.warnings.extend(fragile_partitions(&snapshot));
+            found.harms_a_table = self.harms_a_table(&snapshot);
         } else if slot.is_some_and(|slot| slot.unusable.is_none()) {
             found.warnings.extend(self.check_slot_left_behind(session).await?);
         }
         let mut seen: HashSet<Fault> = found.faults.iter().cloned().collect();
-        found.table_faults = survey.table_faults;
+        found.table_faults = snapshot.table_faults;
         found.table_faults.retain(|fault| seen.insert(fault.clone()));
         found.faults.extend(found.table_faults.clone());
-        found.faults.extend(survey.selection.faults.iter().filter(|fault| !seen.contains(fault)).cloned());
-        Ok(Preflight { selection: survey.selection, ..found })
+        found.faults.extend(snapshot.selection.faults.iter().filter(|fault| !seen.contains(fault)).cloned());
+        Ok(Preflight { selection: snapshot.selection, ..found })
     }
 
-    fn harms_a_table(&self, survey: &Survey) -> bool {
-        let ours = survey.publication.as_ref().filter(|found| self.may_withdraw_from(found));
+    fn harms_a_table(&self, snapshot: &CatalogSnapshot) -> bool {
+        let ours = snapshot.publication.as_ref().filter(|found| self.may_withdraw_from(found));
         let members = ours.into_iter().flat_map(|publication| publication.members.keys());
-        members.filter_map(|oid| survey.matched.get(oid)).any(|table| table.is_harmed_by_publishing())
+        members.filter_map(|oid| snapshot.matched.get(oid)).any(|table| table.is_harmed_by_publishing())
     }
 
     async fn check_slot_left_behind(&self, session: Session<'_>) -> Result<Option<Fault>, Fault> {
@@ -109,9 +109,9 @@ impl Database {
         }))
     }
 
-    fn check_create(&self, server: &Server, survey: &Survey) -> Option<Fault> {
+    fn check_create(&self, server: &Server, snapshot: &CatalogSnapshot) -> Option<Fault> {
         let (role, database) = (self.role(), spell_ident(self.endpoint.database()));
-        (self.manages_publication() && survey.publication.is_none() && !server.may_create).then(|| {
+        (self.manages_publication() && snapshot.publication.is_none() && !server.may_create).then(|| {
             Fault::stall(
                 Reason::MissingPrivilege,
                 format!("{role} may not create a publication in database {database}"),
@@ -168,8 +168,8 @@ impl Database {
 }
 
 /// A new partition inherits a primary key, but no other kind of replica identity.
-fn fragile_partitions(survey: &Survey) -> impl Iterator<Item = Fault> {
-    let tables = survey.selection.tables.iter().filter_map(|table| survey.matched.get(&table.oid));
+fn fragile_partitions(snapshot: &CatalogSnapshot) -> impl Iterator<Item = Fault> {
+    let tables = snapshot.selection.tables.iter().filter_map(|table| snapshot.matched.get(&table.oid));
     let updated =
         tables.filter(|table| table.relations().any(|relation| relation.identity != Identity::None));
     updated.map(|table| &table.root).filter(|root| root.partitioned && root.primary_key.is_empty()).map(|root| {

@@ -9,7 +9,7 @@ use tailrace_crds::{Fault, Operation, TableName, spell_ident};
 
 use crate::database::Turn;
 use crate::publication::{Publication, publish_option, table_list};
-use crate::selection::Survey;
+use crate::selection::CatalogSnapshot;
 use crate::{Database, Selection, catalog, session::Session};
 
 /// DDL for one transaction, and what it does in words.
@@ -50,8 +50,8 @@ impl Database {
         if !self.pipeline.streams() || self.is_in_line(selection).await? {
             return Ok(());
         }
-        let survey = self.survey(self.session()).await?;
-        if self.steps(&survey)?.is_empty() && survey.set_full.is_empty() {
+        let snapshot = self.catalog_snapshot(self.session()).await?;
+        if self.steps(&snapshot)?.is_empty() && snapshot.set_full.is_empty() {
             return Ok(());
         }
         let turn = self.take_turn().await?;
@@ -145,22 +145,22 @@ impl Database {
     async fn sync(&self, turn: &Turn<'_>) -> Result<bool, Fault> {
         let found = self.find_slot(turn.session()).await?;
         self.check_slot(turn.session(), found.as_ref()).await?.map_or(Ok(()), Err)?;
-        let survey = self.survey(turn.session()).await?;
-        let steps = self.steps(&survey)?;
-        for name in &survey.set_full {
+        let snapshot = self.catalog_snapshot(turn.session()).await?;
+        let steps = self.steps(&snapshot)?;
+        for name in &snapshot.set_full {
             turn.set_full_identity(name).await?;
         }
         for step in steps {
             turn.alter(&step.statements, &step.doing).await?;
         }
-        Ok(survey.publication.is_none())
+        Ok(snapshot.publication.is_none())
     }
 
-    fn steps(&self, survey: &Survey) -> Result<Vec<Step>, Fault> {
-        survey.publication_fault.clone().map_or(Ok(()), Err)?;
+    fn steps(&self, snapshot: &CatalogSnapshot) -> Result<Vec<Step>, Fault> {
+        snapshot.publication_fault.clone().map_or(Ok(()), Err)?;
         let name = spell_ident(&self.pipeline.publication_name());
-        let tables = &survey.selection.tables;
-        let publication = match &survey.publication {
+        let tables = &snapshot.selection.tables;
+        let publication = match &snapshot.publication {
             _ if !self.manages_publication() => return Ok(Vec::new()),
             Some(publication) => publication,
             None => {
@@ -172,13 +172,13 @@ impl Database {
 
         let selected: HashSet<u32> = tables.iter().map(|table| table.oid).collect();
         let stays = |oid: &u32| {
-            let wanted = selected.contains(oid) || survey.held.contains(oid);
+            let wanted = selected.contains(oid) || snapshot.held.contains(oid);
             wanted && publication.members.get(oid).is_some_and(|member| !member.narrowed)
         };
         let leaving =
             publication.members.iter().filter(|(oid, _)| !stays(oid)).map(|(_, member)| &member.name);
         let joining = tables.iter().filter(|table| !stays(&table.oid)).map(|table| &table.name);
-        let generated = survey.matched.values().any(|table| !table.root.stored_generated.is_empty());
+        let generated = snapshot.matched.values().any(|table| !table.root.stored_generated.is_empty());
         let options = (!has_our_options(publication, generated)).then(|| Step {
             statements: format!(
                 "ALTER PUBLICATION {name} SET ({}, {})",

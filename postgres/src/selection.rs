@@ -40,7 +40,7 @@ pub struct Selection {
 
 /// A selection, with what it takes to bring the source in line with it.
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct CatalogSnapshot {
     pub selection: Selection,
     pub publication: Option<Publication>,
     /// What is wrong with it as a whole, or with its absence.
@@ -60,10 +60,10 @@ pub(crate) struct Survey {
 impl Database {
     /// A few catalog queries, which lock no table.
     pub async fn select_tables(&self) -> Result<Selection, Fault> {
-        Ok(self.survey(self.session()).await?.selection)
+        Ok(self.catalog_snapshot(self.session()).await?.selection)
     }
 
-    pub(crate) async fn survey(&self, session: Session<'_>) -> Result<Survey, Fault> {
+    pub(crate) async fn catalog_snapshot(&self, session: Session<'_>) -> Result<CatalogSnapshot, Fault> {
         let publication = if self.pipeline.streams() { self.publication(session).await? } else { None };
         let listed = catalog::list(session).await?;
         let entries: Vec<(&Listed, usize)> =
@@ -75,7 +75,7 @@ impl Database {
         let oids: Vec<u32> = chosen.iter().flat_map(|oid| lineage(*oid)).collect();
         let mut tables = catalog::tables(session, &oids, self.version).await?;
 
-        let (mut survey, kept) = (Survey::default(), self.kept.borrow().clone());
+        let (mut snapshot, kept) = (CatalogSnapshot::default(), self.kept.borrow().clone());
         let overlooked = Overlooked::find(&listed, &self.matchers);
         for &(found, entry) in &entries {
             let Some(table) = tables.get(&found.oid) else { continue };
@@ -100,68 +100,72 @@ impl Database {
             if self.pipeline.shard_of(spec, &selected.target) != self.pipeline.shard()
                 && kept.as_ref().is_none_or(|kept| !kept.contains(&selected.target))
             {
-                survey.held.extend((kept.is_none() && may_stay).then_some(found.oid));
-                survey.selection.elsewhere.push(selected);
+                snapshot.held.extend((kept.is_none() && may_stay).then_some(found.oid));
+                snapshot.selection.elsewhere.push(selected);
                 continue;
             }
             if let Some(fault) = unsupported {
-                survey.fail(&selected, fault);
+                snapshot.fail(&selected, fault);
                 continue;
             }
             let mut fitness = self.fitness(session, table, &ancestors, publication.as_ref()).await?;
             fitness.faults.extend(overlooked.fault(found, entry));
             if fitness.faults.is_empty() {
-                survey.selection.tables.push(selected);
-                survey.set_full.extend(fitness.set_full);
+                snapshot.selection.tables.push(selected);
+                snapshot.set_full.extend(fitness.set_full);
             } else if spec.name.is_some() {
-                survey.held.extend(may_stay.then_some(found.oid));
-                fitness.faults.into_iter().for_each(|fault| survey.fail(&selected, fault));
+                snapshot.held.extend(may_stay.then_some(found.oid));
+                fitness.faults.into_iter().for_each(|fault| snapshot.fail(&selected, fault));
             } else {
                 let fault = fitness.faults.into_iter().reduce(merge);
-                survey.selection.skipped.extend(fault.map(|fault| (found.name.clone(), fault)));
+                snapshot.selection.skipped.extend(fault.map(|fault| (found.name.clone(), fault)));
             }
         }
-        self.find_idle_entries(&listed, &entries, &mut survey);
+        self.find_idle_entries(&listed, &entries, &mut snapshot);
         // An outbox that is missing may have been renamed, and no copy brings back the events that it misses.
         let is_outbox = |name: &TableName| {
             self.entry_of(name).is_some_and(|entry| self.pipeline.spec.tables[entry].outbox.is_some())
         };
-        if survey.selection.missing.iter().any(|(name, _)| is_outbox(name)) {
+        if snapshot.selection.missing.iter().any(|(name, _)| is_outbox(name)) {
             let members = publication.iter().flat_map(|publication| publication.members.keys().copied());
             let unnamed: Vec<u32> = members.filter(|oid| !chosen.contains(oid)).collect();
             let unnamed = catalog::tables(session, &unnamed, self.version).await?;
             let harmless = unnamed.iter().filter(|(_, table)| !table.is_harmed_by_publishing());
-            survey.held.extend(harmless.map(|(oid, _)| *oid));
+            snapshot.held.extend(harmless.map(|(oid, _)| *oid));
         }
         tables.retain(|oid, _| chosen.contains(oid));
-        (survey.publication, survey.matched) = (publication, tables);
-        survey.refuse_shared_targets();
-        self.postpone_locked_tables(session, &mut survey).await?;
+        (snapshot.publication, snapshot.matched) = (publication, tables);
+        snapshot.refuse_shared_targets();
+        self.postpone_locked_tables(session, &mut snapshot).await?;
         if self.pipeline.streams() {
-            survey.publication_fault = match &survey.publication {
+            snapshot.publication_fault = match &snapshot.publication {
                 Some(publication) => self.check_publication(publication),
-                None => self.check_absent_publication(session, &survey.publishable()).await?,
+                None => self.check_absent_publication(session, &snapshot.publishable()).await?,
             };
-            survey.selection.faults.extend(survey.publication_fault.clone());
+            snapshot.selection.faults.extend(snapshot.publication_fault.clone());
         }
-        Ok(survey)
+        Ok(snapshot)
     }
 
     /// A pattern's new table may be locked for long, as by CREATE INDEX. The others flow meanwhile.
-    async fn postpone_locked_tables(&self, session: Session<'_>, survey: &mut Survey) -> Result<(), Fault> {
-        let Some(publication) = survey.publication.as_ref().filter(|_| self.manages_publication()) else {
+    async fn postpone_locked_tables(
+        &self,
+        session: Session<'_>,
+        snapshot: &mut CatalogSnapshot,
+    ) -> Result<(), Fault> {
+        let Some(publication) = snapshot.publication.as_ref().filter(|_| self.manages_publication()) else {
             return Ok(());
         };
         let is_new = |table: &&Selected| {
             !publication.members.contains_key(&table.oid)
                 && self.pipeline.spec.tables[table.entry].pattern.is_some()
         };
-        let new: Vec<u32> = survey.selection.tables.iter().filter(is_new).map(|table| table.oid).collect();
+        let new: Vec<u32> = snapshot.selection.tables.iter().filter(is_new).map(|table| table.oid).collect();
         let locked = catalog::locked(session, &new).await?;
-        for Selected { oid, name, .. } in survey.deselect(|oid| locked.contains_key(&oid)) {
+        for Selected { oid, name, .. } in snapshot.deselect(|oid| locked.contains_key(&oid)) {
             let message =
                 format!("{name} joins the publication once process {} has released its lock", locked[&oid]);
-            survey
+            snapshot
                 .selection
                 .skipped
                 .push((name, Fault::retry(Reason::SourceBusy, message, "wait, or end that process")));
@@ -169,13 +173,18 @@ impl Database {
         Ok(())
     }
 
-    fn find_idle_entries(&self, listed: &[Listed], matched: &[(&Listed, usize)], survey: &mut Survey) {
+    fn find_idle_entries(
+        &self,
+        listed: &[Listed],
+        matched: &[(&Listed, usize)],
+        snapshot: &mut CatalogSnapshot,
+    ) {
         let used: HashSet<usize> = matched.iter().map(|(_, entry)| *entry).collect();
         for (index, entry) in
             self.pipeline.spec.tables.iter().enumerate().filter(|(index, _)| !used.contains(index))
         {
             let Some(name) = entry.table_name() else {
-                survey.idle_entries.push(Fault::stall(
+                snapshot.idle_entries.push(Fault::stall(
                     Reason::TableNotFound,
                     format!("spec.tables[{index}].pattern selects no table in {} yet", self.endpoint),
                     "a pattern matches the whole of schema.table, as 'public\\..*' does",
@@ -183,7 +192,7 @@ impl Database {
                 continue;
             };
             match matched.iter().find(|(table, _)| table.name == name) {
-                Some((_, first)) => survey.idle_entries.push(Fault::stall(
+                Some((_, first)) => snapshot.idle_entries.push(Fault::stall(
                     Reason::InvalidSpec,
                     format!("spec.tables[{index}] has no effect: spec.tables[{first}] matches {name} first"),
                     format!("move spec.tables[{index}] above spec.tables[{first}]"),
@@ -196,14 +205,17 @@ impl Database {
                         hint.unwrap_or(", or create the table".into())
                     );
                     let message = format!("there is no table {name} in {}", self.endpoint);
-                    survey.selection.missing.push((name, Fault::stall(Reason::TableNotFound, message, fix)));
+                    snapshot
+                        .selection
+                        .missing
+                        .push((name, Fault::stall(Reason::TableNotFound, message, fix)));
                 }
             }
         }
     }
 }
 
-impl Survey {
+impl CatalogSnapshot {
     /// The tables that an administrator could publish now without harm.
     pub fn publishable(&self) -> Vec<&TableName> {
         let is_safe =
@@ -277,14 +289,14 @@ mod tests {
 
     #[test]
     fn a_shared_target_fails_the_tables_of_this_shard_that_have_it_once_each() {
-        let mut survey = Survey::default();
-        survey.selection.tables = vec![table(1, "a"), table(2, "b"), table(3, "c")];
-        survey.selection.elsewhere = vec![table(4, "b"), table(5, "d"), table(6, "d")];
-        survey.fail(&table(7, "a"), Fault::stall(Reason::MissingPrivilege, "unreadable", "GRANT"));
-        survey.refuse_shared_targets();
+        let mut snapshot = CatalogSnapshot::default();
+        snapshot.selection.tables = vec![table(1, "a"), table(2, "b"), table(3, "c")];
+        snapshot.selection.elsewhere = vec![table(4, "b"), table(5, "d"), table(6, "d")];
+        snapshot.fail(&table(7, "a"), Fault::stall(Reason::MissingPrivilege, "unreadable", "GRANT"));
+        snapshot.refuse_shared_targets();
 
-        assert_eq!(survey.selection.tables, [table(3, "c")]);
-        let failed = survey.selection.failed.iter().map(|(table, fault)| (table.oid, &*fault.message));
+        assert_eq!(snapshot.selection.tables, [table(3, "c")]);
+        let failed = snapshot.selection.failed.iter().map(|(table, fault)| (table.oid, &*fault.message));
         assert_eq!(
             Vec::from_iter(failed),
             [
@@ -293,6 +305,6 @@ mod tests {
                 (2, "s.t2 and s.t4 both have the target s.b"),
             ]
         );
-        assert!(survey.selection.faults.is_empty() && survey.held.is_superset(&[1, 2].into()));
+        assert!(snapshot.selection.faults.is_empty() && snapshot.held.is_superset(&[1, 2].into()));
     }
 }

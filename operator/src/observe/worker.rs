@@ -14,8 +14,8 @@ use tailrace_crds::{CdcPipeline, WorkerReport};
 
 use crate::{
     context::Context,
-    observed::{Observed, Workload},
-    plan::workload::{self, PIPELINE, PORT, REVISION, RUN},
+    observed::{Observed, REVISION, Workload},
+    plan::workload::{self, PIPELINE, PORT, RUN},
 };
 
 /// Enough for tens of thousands of tables.

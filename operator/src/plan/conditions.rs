@@ -6,20 +6,20 @@ use k8s_openapi::{
 };
 use tailrace_crds::CdcPipeline;
 
-use super::Problem;
+use crate::problem::Problem;
 
 /// Kubernetes allows 32768, and three conditions may hold the same text.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// A condition without its name and times. `holds` is `None` for Unknown.
 #[derive(Clone)]
-pub struct Verdict {
+pub struct ConditionState {
     pub holds: Option<bool>,
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionState {
     pub fn new(holds: impl Into<Option<bool>>, reason: &'static str, message: impl Into<String>) -> Self {
         Self { holds: holds.into(), reason, message: message.into() }
     }

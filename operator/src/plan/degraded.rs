@@ -3,18 +3,18 @@
 use tailrace_crds::{CdcPipelineStatus, Fault, TableReport, TableState};
 
 use super::{
-    Problem,
-    conditions::Verdict,
-    events::Notice,
+    conditions::ConditionState,
+    notice::Notice,
     tables::{failures, fault_of},
 };
+use crate::problem::Problem;
 
 const STOPPED: &str = "TableStopped";
 /// The reason of `SourceValid` when all that preflight found is single tables' faults.
 pub const UNFIT: &str = "TableUnfit";
 
 /// From the status and not the report, so that it stands while a worker is being replaced.
-pub fn verdict(status: &CdcPipelineStatus) -> Option<Verdict> {
+pub fn condition(status: &CdcPipelineStatus) -> Option<ConditionState> {
     let mut findings: Vec<String> =
         status.tables.iter().filter(|table| table.degraded).map(finding).collect();
     let all = status.table_counts.as_ref().map_or(0, |counts| counts.degraded as usize);
@@ -23,7 +23,7 @@ pub fn verdict(status: &CdcPipelineStatus) -> Option<Verdict> {
     }
     findings.dedup();
     let reason = failures(status).next().map_or(STOPPED, |(_, fault)| fault.reason.as_str());
-    (!findings.is_empty()).then(|| Verdict::new(true, reason, findings.join("\n\n")))
+    (!findings.is_empty()).then(|| ConditionState::new(true, reason, findings.join("\n\n")))
 }
 
 /// Whether the tables' own Events say what a condition with this reason does.

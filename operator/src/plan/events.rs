@@ -2,13 +2,8 @@
 
 use tailrace_crds::{CdcPipeline, CdcPipelineStatus};
 
-use super::{
-    conditions::{previous, shorten},
-    degraded, resyncs,
-};
+use super::{conditions::previous, degraded, notice::Notice, resyncs};
 
-/// Kubernetes' limit.
-const MAX_NOTE_BYTES: usize = 1024;
 const UNALARMING: [&str; 10] = [
     "Starting",
     "Copying",
@@ -21,23 +16,6 @@ const UNALARMING: [&str; 10] = [
     "Valid",
     "Healthy",
 ];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    pub warning: bool,
-    pub reason: String,
-    pub note: String,
-}
-
-impl Notice {
-    pub fn normal(reason: &str, note: &str) -> Self {
-        Self { warning: false, reason: reason.into(), note: shorten(note, MAX_NOTE_BYTES) }
-    }
-
-    pub fn warning(reason: &str, note: &str) -> Self {
-        Self { warning: true, ..Self::normal(reason, note) }
-    }
-}
 
 /// One for each reason that is new in the conditions, each table that has stopped or resumed, and each refused resync.
 pub fn notices(pipeline: &CdcPipeline, new: &CdcPipelineStatus) -> Vec<Notice> {

@@ -5,7 +5,8 @@ use serde_json::json;
 use tailrace_crds::{CdcPipeline, Fault, quote_literal, spell_ident};
 use tailrace_postgres::Endpoint;
 
-use super::{Problem, shards::known_shards};
+use super::shards::known_shards;
+use crate::problem::Problem;
 
 pub fn stuck(pipeline: &CdcPipeline, fault: &Fault) -> Problem {
     let retain = json!({"spec": {"source": {"slot": {"reclaimPolicy": "Retain"}}}});

@@ -5,8 +5,8 @@ mod degraded;
 pub mod events;
 pub mod figures;
 pub mod leftovers;
+pub mod notice;
 mod pod_health;
-mod problem;
 mod refusals;
 mod resyncs;
 pub mod shards;
@@ -19,9 +19,9 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tailrace_crds::{CdcPipeline, Fault, Phase, Reason, ReclaimPolicy, SlotStatus, StartMode, WorkerReport};
 
-pub use self::problem::Problem;
 use crate::{
     observed::{Observed, SlotState},
+    problem::Problem,
     settings::Settings,
 };
 
@@ -87,8 +87,8 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
     let source = match own_slot(pipeline, seen) {
         Some(slot) if limit.is_some_and(|limit| slot.retained_bytes > limit.get()) => SourceStep::GiveUpSlot,
         _ if provision => SourceStep::Provision,
-        // A worker does this in its rounds, and may be allowed to mend the table instead, which saves a copy.
-        _ if seen.source.harms_a_table && !worker_makes_rounds(seen) => SourceStep::Withdraw,
+        // A worker does this at its checkpoints, and may be allowed to mend the table instead, which saves a copy.
+        _ if seen.source.harms_a_table && !worker_is_checkpointing(seen) => SourceStep::Withdraw,
         _ => SourceStep::Leave,
     };
     // A Deployment names its claim, and so would mount whichever has that name.
@@ -113,7 +113,7 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
     }
 }
 
-fn worker_makes_rounds(seen: &Observed) -> bool {
+fn worker_is_checkpointing(seen: &Observed) -> bool {
     seen.current_report().is_some_and(WorkerReport::makes_rounds)
 }
 

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use kube::ResourceExt;
 
-use super::{Problem, seconds_since};
-use crate::observed::Observed;
+use super::seconds_since;
+use crate::{observed::Observed, problem::Problem};
 
 /// A worker that is killed again and again looks well in between, so a kill stays in view this long.
 const OOM_SHOWN_SECONDS: i64 = 120;

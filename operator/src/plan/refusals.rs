@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 use tailrace_crds::{CdcPipeline, Fault, Reason};
 
-use super::{Problem, workload};
-use crate::observed::Observed;
+use super::workload;
+use crate::{observed::Observed, problem::Problem};
 
 /// The manifest travels in an annotation, and Kubernetes allows 256 KiB for all of a pod's.
 const MAX_MANIFEST_BYTES: usize = 240 << 10;

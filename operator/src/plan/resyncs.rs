@@ -2,7 +2,7 @@
 
 use tailrace_crds::{CdcPipeline, CdcPipelineStatus, ResyncRequest, ResyncState, ResyncStatus};
 
-use super::events::Notice;
+use super::notice::Notice;
 use crate::observed::Observed;
 
 /// A request that was handled stays so, whatever becomes of its tables.

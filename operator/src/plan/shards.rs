@@ -10,10 +10,9 @@ use tailrace_crds::{
 use super::{
     conditions::{MAX_MESSAGE_BYTES, shorten},
     resyncs,
-    status::LOST,
     tables::listed,
 };
-use crate::observed::{Observed, SlotState};
+use crate::observed::{LOST, Observed, SlotState};
 
 /// The shard whose phase comes first here gives the pipeline's.
 const MOST_PRESSING: [Phase; 10] = [

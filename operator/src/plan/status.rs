@@ -10,21 +10,23 @@ use tailrace_crds::{
 
 pub use super::tables::MAX_TABLES;
 use super::{
-    Problem, blockers,
-    conditions::{Verdict, down_since, shorten},
+    blockers,
+    conditions::{ConditionState, down_since, shorten},
     degraded, is_completed, is_deleted, is_snapshot, own_slot,
     pod_health::pod_problem,
     resyncs, seconds_since,
     shards::is_retired,
     source_faults,
     tables::{counted, failures, listed},
-    worker_is_gone, worker_makes_rounds,
+    worker_is_checkpointing, worker_is_gone,
 };
-use crate::observed::{Observed, SlotState};
+use crate::{
+    observed::{LOST, Observed, SlotState},
+    problem::Problem,
+};
 
 /// A worker with no fault whose lag passes three commit intervals by this much is not said to keep up.
 const BEHIND_AFTER_SECONDS: u64 = 30;
-pub(crate) const LOST: &str = "lost";
 
 pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
     if !is_deleted(pipeline) && is_retired(pipeline, seen) {
@@ -45,7 +47,7 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
     }
     status.resyncs = resyncs::states(pipeline, seen, completed);
     status.last_handled_resync = resyncs::last_handled(pipeline, &status.resyncs);
-    if !completed && !worker_makes_rounds(seen) {
+    if !completed && !worker_is_checkpointing(seen) {
         let streaming = status.tables.iter_mut().filter(|table| table.state == TableState::Streaming);
         streaming.for_each(|table| table.state = TableState::Stopped);
         status.table_counts.iter_mut().for_each(|counts| counts.streaming = 0);
@@ -56,19 +58,19 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
     status.lag = status.lag_seconds.map(spell_seconds);
 
     let is_at_work = !completed && !is_deleted(pipeline) && !pipeline.spec.suspend;
-    let degraded = degraded::verdict(&status).filter(|_| is_at_work);
+    let degraded = degraded::condition(&status).filter(|_| is_at_work);
     let (phase, ready, activity) = summary(pipeline, seen, completed, &status, degraded.as_ref());
     // To kstatus, and so to Helm and Flux, any Ready but True is a wait that is not over. A suspension is as asked.
-    let mut verdicts = Vec::from_iter((activity != Some("Suspended")).then(|| ("Ready", ready.clone())));
-    verdicts.extend(activity.map(|name| (name, Verdict { holds: Some(true), ..ready })));
-    verdicts.extend(degraded.map(|verdict| ("Degraded", verdict)));
+    let mut states = Vec::from_iter((activity != Some("Suspended")).then(|| ("Ready", ready.clone())));
+    states.extend(activity.map(|name| (name, ConditionState { holds: Some(true), ..ready })));
+    states.extend(degraded.map(|state| ("Degraded", state)));
     if !completed && !is_deleted(pipeline) {
-        verdicts.push(("SourceValid", source_valid(pipeline, seen)));
-        verdicts.extend(status.slot.as_ref().map(|slot| ("SlotHealthy", slot_healthy(pipeline, seen, slot))));
+        states.push(("SourceValid", source_valid(pipeline, seen)));
+        states.extend(status.slot.as_ref().map(|slot| ("SlotHealthy", slot_healthy(pipeline, seen, slot))));
     }
     status.phase = Some(phase);
     status.conditions =
-        verdicts.into_iter().map(|(name, verdict)| verdict.condition(name, pipeline, seen.now)).collect();
+        states.into_iter().map(|(name, state)| state.condition(name, pipeline, seen.now)).collect();
     status
 }
 
@@ -90,20 +92,21 @@ fn summary(
     seen: &Observed,
     completed: bool,
     status: &CdcPipelineStatus,
-    degraded: Option<&Verdict>,
-) -> (Phase, Verdict, Option<&'static str>) {
+    degraded: Option<&ConditionState>,
+) -> (Phase, ConditionState, Option<&'static str>) {
     let slot = status.slot.as_ref();
-    let busy = |phase, reason, message| (phase, Verdict::new(false, reason, message), Some("Reconciling"));
+    let busy =
+        |phase, reason, message| (phase, ConditionState::new(false, reason, message), Some("Reconciling"));
     if is_deleted(pipeline) {
-        return match Verdict::of(false, seen.failure.as_slice()) {
-            Some(verdict) => (Phase::Terminating, verdict, Some("Stalled")),
+        return match ConditionState::of(false, seen.failure.as_slice()) {
+            Some(state) => (Phase::Terminating, state, Some("Stalled")),
             None => {
                 busy(Phase::Terminating, "Terminating", "stopping the worker before the slot is reclaimed")
             }
         };
     }
     if completed {
-        return (Phase::Completed, Verdict::new(true, "Completed", "all tables are copied"), None);
+        return (Phase::Completed, ConditionState::new(true, "Completed", "all tables are copied"), None);
     }
     if pipeline.spec.suspend {
         if !worker_is_gone(seen) {
@@ -114,7 +117,7 @@ fn summary(
             Some(_) => "the worker is stopped, and the slot holds WAL",
             None => "not started",
         };
-        return (Phase::Suspended, Verdict::new(false, "Suspended", message), Some("Suspended"));
+        return (Phase::Suspended, ConditionState::new(false, "Suspended", message), Some("Suspended"));
     }
 
     let phase = match seen.current_report().map(|report| report.phase) {
@@ -125,35 +128,39 @@ fn summary(
         Some(WorkerPhase::Starting) | None => Phase::Starting,
     };
     let problems = problems(pipeline, seen, slot);
-    let mut verdict = Verdict::of(false, &problems);
-    if let Some(verdict) = &mut verdict
-        && worker_makes_rounds(seen)
+    let mut state = ConditionState::of(false, &problems);
+    if let Some(state) = &mut state
+        && worker_is_checkpointing(seen)
         && !blockers(pipeline, seen).is_empty()
     {
-        verdict.message += "\n\nMeanwhile the worker goes on with the last spec and Secrets that passed.";
+        state.message += "\n\nMeanwhile the worker goes on with the last spec and Secrets that passed.";
     }
     let resharding = seen.current_report().and_then(|report| report.resharding.as_deref());
     let resharding = resharding.or(pipeline.is_surplus_shard().then_some("handing over its tables"));
     // What an earlier worker reported may have been mended by the edit that replaces it.
-    let failed = degraded.filter(|_| worker_makes_rounds(seen) && failures(status).next().is_some());
+    let failed = degraded.filter(|_| worker_is_checkpointing(seen) && failures(status).next().is_some());
     if let Some(failed) = failed.filter(|_| problems.iter().all(|problem| problem.class != Class::Stall)) {
-        let messages = [failed].into_iter().chain(&verdict).map(|verdict| verdict.message.as_str());
+        let messages = [failed].into_iter().chain(&state).map(|state| state.message.as_str());
         let message = Vec::from_iter(messages).join("\n\n");
-        return (Phase::Degraded, Verdict::new(false, failed.reason, message), Some("Stalled"));
+        return (Phase::Degraded, ConditionState::new(false, failed.reason, message), Some("Stalled"));
     }
-    match (verdict, phase) {
-        (Some(verdict), _) if problems[0].class == Class::Stall => (Phase::Stalled, verdict, Some("Stalled")),
-        (Some(verdict), Phase::Streaming | Phase::Copying) if !worker_makes_rounds(seen) => {
-            (Phase::Retrying, verdict, Some("Reconciling"))
+    match (state, phase) {
+        (Some(state), _) if problems[0].class == Class::Stall => (Phase::Stalled, state, Some("Stalled")),
+        (Some(state), Phase::Streaming | Phase::Copying) if !worker_is_checkpointing(seen) => {
+            (Phase::Retrying, state, Some("Reconciling"))
         }
-        (Some(verdict), _) => (phase, verdict, Some("Reconciling")),
+        (Some(state), _) => (phase, state, Some("Reconciling")),
         (None, Phase::Streaming) => match (degraded, resharding) {
             // Stalled too, so that kstatus fails at once with this message, where it would wait in vain.
             (Some(degraded), _) => {
-                (Phase::Degraded, Verdict { holds: Some(false), ..degraded.clone() }, Some("Stalled"))
+                (Phase::Degraded, ConditionState { holds: Some(false), ..degraded.clone() }, Some("Stalled"))
             }
-            (None, Some(what)) => (phase, Verdict::new(false, "Resharding", what), Some("Reconciling")),
-            (None, None) => (phase, Verdict::new(true, "Streaming", flow(pipeline, seen, status)), None),
+            (None, Some(what)) => {
+                (phase, ConditionState::new(false, "Resharding", what), Some("Reconciling"))
+            }
+            (None, None) => {
+                (phase, ConditionState::new(true, "Streaming", flow(pipeline, seen, status)), None)
+            }
         },
         (None, Phase::Copying) => busy(phase, "Copying", "copying tables"),
         (None, Phase::Pending) => {
@@ -193,7 +200,7 @@ fn problems(pipeline: &CdcPipeline, seen: &Observed, slot: Option<&SlotStatus>) 
     problems
 }
 
-fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
+fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> ConditionState {
     let faults: Vec<Problem> = source_faults(pipeline, seen).into_iter().map(Problem::from).collect();
     let ours = || seen.source.warnings.iter().chain(&seen.source.missing);
     // What the worker says of the server dates from its start, and may have been mended since.
@@ -208,12 +215,12 @@ fn source_valid(pipeline: &CdcPipeline, seen: &Observed) -> Verdict {
     warnings.sort_by_key(|warning| warning.reason != Reason::StateLost);
     let reason = warnings.first().map_or(degraded::UNFIT, |warning| warning.reason.as_str());
     let warnings: Vec<Problem> = warnings.into_iter().chain(&seen.source.unfit).map(Problem::from).collect();
-    Verdict::of(false, &faults).unwrap_or_else(|| match Verdict::of(true, &warnings) {
+    ConditionState::of(false, &faults).unwrap_or_else(|| match ConditionState::of(true, &warnings) {
         _ if !seen.source.checked => {
-            Verdict::new(None, "NotChecked", "the source is checked once the spec is valid")
+            ConditionState::new(None, "NotChecked", "the source is checked once the spec is valid")
         }
-        Some(warned) => Verdict { reason, ..warned },
-        None => Verdict::new(true, "Valid", "preflight found nothing"),
+        Some(warned) => ConditionState { reason, ..warned },
+        None => ConditionState::new(true, "Valid", "preflight found nothing"),
     })
 }
 
@@ -253,7 +260,7 @@ fn slot_lost(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> Opti
     })
 }
 
-fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> Verdict {
+fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> ConditionState {
     let limit = &pipeline.spec.source.slot.warn_retained_wal;
     // No figure that moves, or the condition would never be still.
     let excess = if slot.wal_status == "unreserved" {
@@ -268,10 +275,10 @@ fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> V
             "mend, resume or delete the pipeline; spec.source.slot.maxRetainedWal sets a hard limit",
         )
     });
-    Verdict::of(false, slot_lost(pipeline, seen, slot).or(high).as_slice()).unwrap_or_else(|| {
+    ConditionState::of(false, slot_lost(pipeline, seen, slot).or(high).as_slice()).unwrap_or_else(|| {
         match seen.source.slot {
-            SlotState::Unknown => Verdict::new(None, "NotChecked", "the slot could not be read"),
-            _ => Verdict::new(true, "Healthy", "the slot has every change"),
+            SlotState::Unknown => ConditionState::new(None, "NotChecked", "the slot could not be read"),
+            _ => ConditionState::new(true, "Healthy", "the slot has every change"),
         }
     })
 }
@@ -281,7 +288,7 @@ fn slot_healthy(pipeline: &CdcPipeline, seen: &Observed, slot: &SlotStatus) -> V
 fn lag_seconds(pipeline: &CdcPipeline, seen: &Observed, status: &CdcPipelineStatus) -> Option<u64> {
     let slot = status.slot.as_ref()?;
     let reported = seen.current_report().and_then(|report| report.lag_seconds);
-    if reported.is_some() && worker_makes_rounds(seen) {
+    if reported.is_some() && worker_is_checkpointing(seen) {
         return reported;
     }
     let last = reported.max(status.lag_seconds)?;

@@ -8,7 +8,10 @@ use sha2::{Digest, Sha256};
 use tailrace_crds::{CdcPipeline, CdcPipelineSpec, Size, Worker, is_resync_annotation, token_digest};
 
 use super::is_snapshot;
-use crate::{observed::MountedSecrets, settings::Settings};
+use crate::{
+    observed::{MountedSecrets, REVISION},
+    settings::Settings,
+};
 
 pub const PORT: u16 = 8080;
 /// Selects the pods, Deployments and Jobs of all workers.
@@ -16,7 +19,6 @@ pub const ALL_WORKERS: &str = "app.kubernetes.io/name=tailrace-worker";
 /// The pipeline's name: whole as an annotation, and shortened if need be as a label.
 pub const PIPELINE: &str = "tailrace.dev/pipeline";
 pub const SHARD: &str = "tailrace.dev/shard";
-pub const REVISION: &str = "tailrace.dev/revision";
 pub const RUN: &str = "tailrace.dev/run";
 pub const MANIFEST: &str = "tailrace.dev/manifest";
 const SECRETS: &str = "tailrace.dev/secrets";

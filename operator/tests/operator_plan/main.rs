@@ -15,9 +15,8 @@ use tailrace_crds::{
 };
 use tailrace_operator::{
     observed::{Observed, SlotState, Workload},
-    plan::{
-        FINALIZER, Plan, Problem, SourceStep, WorkerStep, events::notices, leftovers, plan, status, workload,
-    },
+    plan::{FINALIZER, Plan, SourceStep, WorkerStep, events::notices, leftovers, plan, status, workload},
+    problem::Problem,
     settings::Settings,
 };
 
