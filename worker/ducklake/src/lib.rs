@@ -14,51 +14,60 @@ mod failure;
 mod garbage;
 mod inlined;
 mod load;
+mod maintenance;
 mod notes;
 mod options;
 mod partition;
 mod statistics;
 mod table;
-mod upkeep;
 mod value;
 mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt, stream};
-use tailrace_change::{ColumnType, Fault, Notes, TableName, internal};
+use tailrace_change::{ColumnType, Fault, Notes, SpoolStore, TableName, internal};
 use tailrace_crds::{CdcPipeline, DuckLakeDestination, Secrets};
 use tailrace_lake::{
-    Commit, Compaction, Format, Layout, Lineage, Rewriting, Storage, Stored, Wanted, assign_ids,
+    Commit, Compaction, Format, Layout, Lineage, ObjectNotes, ObjectSpool, OwnFolder, Rewriting, Storage,
+    Stored, Wanted, assign_ids,
 };
 
 use crate::catalog::Catalog;
-use crate::commit::{Change, OwnRun};
+use crate::commit::{Change, Member, OwnRun, Staged};
 use crate::failure::tables_collide;
+use crate::maintenance::Maintainer;
+use crate::notes::FallbackNotes;
 use crate::partition::Terms;
 use crate::table::{Place, Table};
-use crate::upkeep::Upkeep;
 use crate::watch::Watch;
 
 /// How many files are read or written at once.
 const CONCURRENCY: usize = 8;
 
-/// With a layout that matches what is stored.
-type Loaded = (Table, Option<Layout>);
+struct Loaded {
+    table: Table,
+    /// One that matches what is stored.
+    layout: Option<Layout>,
+    staged: Option<Staged>,
+}
+
+type SharedTable = Arc<tokio::sync::Mutex<Loaded>>;
 
 pub struct DuckLake {
     catalog: Arc<Catalog>,
     storage: Storage,
+    notes: Arc<FallbackNotes>,
+    spool: Arc<ObjectSpool>,
     inline_row_limit: Option<u32>,
     compacts: bool,
-    /// A table is out of here while it is worked on, and stays out after a fault.
-    tables: Mutex<HashMap<TableName, Loaded>>,
+    tables: Mutex<HashMap<TableName, SharedTable>>,
+    /// Held for the catalog's transaction, and never while a store is asked.
     run: tokio::sync::Mutex<OwnRun>,
-    watch: tokio::sync::Mutex<Watch>,
-    upkeep: tokio::sync::Mutex<Upkeep>,
+    watch: Watch,
+    maintainer: Maintainer,
 }
 
 impl DuckLake {
@@ -66,28 +75,42 @@ impl DuckLake {
     pub fn new(pipeline: &CdcPipeline, spec: &DuckLakeDestination, secrets: &Secrets) -> Result<Self, Fault> {
         let catalog = Arc::new(Catalog::new(pipeline.id(), spec, secrets)?);
         let storage = Storage::new(&catalog.data_path, Some(&spec.s3), secrets)?;
+        let folder =
+            OwnFolder::new(Arc::new((storage.clone(), catalog.data_path.clone())), &catalog.pipeline);
         Ok(Self {
-            upkeep: Upkeep::new(catalog.clone(), storage.clone(), pipeline.spec.maintenance.clone()).into(),
+            maintainer: Maintainer::new(catalog.clone(), storage.clone(), pipeline.spec.maintenance.clone()),
+            watch: Watch::new(catalog.clone()),
+            spool: Arc::new(ObjectSpool::new(&folder)),
+            notes: Arc::new(FallbackNotes::new(catalog.clone(), ObjectNotes::new(folder))),
             catalog,
             storage,
             inline_row_limit: spec.inline_row_limit,
             compacts: pipeline.spec.maintenance.enabled,
             tables: Mutex::default(),
             run: Default::default(),
-            watch: Default::default(),
         })
     }
 
-    fn tables(&self) -> MutexGuard<'_, HashMap<TableName, Loaded>> {
+    fn tables(&self) -> MutexGuard<'_, HashMap<TableName, SharedTable>> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn loaded_ids(&self) -> HashSet<i64> {
-        self.tables().values().filter_map(|(table, _)| table.id).collect()
+    fn table(&self, target: &TableName) -> Result<SharedTable, Fault> {
+        self.tables().get(target).cloned().ok_or_else(|| internal(format!("{target} is not loaded")))
     }
 
-    fn take(&self, target: &TableName) -> Result<Loaded, Fault> {
-        self.tables().remove(target).ok_or_else(|| internal(format!("{target} is not loaded")))
+    /// Of two names that differ only by case, the later is refused.
+    fn remember(&self, table: Table) -> Result<SharedTable, Fault> {
+        let (mut tables, name) = (self.tables(), table.name.clone());
+        let is_twin = |other: &&TableName| {
+            other.name.eq_ignore_ascii_case(&name.name) && other.schema.eq_ignore_ascii_case(&name.schema)
+        };
+        if let Some(twin) = tables.keys().find(is_twin) {
+            return Err(tables_collide(twin, &name));
+        }
+        let shared = Arc::new(tokio::sync::Mutex::new(Loaded { table, layout: None, staged: None }));
+        tables.insert(name, shared.clone());
+        Ok(shared)
     }
 
     async fn new_table(&self, target: &TableName) -> Result<Table, Fault> {
@@ -99,35 +122,39 @@ impl DuckLake {
         Ok(Table::new(target, &place, &self.storage, options))
     }
 
-    async fn apply(&self, changes: Vec<(Table, Change)>, position: Option<String>) -> Result<(), Fault> {
-        let (mut tables, changes): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
-        let layouts: Vec<_> = changes.iter().map(|change| change.layout.clone()).collect();
-        let mut staging = Vec::new();
-        for (table, change) in tables.iter().zip(changes) {
-            staging.push(table.stage(&self.catalog.database.dialect, change));
-        }
-        let staged: Vec<_> = stream::iter(staging).buffered(CONCURRENCY).try_collect().await?;
-        let mut run = self.run.lock().await;
-        commit::commit(&self.catalog, &mut run, tables.iter_mut().zip(staged).collect(), position).await?;
-        let committed = tables.into_iter().zip(layouts);
-        self.tables().extend(committed.map(|(table, layout)| (table.name.clone(), (table, Some(layout)))));
+    async fn stage_change(&self, loaded: &mut Loaded, change: Change) -> Result<(), Fault> {
+        loaded.staged = Some(loaded.table.stage(&self.catalog.database.dialect, change).await?);
         Ok(())
     }
 
-    /// A commit checks only the tables that it changes. This checks the rest.
-    async fn look_for_outside_changes(&self) -> Result<(), Fault> {
-        let mut watch = self.watch.lock().await;
-        let oldest = self.tables().values().filter_map(|(table, _)| table.id.and(Some(table.seen_at))).min();
-        let Some(oldest) = oldest.filter(|_| watch.is_due()) else { return Ok(()) };
-        let transaction = self.catalog.database.read().await?;
-        let changes = watch.read(&transaction, &self.catalog, oldest).await?;
-        let may_differ = |table: &Table| table.seal.is_some() && changes.may_affect(table);
-        let suspects: Vec<_> = self.tables().extract_if(|_, (table, _)| may_differ(table)).collect();
-        for (name, (table, layout)) in suspects {
-            table.require_unchanged(&transaction, &self.catalog).await?;
-            self.tables().insert(name, (table, layout));
+    /// Makes one snapshot, and answers for each table in turn.
+    async fn commit_staged(&self, targets: &[TableName]) -> Vec<Result<(), Fault>> {
+        let mut locked = Vec::new();
+        for target in targets {
+            locked.push(match self.table(target) {
+                Ok(table) => Some(table.lock_owned().await),
+                Err(_) => None,
+            });
         }
-        transaction.commit().await
+        let mut outcomes: Vec<_> =
+            targets.iter().map(|target| Err(internal(format!("{target} was not prepared")))).collect();
+        let (mut members, mut answers) = (Vec::new(), Vec::new());
+        for (loaded, outcome) in locked.iter_mut().zip(&mut outcomes) {
+            if let Some(Loaded { table, layout, staged }) = loaded.as_deref_mut()
+                && let Some(staged) = staged.take()
+            {
+                members.push(Member { table, staged, outcome: Ok(()) });
+                answers.push((layout, outcome));
+            }
+        }
+        if !members.is_empty() {
+            commit::commit(&self.catalog, &mut *self.run.lock().await, &mut members).await;
+        }
+        for (member, (layout, outcome)) in members.into_iter().zip(answers) {
+            *layout = member.outcome.is_ok().then_some(member.staged.change.layout);
+            *outcome = member.outcome;
+        }
+        outcomes
     }
 
     fn check_table(&self, name: &TableName, wanted: &Wanted) -> Result<(), Fault> {
@@ -139,7 +166,11 @@ impl DuckLake {
 #[async_trait]
 impl Format for DuckLake {
     fn notes(&self) -> Arc<dyn Notes> {
-        self.catalog.clone()
+        self.notes.clone()
+    }
+
+    fn spool(&self) -> Arc<dyn SpoolStore> {
+        self.spool.clone()
     }
 
     fn stored_type(&self, ty: ColumnType) -> ColumnType {
@@ -169,43 +200,58 @@ impl Format for DuckLake {
             return Ok(None);
         };
         self.run.lock().await.guard.watch(&table);
-        self.tables().insert(target.clone(), (table, None));
+        self.remember(table)?;
         Ok(Some(stored))
     }
 
     async fn prepare(&self, target: &TableName, wanted: &Wanted) -> Result<Layout, Fault> {
-        let (mut table, current) = match self.take(target) {
-            Ok(loaded) => loaded,
-            Err(_) => (self.new_table(target).await?, None),
+        let shared = match self.table(target) {
+            Ok(shared) => shared,
+            Err(_) => self.remember(self.new_table(target).await?)?,
         };
-        if let Some(twin) = self.tables().keys().find(|other| table::folded(other) == table::folded(target)) {
-            return Err(tables_collide(twin, target));
+        let mut loaded = shared.lock().await;
+        let layout = loaded.table.prepare(&self.catalog, self.inline_row_limit, wanted).await?;
+        if !layout.uncommitted {
+            loaded.layout = Some(layout.clone());
         }
-        let layout = table.prepare(&self.catalog, self.inline_row_limit, wanted).await?;
-        let current = if layout.uncommitted { current } else { Some(layout.clone()) };
-        self.tables().insert(target.clone(), (table, current));
         Ok(layout)
     }
 
-    async fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault> {
-        let position = commits.iter().map(|commit| commit.checkpoint.position).max();
-        let mut changes = Vec::new();
-        for Commit { target, layout, clear, added, mut removed, deletes, state, .. } in commits {
-            let (table, _) = self.take(&target)?;
-            if clear {
-                removed = table.parts.keys().cloned().collect();
-            }
-            changes.push((
-                table,
-                Change { layout, added, removed, deletes: deletes.into_iter().collect(), state: Some(state) },
-            ));
+    async fn stage(&self, commit: Commit) -> Result<(), Fault> {
+        let Commit { target, layout, clear, added, mut removed, deletes, state, checkpoint } = commit;
+        let mut loaded = self.table(&target)?.lock_owned().await;
+        if clear {
+            removed = loaded.table.parts.keys().cloned().collect();
         }
-        if let Some(position) = position {
-            self.apply(changes, Some(serde_json::json!({"version": 1, "lsn": position}).to_string())).await?;
+        let (deletes, state, lsn) = (deletes.into_iter().collect(), Some(state), Some(checkpoint.position));
+        self.stage_change(&mut loaded, Change { layout, added, removed, deletes, state, lsn }).await
+    }
+
+    fn commits_together(&self) -> bool {
+        true
+    }
+
+    async fn commit(&self, targets: &[TableName]) -> Vec<Result<(), Fault>> {
+        let outcomes = self.commit_staged(targets).await;
+        if outcomes.iter().any(Result::is_ok) {
             tailrace_change::failpoint("table-committed");
+            self.maintainer.note_commit();
         }
-        self.look_for_outside_changes().await?;
-        self.upkeep.lock().await.after_round(position.is_some(), || self.loaded_ids());
+        outcomes
+    }
+
+    /// A commit checks only the tables that it changes. This checks the rest.
+    async fn require_current(&self, target: &TableName) -> Result<(), Fault> {
+        let Ok(shared) = self.table(target) else { return Ok(()) };
+        let table = &mut shared.lock().await.table;
+        let Some(id) = table.id else { return Ok(()) };
+        self.maintainer.follow(target, id);
+        if let Some(at) = self.watch.touched_after(id, table.seen_at).filter(|_| table.seal.is_some()) {
+            let transaction = self.catalog.database.read().await?;
+            table.require_unchanged(&transaction, &self.catalog).await?;
+            transaction.commit().await?;
+            table.seen_at = at;
+        }
         Ok(())
     }
 
@@ -219,35 +265,38 @@ impl Format for DuckLake {
 
     async fn compact(&self, target: &TableName, compaction: Compaction) -> Result<(), Fault> {
         let Compaction { added, removed, deletes } = compaction;
-        let (table, layout) = self.take(target)?;
+        let mut loaded = self.table(target)?.lock_owned().await;
+        let layout = loaded.layout.clone();
         let layout =
             layout.ok_or_else(|| internal(format!("{target} was compacted before it was defined")))?;
-        let change = Change { layout, added, removed, deletes: deletes.into_iter().collect(), state: None };
-        self.apply(vec![(table, change)], None).await
+        let deletes = deletes.into_iter().collect();
+        self.stage_change(&mut loaded, Change { layout, added, removed, deletes, state: None, lsn: None })
+            .await?;
+        drop(loaded);
+        self.commit_staged(std::slice::from_ref(target)).await.into_iter().collect()
     }
 
     async fn maintain(&self) -> Result<(), Fault> {
-        self.upkeep.lock().await.run_now(|| self.loaded_ids()).await
+        self.maintainer.run_now().await;
+        Ok(())
     }
 
     async fn purge(&self, target: &TableName) -> Result<(), Fault> {
-        let Some(folder) = self.tables().get(target).map(|(table, _)| table.folder.clone()) else {
-            return Ok(());
-        };
+        let Ok(shared) = self.table(target) else { return Ok(()) };
+        let table = &mut shared.lock().await.table;
         self.catalog.ready().await?;
         self.catalog.database.require_no_earlier_reader().await?;
-        let (mut table, layout) = self.take(target)?;
         table.purge(&self.catalog, &mut *self.run.lock().await).await?;
-        self.tables().insert(target.clone(), (table, layout));
-        self.upkeep.lock().await.delete_unused(&folder).await?;
+        self.maintainer.delete_unused(&table.folder).await?;
         self.catalog.database.vacuum().await
     }
 
-    async fn spare_files_since(&self, time: SystemTime) {
-        self.upkeep.lock().await.spare_files_since(time);
+    fn spare_files_since(&self, time: SystemTime) {
+        self.maintainer.spare_files_since(time);
     }
 
     fn release(&self, target: &TableName) {
         self.tables().remove(target);
+        self.maintainer.release(target);
     }
 }

@@ -1,9 +1,12 @@
 //! A pipeline's notes, as rows of the catalog.
 
+mod fallback;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tailrace_change::{Fault, Note, Notes, internal, read_versioned};
 
+pub use self::fallback::FallbackNotes;
 use crate::catalog::sql::quote;
 use crate::catalog::{Catalog, Found, NOTES};
 

@@ -39,13 +39,14 @@ impl Seal {
     }
 }
 
+#[derive(Clone)]
 pub enum Home {
     File(FileRecord),
     /// The catalog table, and the id of the row at each position.
     Inlined(String, Vec<i64>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FileRecord {
     pub id: i64,
     /// The id and first snapshot of the live delete file.
@@ -57,6 +58,7 @@ pub struct FileRecord {
 }
 
 /// What the lake knows as a data file.
+#[derive(Clone)]
 pub struct Part {
     pub home: Home,
     pub rows: u64,
@@ -119,6 +121,7 @@ impl Place {
     }
 }
 
+#[derive(Clone)]
 pub struct Table {
     pub name: TableName,
     /// None until its first commit.
@@ -147,7 +150,7 @@ pub struct Table {
 }
 
 /// What layouts have been given, whether or not they were committed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Prepared {
     pub last_field_id: i32,
     element_ids: HashMap<i32, i32>,

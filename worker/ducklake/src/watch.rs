@@ -1,60 +1,84 @@
 //! Tells which tables other writers have touched, from the lake's list of changes.
 
-use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use tailrace_change::Fault;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog::{Catalog, Transaction};
-use crate::table::Table;
+use crate::catalog::Catalog;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+/// One task reads the list for all tables, from the first question on.
 pub struct Watch {
+    catalog: Arc<Catalog>,
+    started: OnceLock<(Arc<Mutex<OutsideChanges>>, AbortOnDropHandle<()>)>,
+}
+
+struct OutsideChanges {
     /// The latest snapshot that has been looked at.
     seen: i64,
-    looked_at: Option<Instant>,
-}
-
-pub struct OutsideChanges {
-    /// The ids of tables, and of other objects.
-    ids: HashSet<i64>,
-    /// Whether DuckDB has expired some of the list.
-    has_gap: bool,
-}
-
-impl OutsideChanges {
-    pub fn may_affect(&self, table: &Table) -> bool {
-        table.id.is_some_and(|id| self.has_gap || self.ids.contains(&id))
-    }
+    /// Up to this snapshot anything may have changed: the watch began there, or DuckDB has expired some of the list.
+    unknown_until: i64,
+    /// The latest snapshot that names each table, or other object.
+    by_id: HashMap<i64, i64>,
 }
 
 impl Watch {
-    pub fn is_due(&self) -> bool {
-        self.looked_at.is_none_or(|at| at.elapsed() >= PERIOD)
+    pub fn new(catalog: Arc<Catalog>) -> Self {
+        Self { catalog, started: OnceLock::new() }
     }
 
-    /// The changes since the last call. Every table is known as of the snapshot `oldest`, or a later one.
-    pub async fn read(
-        &mut self,
-        transaction: &Transaction<'_>,
-        catalog: &Catalog,
-        oldest: i64,
-    ) -> Result<OutsideChanges, Fault> {
-        let since = self.seen.max(oldest);
-        let query = format!(
-            "SELECT snapshot_id, CASE WHEN author = {} THEN NULL ELSE changes_made END
-             FROM ducklake_snapshot_changes WHERE snapshot_id > {since} ORDER BY snapshot_id",
-            catalog.author()
-        );
-        let rows = transaction.query(&query).await?;
-        self.seen = rows.last().map_or(Ok(since), |row| row.get(0))?;
-        self.looked_at = Some(Instant::now());
-        let changes = rows.iter().filter_map(|row| row.text(1)).flat_map(|changes| changes.split(','));
-        Ok(OutsideChanges {
-            ids: changes.filter_map(|change| change.rsplit(':').next()?.parse().ok()).collect(),
-            has_gap: self.seen - since != rows.len() as i64,
-        })
+    /// The latest snapshot after `seen_at` in which another writer may have changed the table.
+    pub fn touched_after(&self, table_id: i64, seen_at: i64) -> Option<i64> {
+        let (changes, _) = self.started.get_or_init(|| {
+            let changes = OutsideChanges { seen: seen_at, unknown_until: seen_at, by_id: HashMap::new() };
+            let changes = Arc::new(Mutex::new(changes));
+            (changes.clone(), AbortOnDropHandle::new(tokio::spawn(follow(self.catalog.clone(), changes))))
+        });
+        let changes = lock(changes);
+        let latest =
+            changes.by_id.get(&table_id).map_or(changes.unknown_until, |at| changes.unknown_until.max(*at));
+        (latest > seen_at).then_some(latest)
     }
+}
+
+fn lock(changes: &Mutex<OutsideChanges>) -> MutexGuard<'_, OutsideChanges> {
+    changes.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn follow(catalog: Arc<Catalog>, changes: Arc<Mutex<OutsideChanges>>) {
+    loop {
+        // Commits report a catalog that is down.
+        if let Err(fault) = read(&catalog, &changes).await {
+            tracing::debug!("cannot look for other writers' changes: {fault}");
+        }
+        tokio::time::sleep(PERIOD).await;
+    }
+}
+
+async fn read(catalog: &Catalog, changes: &Mutex<OutsideChanges>) -> Result<(), Fault> {
+    let since = lock(changes).seen;
+    let query = format!(
+        "SELECT snapshot_id, CASE WHEN author = {} THEN NULL ELSE changes_made END
+         FROM ducklake_snapshot_changes WHERE snapshot_id > {since} ORDER BY snapshot_id",
+        catalog.author()
+    );
+    let transaction = catalog.database.read().await?;
+    let rows = transaction.query(&query).await?;
+    transaction.commit().await?;
+    let mut changes = lock(changes);
+    for row in rows {
+        let at: i64 = row.get(0)?;
+        if std::mem::replace(&mut changes.seen, at) + 1 != at {
+            changes.unknown_until = at;
+        }
+        let ids = row.text(1).unwrap_or_default().split(',');
+        changes
+            .by_id
+            .extend(ids.filter_map(|change| Some((change.rsplit(':').next()?.parse::<i64>().ok()?, at))));
+    }
+    Ok(())
 }

@@ -15,7 +15,6 @@ mod failure;
 mod listing;
 mod manifests;
 mod names;
-mod notes;
 mod partition;
 mod properties;
 mod schema;
@@ -30,17 +29,19 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use iceberg::spec::FormatVersion;
-use tailrace_change::{ColumnType, Fault, Notes, TableName, internal};
+use tailrace_change::{ColumnType, Fault, Notes, SpoolStore, TableName, internal};
 use tailrace_crds::{CdcPipeline, Deletes, Secrets};
-use tailrace_lake::{Commit, Compaction, Format, Layout, Lineage, Rewriting, Stored, Wanted};
+use tailrace_lake::{
+    Commit, Compaction, Format, Home, Layout, Lineage, ObjectNotes, ObjectSpool, OwnFolder, Rewriting,
+    Storage, Stored, Wanted,
+};
 
 use crate::catalog::Catalog;
 use crate::commit::{Change, Progress};
-use crate::listing::CONCURRENCY;
 use crate::table::Table;
-use crate::upkeep::{Policy, Upkeep};
+use crate::upkeep::{Maintained, Policy};
 
 /// What all of a pipeline's tables share.
 struct Context {
@@ -50,16 +51,22 @@ struct Context {
     /// Tables of an older format are upgraded to this.
     format: FormatVersion,
     /// None if another engine maintains the tables.
-    upkeep: Option<Policy>,
+    maintenance: Option<Policy>,
 }
 
-type SharedTable = Arc<tokio::sync::Mutex<Table>>;
+#[async_trait]
+impl Home for Context {
+    async fn find(&self, create: bool) -> Result<Option<(Storage, String)>, Fault> {
+        self.catalog.home(create).await
+    }
+}
+
+type SharedTable = Arc<Maintained>;
 
 pub struct Iceberg {
     context: Arc<Context>,
     tables: Mutex<HashMap<TableName, SharedTable>>,
     rewriting: Rewriting,
-    upkeep: tokio::sync::Mutex<Upkeep>,
 }
 
 impl Iceberg {
@@ -75,18 +82,13 @@ impl Iceberg {
                 Deletes::DeletionVector => FormatVersion::V3,
                 Deletes::Position | Deletes::CopyOnWrite => FormatVersion::V2,
             },
-            upkeep: Policy::new(&pipeline.spec.maintenance),
+            maintenance: Policy::new(&pipeline.spec.maintenance),
         };
         let rewriting = Rewriting {
             compaction: pipeline.spec.maintenance.enabled,
             copy_on_write: destination.deletes == Deletes::CopyOnWrite,
         };
-        Ok(Self {
-            context: Arc::new(context),
-            tables: Mutex::default(),
-            rewriting,
-            upkeep: Default::default(),
-        })
+        Ok(Self { context: Arc::new(context), tables: Mutex::default(), rewriting })
     }
 
     fn tables(&self) -> MutexGuard<'_, HashMap<TableName, SharedTable>> {
@@ -97,36 +99,24 @@ impl Iceberg {
         self.tables().get(target).cloned().ok_or_else(|| internal(format!("{target} is not loaded")))
     }
 
-    fn numbered_notes(&self) -> notes::NumberedNotes {
-        let Context { catalog, pipeline, .. } = &*self.context;
-        notes::NumberedNotes { catalog: catalog.clone(), pipeline: pipeline.clone() }
+    fn own_folder(&self) -> OwnFolder {
+        OwnFolder::new(self.context.clone(), &self.context.pipeline)
     }
 
     fn remember(&self, table: Table) {
-        self.tables().insert(table.name.clone(), Arc::new(table.into()));
+        self.tables().insert(table.name.clone(), Arc::new(Maintained::new(self.context.clone(), table)));
     }
 
-    /// Returns the table if it needs upkeep soon.
-    async fn commit_one(&self, commit: Commit) -> Result<Option<SharedTable>, Fault> {
-        let Commit { target, layout, clear, added, removed, deletes, state, checkpoint } = commit;
-        let progress = Some(Progress { layout, state, checkpoint });
-        let shared = self.table(&target)?;
+    async fn commit_one(&self, target: &TableName) -> Result<(), Fault> {
+        let shared = self.table(target)?;
         let mut table = shared.lock().await;
-        let change = Change { clear, added, removed, deletes, progress, forgets_removed: false };
+        let change = table.staged.take().ok_or_else(|| internal(format!("{target} was not prepared")))?;
         table.commit(&self.context, &change).await?;
         tailrace_change::failpoint("table-committed");
-        let crowded = self.context.upkeep.as_ref().is_some_and(|policy| table.has_too_many_snapshots(policy));
-        Ok(crowded.then(|| shared.clone()))
-    }
-
-    fn all_tables(&self) -> Vec<SharedTable> {
-        self.tables().values().cloned().collect()
-    }
-
-    /// Reports what upkeep found another writer to have done, unless that table has been loaded since.
-    fn require_current(&self, outdated: Vec<(SharedTable, Fault)>) -> Result<(), Fault> {
-        let in_use = |table: &SharedTable| self.tables().values().any(|current| Arc::ptr_eq(current, table));
-        outdated.into_iter().find(|(table, _)| in_use(table)).map_or(Ok(()), |(_, fault)| Err(fault))
+        if self.context.maintenance.as_ref().is_some_and(|policy| table.has_too_many_snapshots(policy)) {
+            shared.maintain_soon();
+        }
+        Ok(())
     }
 
     async fn check_access(&self, table: Option<&TableName>) -> Result<(), Fault> {
@@ -144,7 +134,11 @@ impl Iceberg {
 #[async_trait]
 impl Format for Iceberg {
     fn notes(&self) -> Arc<dyn Notes> {
-        Arc::new(self.numbered_notes())
+        Arc::new(ObjectNotes::new(self.own_folder()))
+    }
+
+    fn spool(&self) -> Arc<dyn SpoolStore> {
+        Arc::new(ObjectSpool::new(&self.own_folder()))
     }
 
     fn stored_type(&self, ty: ColumnType) -> ColumnType {
@@ -164,9 +158,15 @@ impl Format for Iceberg {
     }
 
     async fn load(&self, target: &TableName) -> Result<Option<Stored>, Fault> {
-        self.release(target);
-        let Some(version) = self.context.catalog.load(target, None).await? else { return Ok(None) };
-        let (table, stored) = Table::load(target, version).await?;
+        let earlier = self.table(target).ok().inspect(|earlier| earlier.stop());
+        let Some(version) = self.context.catalog.load(target, None).await? else {
+            self.release(target);
+            return Ok(None);
+        };
+        let (mut table, stored) = Table::load(target, version).await?;
+        if let Some(earlier) = earlier {
+            table.inherit_ledger(&mut *earlier.lock().await);
+        }
         self.remember(table);
         Ok(Some(stored))
     }
@@ -185,15 +185,24 @@ impl Format for Iceberg {
         Ok(layout)
     }
 
-    async fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault> {
-        // Every commit runs to its end, so that none is cut off between its metadata and its hint.
-        let outcomes =
-            stream::iter(commits).map(|commit| self.commit_one(commit)).buffer_unordered(CONCURRENCY);
-        let crowded: Vec<_> = outcomes.collect::<Vec<_>>().await.into_iter().collect::<Result<_, _>>()?;
-        let mut upkeep = self.upkeep.lock().await;
-        self.require_current(upkeep.finished()?)?;
-        upkeep.start(&self.context, || self.all_tables(), crowded.into_iter().flatten().collect());
+    async fn stage(&self, commit: Commit) -> Result<(), Fault> {
+        let Commit { target, layout, clear, added, removed, deletes, state, checkpoint } = commit;
+        let progress = Some(Progress { layout, state, checkpoint });
+        let change = Change { clear, added, removed, deletes, progress, forgets_removed: false };
+        self.table(&target)?.lock().await.staged = Some(change);
         Ok(())
+    }
+
+    fn commits_together(&self) -> bool {
+        false
+    }
+
+    async fn commit(&self, targets: &[TableName]) -> Vec<Result<(), Fault>> {
+        join_all(targets.iter().map(|target| self.commit_one(target))).await
+    }
+
+    async fn require_current(&self, target: &TableName) -> Result<(), Fault> {
+        self.tables().get(target).map_or(Ok(()), |table| table.require_current())
     }
 
     fn rewriting(&self) -> Rewriting {
@@ -215,22 +224,20 @@ impl Format for Iceberg {
     }
 
     async fn maintain(&self) -> Result<(), Fault> {
-        let mut upkeep = self.upkeep.lock().await;
-        self.require_current(upkeep.wait().await?)?;
-        upkeep.start(&self.context, || self.all_tables(), self.all_tables());
-        self.require_current(upkeep.wait().await?)
+        let tables: Vec<SharedTable> = self.tables().values().cloned().collect();
+        join_all(tables.iter().map(|table| table.maintain_now())).await;
+        Ok(())
     }
 
     async fn purge(&self, target: &TableName) -> Result<(), Fault> {
-        let mut upkeep = self.upkeep.lock().await;
-        self.require_current(upkeep.wait().await?)?;
         let Ok(table) = self.table(target) else { return Ok(()) };
+        let _paused = table.pause().await;
         table.lock().await.purge(&self.context).await?;
-        self.numbered_notes().delete_old_revisions().await
+        ObjectNotes::new(self.own_folder()).delete_old_revisions().await
     }
 
-    async fn spare_files_since(&self, time: SystemTime) {
-        self.context.upkeep.iter().for_each(|policy| policy.spare_files_since(time));
+    fn spare_files_since(&self, time: SystemTime) {
+        self.context.maintenance.iter().for_each(|policy| policy.spare_files_since(time));
     }
 
     fn release(&self, target: &TableName) {

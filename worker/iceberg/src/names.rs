@@ -1,7 +1,7 @@
 //! Where a table of any name lives.
 
 use tailrace_crds::TableName;
-pub use tailrace_lake::{OWN_FOLDER, folder};
+use tailrace_lake::folder;
 
 /// The levels of a table's namespace.
 pub fn levels(table: &TableName) -> Vec<&str> {

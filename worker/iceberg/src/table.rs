@@ -9,6 +9,7 @@ use tailrace_lake::{DataFile, Field, Layout, Lineage, Partition, Stored, Wanted,
 
 use crate::Context;
 use crate::catalog::Version;
+use crate::commit::Change;
 use crate::deletes::{self, Covered};
 use crate::evolve::{Shape, evolve};
 use crate::failure::{conflict, fenced, inadmissible, unreadable};
@@ -31,6 +32,8 @@ pub struct Table {
     pub tampered: bool,
     pub prepared: Prepared,
     pub ledger: Ledger,
+    /// What its next commit holds.
+    pub staged: Option<Change>,
 }
 
 /// What layouts have been given, whether or not they were committed.
@@ -89,6 +92,7 @@ impl Table {
                 tampered,
                 prepared: Prepared::default(),
                 ledger: Ledger::default(),
+                staged: None,
             },
             stored,
         ))

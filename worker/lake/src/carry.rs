@@ -164,7 +164,7 @@ impl Contents {
     }
 
     fn empty_twin(&self) -> Self {
-        Self::new(self.table.clone(), self.layout.clone(), Default::default(), self.resources.clone())
+        Self::new(self.table.clone(), self.layout.clone(), Default::default(), self.budget.clone())
     }
 
     /// Finds rows by these columns from now on, and gives back the table as it was.

@@ -1,7 +1,7 @@
 //! Rewrites data files: in the background to keep a table quick to read, and before a commit for copy-on-write.
 //!
 //! A compaction reads the rows that were live when it began, while the stream goes on deleting from the same
-//! files. It is taken in between two rounds, when those deletes are moved to the new files.
+//! files. It is taken in between two commits, when those deletes are moved to the new files.
 
 mod plan;
 mod rewrite;
@@ -10,19 +10,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_change::{Fault, hash_rows, internal};
-use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::plan::Candidate;
 use self::rewrite::{Input, Rewrite, Rewritten};
 use crate::contents::Contents;
-use crate::files::FileId;
 use crate::reader::live_rows;
 use crate::storage::held_percent;
 use crate::{Compaction, Format, Layout};
 
-/// Over all tables, since each takes a writer's memory and a core.
-static AT_ONCE: Semaphore = Semaphore::const_new(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 type Plan = fn(&[Candidate], u64) -> Vec<Vec<Candidate>>;
@@ -40,44 +36,48 @@ impl Compactor {
     pub fn note_commit(&mut self) {
         (self.layout_committed, self.nothing_to_do) = (true, false);
     }
-}
 
-impl Contents {
     /// Commits a compaction that has finished, and starts one if that is due. With `to_the_end`, goes on until
     /// none is.
-    pub async fn compact(&mut self, format: &dyn Format, to_the_end: bool) -> Result<(), Fault> {
-        if (self.layout.uncommitted && !self.compactor.layout_committed) || !self.files.is_committed() {
+    pub async fn step(
+        &mut self,
+        contents: &mut Contents,
+        format: &dyn Format,
+        to_the_end: bool,
+    ) -> Result<(), Fault> {
+        if self.nothing_to_do && self.running.is_none() {
+            return Ok(());
+        }
+        if (contents.layout.uncommitted && !self.layout_committed) || !contents.files.is_committed() {
             return Ok(());
         }
         if to_the_end {
             // No key is looked up again, so the new files need no index.
-            self.drop_index();
+            contents.drop_index();
         }
         loop {
-            if let Some(running) =
-                self.compactor.running.take_if(|running| to_the_end || running.is_finished())
-            {
+            if let Some(running) = self.running.take_if(|running| to_the_end || running.is_finished()) {
                 match running.await.map_err(internal)? {
-                    Ok(rewritten) => self.commit_compaction(format, rewritten).await?,
+                    Ok(rewritten) => commit(contents, format, rewritten).await?,
                     Err(fault) => {
-                        tracing::warn!(table = %self.table.target, "compaction failed, and will be tried again: {fault}");
-                        self.compactor.failed_at = Some(Instant::now());
+                        tracing::warn!(table = %contents.table.target, "compaction failed, and will be tried again: {fault}");
+                        self.failed_at = Some(Instant::now());
                     }
                 }
             }
-            let Compactor { running, failed_at, nothing_to_do, .. } = &self.compactor;
+            let Compactor { running, failed_at, nothing_to_do, .. } = &*self;
             if running.is_some()
                 || *nothing_to_do
                 || failed_at.is_some_and(|at| at.elapsed() < PAUSE_AFTER_FAILURE)
             {
                 return Ok(());
             }
-            let rewrite = self.plan_rewrite(format, plan::compaction).await?;
-            self.compactor.nothing_to_do = rewrite.is_none();
-            self.compactor.running = rewrite.map(|rewrite| {
+            let rewrite = plan_rewrite(contents, format, plan::compaction).await?;
+            self.nothing_to_do = rewrite.is_none();
+            self.running = rewrite.map(|rewrite| {
                 AbortOnDropHandle::new(tokio::spawn(async {
-                    let _turn = AT_ONCE.acquire().await;
-                    rewrite.run().await
+                    let budget = rewrite.budget.clone();
+                    budget.compactions.run(Box::pin(rewrite.run())).await
                 }))
             });
             if !to_the_end {
@@ -85,93 +85,90 @@ impl Contents {
             }
         }
     }
+}
 
-    /// Replaces every file that has deleted rows, as part of the next commit. No file may be open.
-    pub async fn copy_on_write(&mut self, format: &dyn Format) -> Result<(), Fault> {
-        if let Some(rewrite) = self.plan_rewrite(format, plan::copy_on_write).await? {
-            let rewritten = rewrite.run().await?;
-            self.take_in(rewritten)?;
-        }
-        Ok(())
+/// Replaces every file that has deleted rows, as part of the next commit. No file may be open.
+pub(crate) async fn copy_on_write(contents: &mut Contents, format: &dyn Format) -> Result<(), Fault> {
+    if let Some(rewrite) = plan_rewrite(contents, format, plan::copy_on_write).await? {
+        let rewritten = rewrite.run().await?;
+        take_in(contents, rewritten)?;
     }
+    Ok(())
+}
 
-    async fn plan_rewrite(&mut self, format: &dyn Format, plan: Plan) -> Result<Option<Rewrite>, Fault> {
-        let misleading = format.misleading_files(&self.table.target).await?;
-        let candidates = self.files.iter().map(|(id, file, deleted)| {
-            let values = &file.partition.values;
-            let hash = if values.is_empty() { 0 } else { hash_rows(values, 1)?[0] };
-            let partition = (file.partition.spec_id, hash);
-            let misleads = misleading.contains(&file.path);
-            Ok(Candidate {
-                id,
-                partition,
-                rows: file.rows,
-                deleted: deleted.len(),
-                bytes: file.bytes,
-                misleads,
-            })
-        });
-        // Held files that the stream empties meanwhile must stay readable.
-        let layout = Arc::new(Layout { storage: self.layout.storage.fork(), ..Layout::clone(&self.layout) });
-        let is_inlined =
-            |file: &Candidate| self.files.file(file.id).is_some_and(|f| layout.storage.is_held(&f.path));
-        let (inlined, files): (Vec<_>, Vec<_>) =
-            candidates.collect::<Result<Vec<_>, Fault>>()?.into_iter().partition(is_inlined);
-        let mut bins = plan(&files, layout.target_file_bytes);
-        bins.extend(plan::flush(inlined, layout.inline_rows, held_percent() >= 50));
-        if bins.is_empty() {
-            return Ok(None);
+async fn plan_rewrite(
+    contents: &mut Contents,
+    format: &dyn Format,
+    plan: Plan,
+) -> Result<Option<Rewrite>, Fault> {
+    let misleading = format.misleading_files(&contents.table.target).await?;
+    let candidates = contents.files.iter().map(|(id, file, deleted)| {
+        let values = &file.partition.values;
+        let hash = if values.is_empty() { 0 } else { hash_rows(values, 1)?[0] };
+        let partition = (file.partition.spec_id, hash);
+        let misleads = misleading.contains(&file.path);
+        Ok(Candidate { id, partition, rows: file.rows, deleted: deleted.len(), bytes: file.bytes, misleads })
+    });
+    // Held files that the stream empties meanwhile must stay readable.
+    let layout =
+        Arc::new(Layout { storage: contents.layout.storage.fork(), ..Layout::clone(&contents.layout) });
+    let is_inlined =
+        |file: &Candidate| contents.files.file(file.id).is_some_and(|f| layout.storage.is_held(&f.path));
+    let (inlined, files): (Vec<_>, Vec<_>) =
+        candidates.collect::<Result<Vec<_>, Fault>>()?.into_iter().partition(is_inlined);
+    let mut bins = plan(&files, layout.target_file_bytes);
+    bins.extend(plan::flush(inlined, layout.inline_rows, held_percent() >= 50));
+    if bins.is_empty() {
+        return Ok(None);
+    }
+    let input = |Candidate { id, .. }| {
+        let (file, deleted) = contents.files.file(id).zip(contents.files.deleted(id))?;
+        Some(Input { id, file: file.clone(), deleted: deleted.clone(), moves: Vec::new() })
+    };
+    let bins = bins.into_iter().map(|bin| bin.into_iter().filter_map(input).collect()).collect();
+    let (budget, indexed) = (contents.budget.clone(), contents.indexed_columns());
+    Ok(Some(Rewrite {
+        layout,
+        budget,
+        indexed,
+        bins,
+        lineage: format.lineage(&contents.table.target).await?,
+    }))
+}
+
+async fn commit(contents: &mut Contents, format: &dyn Format, rewritten: Rewritten) -> Result<(), Fault> {
+    let is_intact = |input: &Input| contents.files.deleted(input.id) == Some(&input.deleted);
+    let unused = if format.rewriting().copy_on_write && !rewritten.inputs.iter().all(is_intact) {
+        // The new files would need deletes.
+        rewritten.outputs.into_iter().map(|(_, output)| output.file.path).collect()
+    } else {
+        take_in(contents, rewritten)?;
+        let delta = contents.files.take_delta();
+        let compaction = Compaction { added: delta.added, removed: delta.removed, deletes: delta.deletes };
+        if !compaction.removed.is_empty() {
+            let (from, to) = (compaction.removed.len(), compaction.added.len());
+            contents.budget.requests.run(format.compact(&contents.table.target, compaction)).await?;
+            contents.files.confirm();
+            tracing::debug!(table = %contents.table.target, "compacted {from} files into {to}");
         }
-        let input = |Candidate { id, .. }| {
-            let (file, deleted) = self.files.file(id).zip(self.files.deleted(id))?;
-            Some(Input { id, file: file.clone(), deleted: deleted.clone(), moves: Vec::new() })
+        delta.unused
+    };
+    contents.layout.storage.discard(&unused).await;
+    Ok(())
+}
+
+fn take_in(contents: &mut Contents, Rewritten { inputs, outputs, index }: Rewritten) -> Result<(), Fault> {
+    contents.add_files(outputs, index);
+    for input in &inputs {
+        // A file that has left the table since has no row left.
+        let deleted_since = match contents.files.deleted(input.id) {
+            Some(deleted) => deleted - &input.deleted,
+            None => live_rows(&input.file, &input.deleted),
         };
-        let bins = bins.into_iter().map(|bin| bin.into_iter().filter_map(input).collect()).collect();
-        let (resources, indexed) = (self.resources.clone(), self.indexed_columns());
-        Ok(Some(Rewrite {
-            layout,
-            resources,
-            indexed,
-            bins,
-            lineage: format.lineage(&self.table.target).await?,
-        }))
-    }
-
-    async fn commit_compaction(&mut self, format: &dyn Format, rewritten: Rewritten) -> Result<(), Fault> {
-        let is_intact = |input: &Input| self.files.deleted(input.id) == Some(&input.deleted);
-        let unused = if format.rewriting().copy_on_write && !rewritten.inputs.iter().all(is_intact) {
-            // The new files would need deletes.
-            rewritten.outputs.into_iter().map(|(_, output)| output.file.path).collect()
-        } else {
-            self.take_in(rewritten)?;
-            let delta = self.files.take_delta();
-            let compaction =
-                Compaction { added: delta.added, removed: delta.removed, deletes: delta.deletes };
-            if !compaction.removed.is_empty() {
-                let (from, to) = (compaction.removed.len(), compaction.added.len());
-                format.compact(&self.table.target, compaction).await?;
-                tracing::debug!(table = %self.table.target, "compacted {from} files into {to}");
-            }
-            delta.unused
-        };
-        self.layout.storage.discard(&unused).await;
-        Ok(())
-    }
-
-    fn take_in(&mut self, Rewritten { inputs, outputs, index }: Rewritten) -> Result<(), Fault> {
-        self.files.add(outputs);
-        for input in &inputs {
-            // A file that has left the table since has no row left.
-            let deleted_since = match self.files.deleted(input.id) {
-                Some(deleted) => deleted - &input.deleted,
-                None => live_rows(&input.file, &input.deleted),
-            };
-            for row in deleted_since {
-                self.files.delete(input.destination(row).ok_or_else(|| internal("a rewrite lost a row"))?);
-            }
-            self.files.delete_all(input.id);
+        for row in deleted_since {
+            contents.files.delete(input.destination(row).ok_or_else(|| internal("a rewrite lost a row"))?);
         }
-        self.reindex(&inputs.iter().map(|input| input.id).collect::<Vec<FileId>>(), index);
-        Ok(())
+        contents.files.delete_all(input.id);
     }
+    Ok(())
 }

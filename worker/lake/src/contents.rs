@@ -1,36 +1,23 @@
 //! A table's rows under one layout: adding them, finding them by key and reading them back.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use futures::TryStreamExt;
-use roaring::RoaringBitmap;
 use tailrace_change::{Fault, RowStream, TableDef, internal, scratch_fault};
 use tailrace_crds::Mode;
 
+use crate::budget::Budget;
 use crate::columns::memory_schema;
-use crate::compaction::Compactor;
 use crate::files::{FileId, Files, Location};
 use crate::index::{KeyIndex, Probe, fingerprints};
-use crate::reader::{DataFileReader, live_rows};
+use crate::reader::DataFileReader;
+use crate::table_index::{Indexed, TableIndex};
 use crate::writer::TableWriter;
-use crate::{DataFile, Field, Layout, NewFile};
-
-/// What the lake may use of the worker's disk and memory.
-#[derive(Clone, Debug)]
-pub struct Resources {
-    pub scratch: PathBuf,
-    /// For all key indexes together.
-    pub index_bytes: usize,
-    /// For the stream's open files together, and as much again for a copy's.
-    pub writer_bytes: usize,
-    /// How many writers a copy has at once.
-    pub copy_writers: usize,
-}
+use crate::{Field, Layout, NewFile};
 
 pub(crate) struct Contents {
     pub table: TableDef,
@@ -38,39 +25,35 @@ pub(crate) struct Contents {
     pub schema: SchemaRef,
     pub files: Files,
     pub writer: TableWriter,
-    pub resources: Resources,
-    pub compactor: Compactor,
+    pub budget: Arc<Budget>,
     /// Built at the first lookup, so a table that only grows never has one.
-    index: Option<KeyIndex>,
-    /// A changelog's rows that are known not to be the latest of their key.
-    superseded: HashMap<FileId, RoaringBitmap>,
+    pub index: Option<TableIndex>,
     /// The file that was last read from.
     reader: Option<(FileId, DataFileReader)>,
 }
 
 impl Contents {
-    pub fn new(table: TableDef, layout: Arc<Layout>, files: Files, resources: Resources) -> Self {
+    pub fn new(table: TableDef, layout: Arc<Layout>, files: Files, budget: Arc<Budget>) -> Self {
         Self {
             table,
             schema: memory_schema(&layout.fields),
-            writer: TableWriter::new(layout.clone()),
+            writer: TableWriter::new(layout.clone(), budget.stream_writers.share(1)),
             layout,
             files,
-            resources,
-            compactor: Compactor::default(),
+            budget,
             index: None,
-            superseded: HashMap::new(),
             reader: None,
         }
     }
 
-    /// Keeps the index of the same files under an earlier layout, if rows keep their fingerprints.
-    pub fn inherit_index(&mut self, earlier: Self) {
-        let matched =
-            |contents: &Self| Vec::from_iter(contents.matched_fields().iter().map(|f| (f.id, f.ty)));
-        if matched(self) == matched(&earlier) {
-            (self.index, self.superseded) = (earlier.index, earlier.superseded);
-        }
+    /// Keeps an earlier index of the same files, if rows keep their fingerprints.
+    pub fn inherit_index(&mut self, earlier: Option<TableIndex>) {
+        self.index = earlier.filter(|earlier| earlier.indexed == self.indexed());
+    }
+
+    fn indexed(&self) -> Indexed {
+        let fields = self.matched_fields().iter().map(|field| (field.id, field.ty)).collect();
+        Indexed { fields, changelog: self.table.mode == Mode::Changelog }
     }
 
     fn matched_columns(&self) -> Vec<usize> {
@@ -91,18 +74,19 @@ impl Contents {
     }
 
     pub async fn append(&mut self, rows: &RecordBatch) -> Result<(), Fault> {
-        let placed = self.writer.write(rows, self.resources.writer_bytes).await?;
+        let placed = self.writer.write(rows).await?;
         for placed in &placed {
             self.files.open(placed.first.file);
         }
-        let keys = self.index.is_some().then(|| self.fingerprints(rows)).transpose()?;
-        let (Some(index), Some(keys)) = (&mut self.index, keys) else { return Ok(()) };
+        let Some(mut index) = self.index.take() else { return Ok(()) };
+        let keys = self.fingerprints(rows)?;
         for placed in placed {
             for (row, member) in (placed.first.row..).zip(placed.rows) {
-                index.insert(keys[member as usize], Location { file: placed.first.file, row });
+                index.keys.insert(keys[member as usize], Location { file: placed.first.file, row });
             }
         }
-        self.shrink_index_to(self.resources.index_bytes)
+        self.index = Some(index.keep_to_budget(&self.files)?);
+        Ok(())
     }
 
     pub async fn close_files(&mut self) -> Result<(), Fault> {
@@ -120,7 +104,6 @@ impl Contents {
 
     pub fn drop_index(&mut self) {
         self.index = None;
-        self.superseded.clear();
     }
 
     /// None while there is no index.
@@ -128,75 +111,38 @@ impl Contents {
         self.index.as_ref().map(|_| self.matched_columns())
     }
 
-    /// Follows rows from the `replaced` files to others, of which `moved` is the index.
-    pub fn reindex(&mut self, replaced: &[FileId], moved: Option<KeyIndex>) {
-        self.superseded.retain(|id, _| !replaced.contains(id));
-        match self.index.as_mut().zip(moved) {
-            Some((index, moved)) => index.absorb(moved),
-            None => self.drop_index(),
+    /// Takes in files that were written elsewhere, with their index if there is one.
+    pub fn add_files(&mut self, files: Vec<(FileId, NewFile)>, keys: Option<KeyIndex>) {
+        match (&mut self.index, keys) {
+            (Some(index), Some(keys)) => index.keys.absorb(keys),
+            (Some(index), None) => index.unread.extend(files.iter().map(|(id, _)| *id)),
+            (None, _) => {}
         }
+        self.files.add(files);
     }
 
-    pub fn index_memory(&self) -> usize {
-        self.index.as_ref().map_or(0, KeyIndex::memory)
+    pub fn spill_index(&mut self) -> Result<(), Fault> {
+        self.index = self.index.take().map(|index| index.spill(&self.files)).transpose()?;
+        Ok(())
     }
 
-    pub fn shrink_index_to(&mut self, budget: usize) -> Result<(), Fault> {
-        match &mut self.index {
-            Some(index) if index.memory() > budget => {
-                index.spill(&|at| self.files.is_live(at)).map_err(scratch_fault)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn build_index(&mut self) -> Result<KeyIndex, Fault> {
+    async fn build_index(&mut self) -> Result<TableIndex, Fault> {
         self.close_files().await?;
-        let mut index = KeyIndex::new(self.resources.scratch.clone());
-        let (files, started) = (self.files.closed(), Instant::now());
-        let rows: u64 = files.iter().map(|(_, file, _)| file.rows).sum();
-        self.index_files(&mut index, files).await?;
+        self.files.forget_superseded();
+        let keys = KeyIndex::new(self.budget.resources.scratch.clone(), self.budget.indexes.share(1));
+        let unread = self.files.iter().map(|(id, ..)| id).collect();
+        let (rows, started): (u64, _) =
+            (self.files.iter().map(|(_, file, _)| file.rows).sum(), Instant::now());
+        let mut index = self.catch_up(TableIndex { keys, indexed: self.indexed(), unread }).await?;
         // Now, while no entry needs checking.
-        index.merge_runs(&|_| true).map_err(scratch_fault)?;
+        index.keys.merge_runs(&|_| true).map_err(scratch_fault)?;
         tracing::info!(table = %self.table.target, rows, took = ?started.elapsed(), "built the key index");
         Ok(index)
     }
 
-    /// Takes in files that were written elsewhere.
-    pub async fn add_files(&mut self, files: Vec<(FileId, NewFile)>) -> Result<(), Fault> {
-        let whole = files.iter().map(|(id, new)| (*id, new.file.clone(), RoaringBitmap::new())).collect();
-        self.files.add(files);
-        if let Some(mut index) = self.index.take() {
-            self.index_files(&mut index, whole).await?;
-            self.index = Some(index);
-        }
-        Ok(())
-    }
-
-    async fn index_files(
-        &mut self,
-        index: &mut KeyIndex,
-        files: Vec<(FileId, DataFile, RoaringBitmap)>,
-    ) -> Result<(), Fault> {
+    async fn catch_up(&mut self, index: TableIndex) -> Result<TableIndex, Fault> {
         let fields = self.matched_fields();
-        for (id, file, deleted) in files {
-            // Reading deleted rows too is quicker than skipping them.
-            let all = live_rows(&file, &RoaringBitmap::new());
-            let mut batches = DataFileReader::open(&self.layout.storage, &file).await?.read(&fields, &all)?;
-            let mut start = 0;
-            while let Some(rows) = batches.try_next().await? {
-                for (row, key) in (start..).zip(fingerprints(rows.columns(), rows.num_rows())?) {
-                    if !deleted.contains(row) {
-                        index.insert(key, Location { file: id, row });
-                    }
-                }
-                start += rows.num_rows() as u32;
-                if index.memory() > self.resources.index_bytes {
-                    index.spill(&|_| true).map_err(scratch_fault)?;
-                }
-            }
-        }
-        Ok(())
+        index.catch_up(&self.files, &fields, &self.layout.storage, &self.budget).await
     }
 
     /// A row for each fingerprint, and a different one each time that it repeats. In a changelog, the latest.
@@ -206,7 +152,8 @@ impl Contents {
             return Ok(answers);
         }
         let mut index = match self.index.take() {
-            Some(index) => index,
+            Some(index) if index.unread.is_empty() => index,
+            Some(index) => self.catch_up(index).await?,
             None => self.build_index().await?,
         };
         let changelog = self.table.mode == Mode::Changelog;
@@ -216,10 +163,9 @@ impl Contents {
         let probes = askers
             .iter()
             .map(|alike| Probe { key: alike[0].0, wanted: if changelog { usize::MAX } else { alike.len() } });
-        let is_live = |at: Location| {
-            self.files.is_live(at) && !self.superseded.get(&at.file).is_some_and(|rows| rows.contains(at.row))
-        };
-        let found = index.find(&probes.collect::<Vec<_>>(), &is_live).map_err(scratch_fault)?;
+        let (probes, files) = (probes.collect::<Vec<_>>(), &self.files);
+        let found = index.keys.find(&probes, &|at| files.is_live(at), &|at| files.is_indexed(at));
+        let found = found.map_err(scratch_fault)?;
         self.index = Some(index);
         let found = if changelog { self.latest_of(found).await? } else { found };
         for (probe, at) in found {
@@ -250,7 +196,7 @@ impl Contents {
                     if best.1 != at {
                         let (_, earlier) = (*best).min((rank, at));
                         *best = (*best).max((rank, at));
-                        self.superseded.entry(earlier.file).or_default().insert(earlier.row);
+                        self.files.supersede(earlier);
                     }
                 }
             }

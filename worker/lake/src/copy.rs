@@ -15,8 +15,9 @@ use tailrace_crds::Mode;
 
 pub(crate) use self::saved::SavedCopy;
 use self::unique::SeenKeys;
+use crate::budget::Budget;
 use crate::columns::{conform, memory_schema};
-use crate::contents::{Contents, Resources};
+use crate::contents::Contents;
 use crate::files::{FileId, Files};
 use crate::index::fingerprints;
 use crate::marks::{Mark, mark_columns};
@@ -27,7 +28,7 @@ pub(crate) struct TableCopy {
     pub table: TableDef,
     pub layout: Arc<Layout>,
     schema: SchemaRef,
-    writer_bytes: usize,
+    budget: Arc<Budget>,
     /// Starts at 1, after the `t` row that may come before a changelog's copy.
     next_seq: AtomicU64,
     begun: SystemTime,
@@ -39,19 +40,17 @@ pub(crate) struct TableCopy {
 }
 
 impl TableCopy {
-    pub fn new(table: TableDef, layout: Arc<Layout>, resources: &Resources) -> Self {
+    pub fn new(table: TableDef, layout: Arc<Layout>, budget: &Arc<Budget>) -> Self {
         let by_key = TableDef { mode: Mode::Mirror, match_whole_row: false, ..table.clone() };
-        // The stream's tables have the rest of the budget.
-        let share = Resources { index_bytes: resources.index_bytes / 4, ..resources.clone() };
         Self {
-            seen_keys: table.checks_key.then(|| SeenKeys::new(&share).into()),
+            seen_keys: table.checks_key.then(|| SeenKeys::new(budget).into()),
             table,
             schema: memory_schema(&layout.fields),
-            writer_bytes: resources.writer_bytes / resources.copy_writers.max(1),
+            budget: budget.clone(),
             next_seq: AtomicU64::new(1),
             begun: SystemTime::now(),
             files: Mutex::default(),
-            saved: Contents::new(by_key, layout.clone(), Files::default(), share).into(),
+            saved: Contents::new(by_key, layout.clone(), Files::default(), budget.clone()).into(),
             layout,
         }
     }
@@ -82,8 +81,7 @@ impl ResumableCopy for TableCopy {
             storage.publish(&new.file.path).await?;
         }
         let mut contents = self.saved.lock().await;
-        contents.add_files(files).await?;
-        contents.shrink_index_to(0)?;
+        contents.add_files(files, None);
         let saved =
             SavedCopy::new(&self.layout, &contents.files, self.next_seq.load(Ordering::Relaxed), self.begun)?;
         serde_json::to_value(saved).map_err(internal)
@@ -96,14 +94,16 @@ impl ResumableCopy for TableCopy {
         {
             contents.files.delete(at);
         }
-        Ok(())
+        // It is not needed until the next pause.
+        contents.spill_index()
     }
 }
 
 impl CopySink for TableCopy {
     fn writer(self: Arc<Self>, position: Lsn) -> Box<dyn CopyWriter> {
         let mark = Mark::of_copy("r", position, 0);
-        Box::new(Writer { files: TableWriter::new(self.layout.clone()), copy: self, mark })
+        let share = self.budget.copy_writers.share(self.budget.resources.copy_writers);
+        Box::new(Writer { files: TableWriter::new(self.layout.clone(), share), copy: self, mark })
     }
 
     fn resumable(&self) -> Option<&dyn ResumableCopy> {
@@ -128,7 +128,7 @@ impl CopyWriter for Writer {
             (first..first + count).map(|seq| Mark { seq, ..self.mark }),
         ));
         let rows = conform(&self.copy.schema, &columns, rows.num_rows())?;
-        self.files.write(&rows, self.copy.writer_bytes).await.map(drop)
+        self.files.write(&rows).await.map(drop)
     }
 
     async fn close(mut self: Box<Self>) -> Result<(), Fault> {

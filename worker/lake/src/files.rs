@@ -1,6 +1,6 @@
 //! A table's data files and deleted rows, as they will be after the next commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use roaring::RoaringBitmap;
@@ -37,9 +37,31 @@ struct Entry {
     stage: Stage,
     deleted: RoaringBitmap,
     deletes_grew: bool,
+    /// A changelog's rows that are known not to be the latest of their key.
+    superseded: RoaringBitmap,
+    /// The rows that were deleted or superseded since the last delta, which a rollback brings back.
+    pending: RoaringBitmap,
+    /// The same for a delta whose commit is not yet confirmed.
+    in_flight: RoaringBitmap,
 }
 
 impl Entry {
+    fn is_live(&self, row: u32) -> bool {
+        !self.deleted.contains(row) && !self.superseded.contains(row)
+    }
+
+    /// An uncommitted file goes as a whole in a rollback.
+    fn note_pending(&mut self, row: u32) {
+        if matches!(self.stage, Stage::Committed(_)) {
+            self.pending.insert(row);
+        }
+    }
+
+    /// Those of `rows` that no rollback brings back.
+    fn confirmed(&self, rows: &RoaringBitmap) -> RoaringBitmap {
+        rows - &self.pending - &self.in_flight
+    }
+
     fn file(&self) -> Option<&DataFile> {
         match &self.stage {
             Stage::Open => None,
@@ -68,11 +90,26 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub fn committed(files: Vec<(DataFile, RoaringBitmap)>) -> Self {
-        let entry = |(file, deleted)| {
-            (FileId::next(), Entry { stage: Stage::Committed(file), deleted, deletes_grew: false })
-        };
-        Self { entries: files.into_iter().map(entry).collect(), ..Self::default() }
+    /// Becomes the files that are stored. One keeps its id if an index that had its rows still has all that are
+    /// live. Returns the ids of the others.
+    pub fn reload(&mut self, stored: Vec<(DataFile, RoaringBitmap)>) -> Vec<FileId> {
+        let earlier = std::mem::take(self).entries;
+        let by_path = earlier.iter().filter_map(|(id, entry)| {
+            let file = entry.file()?;
+            Some(((file.path.as_str(), file.rows, file.bytes), (*id, entry)))
+        });
+        let (by_path, mut new): (HashMap<_, _>, _) = (by_path.collect(), Vec::new());
+        for (file, deleted) in stored {
+            let known = by_path.get(&(file.path.as_str(), file.rows, file.bytes)).filter(|(id, entry)| {
+                entry.confirmed(&entry.deleted).is_subset(&deleted) && !self.entries.contains_key(id)
+            });
+            let id = known.map_or_else(FileId::next, |(id, _)| *id);
+            let superseded = known.map(|(_, entry)| entry.confirmed(&entry.superseded)).unwrap_or_default();
+            new.extend(known.is_none().then_some(id));
+            self.entries
+                .insert(id, Entry { stage: Stage::Committed(file), deleted, superseded, ..Entry::default() });
+        }
+        new
     }
 
     pub fn is_empty(&self) -> bool {
@@ -128,13 +165,46 @@ impl Files {
         !self.cleared && self.entries.values().all(is_committed)
     }
 
+    /// Whether a lookup may find the row.
     pub fn is_live(&self, at: Location) -> bool {
-        self.entries.get(&at.file).is_some_and(|entry| !entry.deleted.contains(at.row))
+        self.entries.get(&at.file).is_some_and(|entry| entry.is_live(at.row))
+    }
+
+    /// Whether the row is live, or would be after a rollback.
+    pub fn is_indexed(&self, Location { file, row }: Location) -> bool {
+        let entry = self.entries.get(&file);
+        entry.is_some_and(|entry| {
+            entry.is_live(row) || entry.pending.contains(row) || entry.in_flight.contains(row)
+        })
+    }
+
+    pub fn confirmed_deletes(&self, id: FileId) -> Option<RoaringBitmap> {
+        self.entries.get(&id).map(|entry| entry.confirmed(&entry.deleted))
+    }
+
+    pub fn supersede(&mut self, at: Location) {
+        if let Some(entry) = self.entries.get_mut(&at.file) {
+            entry.superseded.insert(at.row);
+            entry.note_pending(at.row);
+        }
+    }
+
+    /// For a new index, whose key may be another.
+    pub fn forget_superseded(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.superseded.clear());
+    }
+
+    /// The last delta is committed.
+    pub fn confirm(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.in_flight.clear());
     }
 
     pub fn delete(&mut self, at: Location) {
-        if let Some(entry) = self.entries.get_mut(&at.file) {
-            entry.deletes_grew |= entry.deleted.insert(at.row);
+        if let Some(entry) = self.entries.get_mut(&at.file)
+            && entry.deleted.insert(at.row)
+        {
+            entry.deletes_grew = true;
+            entry.note_pending(at.row);
         }
     }
 
@@ -164,6 +234,7 @@ impl Files {
             ..Delta::default()
         };
         self.entries.retain(|_, entry| {
+            entry.in_flight |= std::mem::take(&mut entry.pending);
             let grew = std::mem::take(&mut entry.deletes_grew);
             let Some(file) =
                 entry.file().filter(|_| grew || matches!(entry.stage, Stage::Written(_))).cloned()

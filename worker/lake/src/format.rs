@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use tailrace_change::{Checkpoint, ColumnType, Fault, Notes, TableName};
+use tailrace_change::{Checkpoint, ColumnType, Fault, Notes, SpoolStore, TableName};
 use tailrace_crds::PartitionTerm;
 
 use crate::Storage;
@@ -162,9 +162,13 @@ pub struct Rewriting {
 }
 
 /// A format belongs to one pipeline, and remembers the version of each table that it last loaded or committed.
+///
+/// Calls for different tables run at the same time. After a fault or a cancelled call, a table's next call is `load`.
 #[async_trait]
 pub trait Format: Send + Sync {
     fn notes(&self) -> Arc<dyn Notes>;
+
+    fn spool(&self) -> Arc<dyn SpoolStore>;
 
     /// The type that holds values of `ty`.
     fn stored_type(&self, ty: ColumnType) -> ColumnType;
@@ -182,10 +186,20 @@ pub trait Format: Send + Sync {
     /// committed, so new ids are never handed out twice; `continues` may name a field of any of them.
     async fn prepare(&self, target: &TableName, wanted: &Wanted) -> Result<Layout, Fault>;
 
-    /// Commits each table, on condition that its files, deletes and state are as remembered; other outside
+    /// Does all of a table's commit that can be done apart from other tables, and keeps it for `commit`.
+    async fn stage(&self, commit: Commit) -> Result<(), Fault>;
+
+    /// Whether readers see the tables of one `commit` change together.
+    fn commits_together(&self) -> bool;
+
+    /// Answers for each staged table in turn. Commits it on condition that its files, deletes and state are as remembered; other outside
     /// changes are rebased over. Otherwise the fault is `Fenced` or `CommitConflict`, to be retried from
     /// `load`. An unknown outcome is looked up. No file is deleted that a commit may have taken.
-    async fn commit(&self, commits: Vec<Commit>) -> Result<(), Fault>;
+    async fn commit(&self, targets: &[TableName]) -> Vec<Result<(), Fault>>;
+
+    /// Fails if another writer is known to have changed the table. It is called between commits, also while
+    /// there are none, so it seldom sends a request. Background maintenance starts with the first call.
+    async fn require_current(&self, target: &TableName) -> Result<(), Fault>;
 
     fn rewriting(&self) -> Rewriting;
 
@@ -208,7 +222,7 @@ pub trait Format: Send + Sync {
     async fn purge(&self, target: &TableName) -> Result<(), Fault>;
 
     /// Keeps files from this time on from being taken for orphans: an earlier process wrote them for a copy.
-    async fn spare_files_since(&self, _time: SystemTime) {}
+    fn spare_files_since(&self, _time: SystemTime) {}
 
     /// Forgets a table, and stops maintaining it.
     fn release(&self, target: &TableName);

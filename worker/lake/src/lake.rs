@@ -1,27 +1,27 @@
-//! A table format as a destination.
+//! A table format as a sink.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tailrace_change::{
-    Changes, Checkpoint, Column, CopySink, Destination, Existing, Fault, Lsn, Merge, Notes, Reason, Rewrite,
-    RowStream, TableDef, TableName, Written, internal,
+    Changes, Checkpoint, CopySink, Fault, Lsn, Merge, Notes, Opened, Reason, Rewrite, RowStream, Sink,
+    SpoolStore, TableDef, TableName, TableSink, Written, internal,
 };
 
-use crate::columns::{memory_schema, wanted};
-use crate::compaction::Compactor;
-use crate::contents::{Contents, Resources};
+use crate::budget::{Budget, Pool, Resources, largest_beyond};
+use crate::columns::wanted;
 use crate::copy::SavedCopy;
 use crate::data_file::age;
 use crate::table::Table;
+use crate::target::{Call, Target};
 use crate::{Commit, Format};
 
-const CONCURRENT_TABLES: usize = 8;
 const CONCURRENT_REQUESTS: usize = 16;
 /// No engine takes a younger file for an orphan, unless it is told to take them all.
 const ORPHAN_SUSPECT_AGE: Duration = Duration::from_secs(60);
@@ -31,51 +31,72 @@ const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 pub struct Lake {
     format: Arc<dyn Format>,
     pipeline: String,
-    resources: Resources,
-    tables: HashMap<TableName, Table>,
+    pub(crate) budget: Arc<Budget>,
+    targets: Mutex<HashMap<TableName, Arc<Target>>>,
 }
 
 impl Lake {
     /// `pipeline` is the id that the format records as a table's owner.
     pub fn new(format: Arc<dyn Format>, pipeline: String, resources: Resources) -> Self {
-        Self { format, pipeline, resources, tables: HashMap::new() }
+        Self { format, pipeline, budget: Budget::new(resources), targets: Mutex::default() }
     }
 
-    async fn compact(&mut self, to_the_end: bool) -> Result<(), Fault> {
-        if !self.format.rewriting().compaction {
-            return Ok(());
-        }
-        let all = self.tables.values_mut().filter_map(|table| table.contents.as_mut());
-        let steps: Vec<_> =
-            all.map(|contents| Box::pin(contents.compact(&*self.format, to_the_end))).collect();
-        stream::iter(steps).buffer_unordered(CONCURRENT_TABLES).try_collect().await
+    pub(crate) fn targets(&self) -> MutexGuard<'_, HashMap<TableName, Arc<Target>>> {
+        self.targets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Each table keeps to the budgets by itself. This holds them to it together.
-    async fn keep_to_budgets(&mut self) -> Result<(), Fault> {
-        let mut all: Vec<&mut Contents> =
-            self.tables.values_mut().filter_map(|t| t.contents.as_mut()).collect();
-        for index in largest_beyond(all.iter().map(|c| c.index_memory()), self.resources.index_bytes) {
-            all[index].shrink_index_to(0)?;
-        }
-        let memory: Vec<usize> = all.iter().map(|contents| contents.writer.memory()).collect();
-        for index in largest_beyond(memory.iter().copied(), self.resources.writer_bytes) {
-            all[index].writer.shrink_to(memory[index] / 2).await?;
-        }
-        Ok(())
+    pub(crate) fn target(&self, name: &TableName) -> Result<Arc<Target>, Fault> {
+        self.targets().get(name).cloned().ok_or_else(|| internal(format!("{name} was not opened")))
     }
-}
 
-/// The indexes of the largest sizes, as many as have to go for the rest to fit.
-fn largest_beyond(sizes: impl Iterator<Item = usize>, budget: usize) -> Vec<usize> {
-    let mut sizes: Vec<(usize, usize)> = sizes.zip(0..).collect();
-    sizes.sort_unstable();
-    let mut total = 0;
-    let beyond = sizes.into_iter().skip_while(|(size, _)| {
-        total += size;
-        total <= budget
-    });
-    beyond.map(|(_, index)| index).collect()
+    /// Has the tables that hold the most give some up, once a pool runs low.
+    fn evict_largest(&self) {
+        let largest = |pool: &Pool, bytes: fn(&Target) -> usize| {
+            if pool.used() <= pool.high_water() {
+                return Vec::new();
+            }
+            let sizes = self.targets().values().map(|target| (bytes(target), target.clone())).collect();
+            largest_beyond(sizes, pool.high_water())
+        };
+        for target in largest(&self.budget.indexes, Target::index_bytes) {
+            target.evict_index();
+        }
+        for target in largest(&self.budget.stream_writers, Target::writer_bytes) {
+            target.evict_writer(self.budget.clone());
+        }
+    }
+
+    async fn stage(&self, table: &mut Table, checkpoint: Checkpoint) -> Result<(), Fault> {
+        let (commit, unused) = table.prepare_commit(&*self.format, checkpoint).await?;
+        commit.layout.storage.discard(&unused).await;
+        require_files(&commit).await?;
+        self.format.stage(commit).await
+    }
+
+    /// In one call to the format.
+    async fn commit(&self, names: &[TableName]) -> Vec<Result<(), Fault>> {
+        let targets: Vec<_> = names.iter().map(|name| self.target(name)).collect();
+        let mut calls: Vec<Result<Call, Fault>> = Vec::new();
+        for (at, target) in targets.iter().enumerate() {
+            calls.push(match target {
+                _ if names[..at].contains(&names[at]) => {
+                    Err(internal(format!("{} is published twice", names[at])))
+                }
+                Ok(target) => target.call().await,
+                Err(fault) => Err(fault.clone()),
+            });
+        }
+        let fit = names.iter().zip(&calls).filter(|(_, call)| call.is_ok());
+        let fit: Vec<TableName> = fit.map(|(name, _)| name.clone()).collect();
+        let mut outcomes = self.format.commit(&fit).await.into_iter();
+        let ended = calls.into_iter().map(|call| {
+            let mut call = call?;
+            let outcome = outcomes.next().unwrap_or_else(|| Err(internal("a commit has no outcome")));
+            let outcome = outcome.map(|()| call.table().confirm_commit());
+            call.end(outcome)
+        });
+        ended.collect()
+    }
 }
 
 /// Another engine's cleanup may have taken the files of a long copy or transaction for orphans.
@@ -96,17 +117,17 @@ async fn require_files(commit: &Commit) -> Result<(), Fault> {
     stream::iter(suspects).map(require).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
 }
 
-fn opened<'a>(tables: &'a mut HashMap<TableName, Table>, target: &TableName) -> Result<&'a mut Table, Fault> {
-    tables.get_mut(target).ok_or_else(|| internal(format!("{target} was not opened")))
-}
-
 #[async_trait]
-impl Destination for Lake {
+impl Sink for Lake {
     fn notes(&self) -> Arc<dyn Notes> {
         self.format.notes()
     }
 
-    async fn check(&mut self, tables: &[TableDef]) -> Vec<Fault> {
+    fn spool(&self) -> Arc<dyn SpoolStore> {
+        self.format.spool()
+    }
+
+    async fn check(&self, tables: &[TableDef]) -> Vec<Fault> {
         let fresh = |table: &TableDef| {
             let no_fields = vec![None; table.stored_columns().len()];
             (table.target.clone(), wanted(&*self.format, table, &no_fields, false))
@@ -114,116 +135,132 @@ impl Destination for Lake {
         self.format.check(&tables.iter().map(fresh).collect::<Vec<_>>()).await
     }
 
-    async fn open(&mut self, target: &TableName) -> Result<Existing, Fault> {
-        let (table, existing) = Table::load(target, self.format.load(target).await?, &self.pipeline)?;
-        self.tables.insert(target.clone(), table);
-        Ok(existing)
+    async fn open(&self, name: &TableName) -> Result<Opened, Fault> {
+        let new = || Arc::new(Target::new(name.clone()));
+        let target = self.targets().entry(name.clone()).or_insert_with(new).clone();
+        let mut call = target.recover().await;
+        call.table().roll_back();
+        let stored = self.budget.requests.run(self.format.load(name)).await;
+        let outcome = stored.and_then(|stored| call.table().load(name, stored, &self.pipeline));
+        call.end(outcome)
     }
 
-    fn close(&mut self, target: &TableName) {
-        self.tables.remove(target);
-        self.format.release(target);
+    fn close(&self, name: &TableName) {
+        self.targets().remove(name);
+        self.format.release(name);
     }
 
-    async fn define(&mut self, table: &TableDef) -> Result<bool, Fault> {
-        opened(&mut self.tables, &table.target)?.define(&*self.format, table, &self.resources).await
+    async fn define(&self, table: &TableDef) -> Result<bool, Fault> {
+        let target = self.target(&table.target)?;
+        let mut call = target.call().await?;
+        let outcome = call.table().define(&*self.format, table, &self.budget).await;
+        call.end(outcome)
     }
 
-    fn stored_columns(&self, target: &TableName) -> Vec<Column> {
-        self.tables
-            .get(target)
-            .map_or(Vec::new(), |table| table.columns.ours().map(|(_, column)| column).collect())
+    async fn begin_copy(&self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
+        let target = self.target(&table.target)?;
+        let mut call = target.call().await?;
+        let copy = call.table().new_copy(&*self.format, table, &self.budget).await;
+        let outcome = copy.map(|copy| call.table().begin_copy(copy));
+        call.end(outcome)
     }
 
-    async fn rewrite(&mut self, table: &TableDef, rewrite: Rewrite<'_>) -> Result<(), Fault> {
-        opened(&mut self.tables, &table.target)?.rewrite(&*self.format, table, rewrite, &self.resources).await
+    async fn finish(&self) -> Result<(), Fault> {
+        self.format.maintain().await
+    }
+}
+
+#[async_trait]
+impl TableSink for Lake {
+    async fn rewrite(&self, table: &TableDef, rewrite: Rewrite<'_>) -> Result<(), Fault> {
+        let target = self.target(&table.target)?;
+        let mut call = target.call().await?;
+        let outcome = call.table().rewrite(&*self.format, table, rewrite, &self.budget).await;
+        call.end(outcome)
     }
 
-    async fn repeated_key(&mut self, target: &TableName) -> Result<Option<String>, Fault> {
-        let contents = opened(&mut self.tables, target)?.contents.as_mut();
-        contents.ok_or_else(|| internal(format!("{target} was not defined")))?.repeated_key().await
-    }
-
-    async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault> {
-        let target = opened(&mut self.tables, &table.target)?;
-        let copy = target.new_copy(&*self.format, table, &self.resources).await?;
-        Ok(target.begin_copy(copy))
+    async fn repeated_key(&self, name: &TableName) -> Result<Option<String>, Fault> {
+        let target = self.target(name)?;
+        let mut call = target.call().await?;
+        let outcome = async { call.table().defined()?.repeated_key().await }.await;
+        call.end(outcome)
     }
 
     async fn resume_copy(
-        &mut self,
+        &self,
         table: &TableDef,
         saved: &serde_json::Value,
     ) -> Result<Option<Arc<dyn CopySink>>, Fault> {
         let Ok(saved) = SavedCopy::deserialize(saved) else { return Ok(None) };
-        self.format.spare_files_since(saved.begun - CLOCK_SKEW).await;
-        let target = opened(&mut self.tables, &table.target)?;
-        let copy = target.new_copy(&*self.format, table, &self.resources).await?;
-        Ok(copy.resuming(saved).await?.map(|copy| target.begin_copy(copy)))
+        self.format.spare_files_since(saved.begun - CLOCK_SKEW);
+        let target = self.target(&table.target)?;
+        let mut call = target.call().await?;
+        let resume = async {
+            let copy = call.table().new_copy(&*self.format, table, &self.budget).await?;
+            Ok(copy.resuming(saved).await?.map(|copy| call.table().begin_copy(copy)))
+        };
+        let outcome = resume.await;
+        call.end(outcome)
     }
 
-    async fn finish_copy(&mut self, target: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault> {
-        opened(&mut self.tables, target)?.finish_copy(merge, position, &self.resources).await
+    async fn finish_copy(&self, name: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault> {
+        let target = self.target(name)?;
+        let mut call = target.call().await?;
+        let finish = Box::pin(call.table().finish_copy(merge, position, &self.budget));
+        let outcome = self.budget.requests.run(finish).await;
+        call.end(outcome)
     }
 
-    async fn write(&mut self, changes: Vec<(TableName, Changes)>) -> Result<Vec<Written>, Fault> {
-        let mut written = Vec::new();
-        for (target, changes) in changes {
-            let contents = opened(&mut self.tables, &target)?.contents.as_mut();
-            let contents = contents.ok_or_else(|| internal(format!("{target} was not defined")))?;
-            let before = contents.index_memory();
-            written.push(contents.apply(&changes).await?);
-            // A new index can take the whole budget, and the next table may build another.
-            if contents.index_memory() > before + self.resources.index_bytes / 8 {
-                self.keep_to_budgets().await?;
-            }
+    async fn write(&self, name: &TableName, changes: Changes) -> Result<Written, Fault> {
+        let target = self.target(name)?;
+        // The lock comes second, so that a table can be evicted while it waits for its turn.
+        let write = async {
+            let mut call = target.call().await?;
+            let outcome = async { call.table().defined()?.apply(&changes).await }.await;
+            call.end(outcome)
+        };
+        let written = self.budget.writes.run(Box::pin(write)).await;
+        self.evict_largest();
+        written
+    }
+
+    async fn prepare(&self, name: &TableName, checkpoint: Checkpoint) -> Result<(), Fault> {
+        let target = self.target(name)?;
+        let mut call = target.call().await?;
+        let outcome = self.budget.requests.run(Box::pin(self.stage(call.table(), checkpoint))).await;
+        call.end(outcome)
+    }
+
+    fn commits_together(&self) -> bool {
+        self.format.commits_together()
+    }
+
+    async fn publish(&self, names: &[TableName]) -> Vec<Result<(), Fault>> {
+        if self.format.commits_together() {
+            return self.commit(names).await;
         }
-        self.keep_to_budgets().await?;
-        Ok(written)
+        let each: Vec<_> = names.chunks(1).map(|one| self.budget.requests.run(self.commit(one))).collect();
+        join_all(each).await.into_iter().flatten().collect()
     }
 
-    async fn commit(&mut self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault> {
-        let mut checkpoints: HashMap<TableName, Checkpoint> = tables.into_iter().collect();
-        let mut preparing = Vec::new();
-        for (target, table) in &mut self.tables {
-            preparing.extend(
-                checkpoints
-                    .remove(target)
-                    .map(|checkpoint| Box::pin(table.prepare_commit(&*self.format, checkpoint))),
-            );
-        }
-        let prepared: Vec<_> =
-            stream::iter(preparing).buffer_unordered(CONCURRENT_TABLES).try_collect().await?;
-        let mut commits = Vec::new();
-        for (commit, unused) in prepared {
-            commit.layout.storage.discard(&unused).await;
-            require_files(&commit).await?;
-            commits.push(commit);
-        }
-        commits.sort_by(|a, b| a.target.cmp(&b.target));
-        self.format.commit(commits).await?;
-        self.compact(false).await
+    async fn compact(&self, name: &TableName, to_the_end: bool) -> Result<(), Fault> {
+        let target = self.target(name)?;
+        let mut call = target.call().await?;
+        let outcome = call.table().compact(&*self.format, name, to_the_end).await;
+        call.end(outcome)
     }
 
-    async fn maintain(&mut self) -> Result<(), Fault> {
-        self.compact(true).await?;
-        self.format.maintain().await
+    async fn purge(&self, name: &TableName) -> Result<(), Fault> {
+        let target = self.target(name)?;
+        let mut call = target.call().await?;
+        let outcome = self.budget.requests.run(call.table().purge(&*self.format, name)).await;
+        call.end(outcome)
     }
 
-    async fn purge(&mut self, target: &TableName) -> Result<(), Fault> {
-        let table = opened(&mut self.tables, target)?;
-        if !table.is_committed() {
-            return Err(internal(format!("{target} was purged while it had uncommitted files")));
-        }
-        if let Some(contents) = &mut table.contents {
-            // The files of a compaction that is under way would pass for orphans.
-            contents.compactor = Compactor::default();
-        }
-        self.format.purge(target).await
-    }
-
-    fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault> {
-        let table = self.tables.get(target).ok_or_else(|| internal(format!("{target} was not opened")))?;
-        Ok((memory_schema(&table.columns.fields), table.scan(target)?))
+    async fn scan(&self, name: &TableName) -> Result<(SchemaRef, RowStream), Fault> {
+        let target = self.target(name)?;
+        let mut call = target.call().await?;
+        let outcome = call.table().scan(name);
+        call.end(outcome)
     }
 }

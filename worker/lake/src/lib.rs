@@ -6,6 +6,7 @@
 //! ```
 
 mod apply;
+mod budget;
 mod carry;
 mod columns;
 mod compaction;
@@ -13,26 +14,37 @@ mod compression;
 mod contents;
 mod copy;
 mod data_file;
+mod destination;
 mod files;
 mod floats;
 mod format;
 mod index;
 mod inlining;
 mod lake;
+mod limiter;
 mod marks;
 mod names;
+mod notes;
+mod own_folder;
 pub mod positions;
 mod reader;
+mod spool;
 mod storage;
 mod table;
+mod table_index;
+mod target;
 mod trace;
 mod writer;
 
+pub use budget::Resources;
 pub use columns::assign_ids;
 pub use compression::{CODECS, WrongCompression, compression};
-pub use contents::Resources;
 pub use floats::FloatStatistics;
 pub use format::*;
 pub use lake::Lake;
+pub use limiter::Limiter;
 pub use names::{OWN_FOLDER, folder};
+pub use notes::ObjectNotes;
+pub use own_folder::{Home, OwnFolder};
+pub use spool::ObjectSpool;
 pub use storage::{Storage, local_path};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-/// The folder of the warehouse that holds notes, and no table.
+/// The folder of the warehouse that holds notes and spools, and no table.
 pub const OWN_FOLDER: &str = "_tailrace";
 
 /// Spells other bytes than letters, digits, `_` and `-` as `~XX`. Readers disagree on whether to decode `%XX`.

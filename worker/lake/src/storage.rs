@@ -6,17 +6,21 @@ mod held;
 mod local;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AwsCredentialProvider;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{
+    Error, GetOptions, GetRange, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+};
 use tailrace_crds::{Fault, Reason, S3, Secrets};
 
 use self::connect::{Access, LOCAL};
 pub(crate) use self::held::held_percent;
+pub(crate) use self::local::is_unfinished;
 
 /// A URI is taken as written, with no percent-decoding, as table formats do.
 #[derive(Clone)]
@@ -90,11 +94,35 @@ impl Storage {
         Ok(async { store.get(&path).await?.bytes().await }.await)
     }
 
+    /// What the file has of `range`, if there is such a file.
+    pub(crate) async fn read_range(&self, uri: &str, range: Range<u64>) -> Result<Option<Bytes>, Fault> {
+        if range.is_empty() {
+            return Ok(self.size(uri).await?.map(|_| Bytes::new()));
+        }
+        let ((store, path), start) = (self.locate(uri)?, range.start);
+        // Servers parse the bounds as signed numbers.
+        let range = if i64::try_from(range.end).is_ok() { range.into() } else { GetRange::Offset(start) };
+        let options = GetOptions { range: Some(range), ..GetOptions::default() };
+        match async { store.get_opts(&path, options).await?.bytes().await }.await {
+            Ok(content) => Ok(Some(content)),
+            Err(error) if failure::is_absent(&error) => Ok(None),
+            // Each store has its own error for a range that starts past the end.
+            Err(error) => match self.size(uri).await? {
+                Some(size) if size > start => Err(self.fault(uri, &error)),
+                size => Ok(size.map(|_| Bytes::new())),
+            },
+        }
+    }
+
     pub async fn exists(&self, uri: &str) -> Result<bool, Fault> {
+        Ok(self.size(uri).await?.is_some())
+    }
+
+    async fn size(&self, uri: &str) -> Result<Option<u64>, Fault> {
         let (store, path) = self.locate(uri)?;
         match store.head(&path).await {
-            Err(error) if failure::is_absent(&error) => Ok(false),
-            other => other.map(|_| true).map_err(|error| self.fault(uri, &error)),
+            Err(error) if failure::is_absent(&error) => Ok(None),
+            other => other.map(|file| Some(file.size)).map_err(|error| self.fault(uri, &error)),
         }
     }
 
@@ -145,6 +173,12 @@ impl Storage {
             (format!("{}/{}", folder.trim_end_matches('/'), rest.trim_start_matches('/')), file)
         });
         named.try_collect().await.map_err(|error| self.fault(folder, &error))
+    }
+
+    /// The files and folders that are directly in a folder.
+    pub(crate) async fn list_level(&self, folder: &str) -> Result<ListResult, Fault> {
+        let (store, path) = self.locate(folder)?;
+        store.list_with_delimiter(Some(&path)).await.map_err(|error| self.fault(folder, &error))
     }
 
     /// Files that are already gone are no fault.

@@ -4,21 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::new_null_array;
+use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tailrace_change::{
-    Checkpoint, CopySink, Existing, Fault, Lsn, Merge, Reason, Rewrite, RowStream, TableDef, TableName,
-    internal, read_versioned,
+    Checkpoint, Column, CopySink, Existing, Fault, Lsn, Merge, Opened, Reason, Rewrite, RowStream, TableDef,
+    TableName, internal, read_versioned,
 };
 use tailrace_crds::Mode;
 
+use crate::budget::Budget;
 use crate::carry::{Carry, OldRows};
-use crate::columns::{Columns, conform, continues, wanted};
-use crate::contents::{Contents, Resources};
+use crate::columns::{Columns, conform, continues, memory_schema, wanted};
+use crate::compaction::{Compactor, copy_on_write};
+use crate::contents::Contents;
 use crate::copy::TableCopy;
 use crate::files::Files;
 use crate::marks::{Mark, mark_columns};
 use crate::reader::{DataFileReader, live_rows};
+use crate::table_index::TableIndex;
 use crate::{Commit, Field, Format, Layout, Storage, Stored};
 
 const STATE_VERSION: u32 = 1;
@@ -34,24 +38,44 @@ struct State {
 
 #[derive(Default)]
 pub(crate) struct Table {
-    pub columns: Columns,
+    columns: Columns,
     /// The files as loaded, until `contents` takes them.
     loaded: Files,
+    /// What a rollback left of their index, until `contents` takes it.
+    kept_index: Option<TableIndex>,
     storage: Option<Storage>,
     unreadable: Option<String>,
-    pub contents: Option<Contents>,
+    contents: Option<Contents>,
+    compactor: Compactor,
+    /// The LSN of the last commit that is known to have landed.
+    committed: Option<Lsn>,
+    /// The LSN of a commit that is prepared and not yet published.
+    prepared: Option<Lsn>,
     copy: Option<Arc<TableCopy>>,
     /// The fields added since the last commit. The rows from before have no value in them to compare.
     new_fields: Vec<i32>,
 }
 
 impl Table {
+    /// Keeps only what may spare the next `load` a new index.
+    pub fn roll_back(&mut self) {
+        let Self { loaded, kept_index, contents, committed, .. } = std::mem::take(self);
+        (self.loaded, self.kept_index) =
+            contents.map_or((loaded, kept_index), |contents| (contents.files, contents.index));
+        self.committed = committed;
+    }
+
+    /// Follows a rollback.
     pub fn load(
+        &mut self,
         target: &TableName,
         stored: Option<Stored>,
         pipeline: &str,
-    ) -> Result<(Self, Existing), Fault> {
-        let Some(stored) = stored else { return Ok((Self::default(), Existing::Nothing)) };
+    ) -> Result<Opened, Fault> {
+        let Some(stored) = stored else {
+            *self = Self::default();
+            return Ok(Opened { existing: Existing::Nothing, columns: Vec::new() });
+        };
         let mut columns = Columns { fields: stored.fields, origins: BTreeMap::new() };
         let existing = match (stored.owner, stored.state) {
             (None, _) => Existing::Foreign,
@@ -67,66 +91,95 @@ impl Table {
                 Existing::Ours { checkpoint: state.checkpoint, tampered }
             }
         };
-        let table = Self {
-            columns,
-            loaded: Files::committed(stored.files),
-            storage: Some(stored.storage),
-            unreadable: stored.unreadable,
-            ..Self::default()
+        let committed = match &existing {
+            Existing::Ours { checkpoint, tampered: false } => Some(checkpoint.position),
+            _ => None,
         };
-        Ok((table, existing))
+        // Otherwise a row that superseded others may be gone.
+        let went_on = committed.is_some() && committed >= self.committed;
+        let new_files = self.loaded.reload(stored.files);
+        self.kept_index.take_if(|_| !went_on || new_files.len() == self.loaded.iter().count());
+        if let Some(index) = &mut self.kept_index {
+            index.unread.retain(|id| self.loaded.file(*id).is_some());
+            index.unread.extend(new_files);
+        }
+        (self.columns, self.committed) = (columns, committed);
+        (self.storage, self.unreadable) = (Some(stored.storage), stored.unreadable);
+        Ok(Opened { existing, columns: self.own_columns() })
+    }
+
+    pub fn own_columns(&self) -> Vec<Column> {
+        self.columns.ours().map(|(_, column)| column).collect()
+    }
+
+    pub fn defined(&mut self) -> Result<&mut Contents, Fault> {
+        self.contents.as_mut().ok_or_else(|| internal("a table was used before it was defined"))
+    }
+
+    pub fn index_memory(&self) -> usize {
+        let index = self.contents.as_ref().map_or(&self.kept_index, |contents| &contents.index);
+        index.as_ref().map_or(0, |index| index.keys.memory())
+    }
+
+    pub fn spill_index(&mut self) -> Result<(), Fault> {
+        self.kept_index = self.kept_index.take().map(|index| index.spill(&self.loaded)).transpose()?;
+        self.contents.as_mut().map_or(Ok(()), Contents::spill_index)
+    }
+
+    pub fn writer_memory(&self) -> usize {
+        self.contents.as_ref().map_or(0, |contents| contents.writer.memory())
+    }
+
+    pub async fn shrink_writer(&mut self) -> Result<(), Fault> {
+        let Some(Contents { writer, .. }) = &mut self.contents else { return Ok(()) };
+        writer.shrink_to(writer.memory() / 2).await
     }
 
     fn files(&self) -> &Files {
         self.contents.as_ref().map_or(&self.loaded, |contents| &contents.files)
     }
 
-    /// Whether all that was written for it is committed.
-    pub fn is_committed(&self) -> bool {
-        self.copy.is_none() && self.files().is_committed()
-    }
-
-    /// Moves the files under another layout, and gives back what was left of the old one.
+    /// Moves the files under another layout, and gives back their index.
     async fn relayout(
         &mut self,
         table: &TableDef,
         layout: Arc<Layout>,
-        resources: &Resources,
-    ) -> Result<(&mut Contents, Option<Contents>), Fault> {
-        let mut earlier = self.contents.take();
-        let files = match &mut earlier {
-            Some(earlier) => {
-                earlier.close_files().await?;
-                std::mem::take(&mut earlier.files)
-            }
-            None => std::mem::take(&mut self.loaded),
+        budget: &Arc<Budget>,
+    ) -> Result<(&mut Contents, Option<TableIndex>), Fault> {
+        if let Some(earlier) = &mut self.contents {
+            earlier.close_files().await?;
+        }
+        let (files, index) = match self.contents.take() {
+            Some(earlier) => (earlier.files, earlier.index),
+            None => (std::mem::take(&mut self.loaded), self.kept_index.take()),
         };
+        self.compactor = Compactor::default();
         self.columns = Columns::new(table, layout.fields.clone());
-        Ok((self.contents.insert(Contents::new(table.clone(), layout, files, resources.clone())), earlier))
+        Ok((self.contents.insert(Contents::new(table.clone(), layout, files, budget.clone())), index))
     }
 
     pub async fn define(
         &mut self,
         format: &dyn Format,
         table: &TableDef,
-        resources: &Resources,
+        budget: &Arc<Budget>,
     ) -> Result<bool, Fault> {
         if self.contents.as_ref().is_some_and(|contents| contents.table == *table) {
             return Ok(false);
         }
         self.require_readable(&table.target)?;
         let fields = self.columns.predecessors(&table.stored_columns(), false);
-        let layout =
-            format.prepare(&table.target, &wanted(format, table, &fields, !self.files().is_empty())).await?;
+        let wanted = wanted(format, table, &fields, !self.files().is_empty());
+        let layout = budget.requests.run(format.prepare(&table.target, &wanted)).await?;
         let (uncommitted, in_place) = (layout.uncommitted, continues(&fields, &layout.fields));
         self.note_new_fields(&fields, &layout);
-        let (contents, earlier) = self.relayout(table, Arc::new(layout), resources).await?;
+        let (contents, index) = self.relayout(table, Arc::new(layout), budget).await?;
         if !in_place {
             let old = OldRows { files: contents.files.closed(), fields };
             contents.clear().await?;
             contents.carry(old, Carry::All, None).await?;
-        } else if let Some(earlier) = earlier {
-            contents.inherit_index(earlier);
+        } else {
+            contents.inherit_index(index);
         }
         Ok(uncommitted)
     }
@@ -141,14 +194,15 @@ impl Table {
         format: &dyn Format,
         table: &TableDef,
         rewrite: Rewrite<'_>,
-        resources: &Resources,
+        budget: &Arc<Budget>,
     ) -> Result<(), Fault> {
         self.require_readable(&table.target)?;
         let fields = self.columns.predecessors(&table.stored_columns(), false);
         let stored: Vec<Field> = self.columns.ours().map(|(field, _)| field.clone()).collect();
-        let layout = format.prepare(&table.target, &wanted(format, table, &fields, true)).await?;
+        let wanted = wanted(format, table, &fields, true);
+        let layout = budget.requests.run(format.prepare(&table.target, &wanted)).await?;
         self.note_new_fields(&fields, &layout);
-        let (contents, _) = self.relayout(table, Arc::new(layout), resources).await?;
+        let (contents, _) = self.relayout(table, Arc::new(layout), budget).await?;
         contents.rewrite_rows(&stored, rewrite).await
     }
 
@@ -156,11 +210,12 @@ impl Table {
         &mut self,
         format: &dyn Format,
         table: &TableDef,
-        resources: &Resources,
+        budget: &Arc<Budget>,
     ) -> Result<TableCopy, Fault> {
         let fields = self.columns.predecessors(&table.stored_columns(), true);
-        let layout = format.prepare(&table.target, &wanted(format, table, &fields, false)).await?;
-        Ok(TableCopy::new(table.clone(), Arc::new(layout), resources))
+        let wanted = wanted(format, table, &fields, false);
+        let layout = budget.requests.run(format.prepare(&table.target, &wanted)).await?;
+        Ok(TableCopy::new(table.clone(), Arc::new(layout), budget))
     }
 
     /// In place of any that is under way.
@@ -172,7 +227,7 @@ impl Table {
         &mut self,
         merge: Merge,
         position: Lsn,
-        resources: &Resources,
+        budget: &Arc<Budget>,
     ) -> Result<(), Fault> {
         let copy = self.copy.take().ok_or_else(|| internal("no copy was begun"))?;
         let table = &copy.table;
@@ -185,7 +240,7 @@ impl Table {
             fields[column].as_ref().is_some_and(|field| !self.new_fields.contains(&field.id))
         };
         let comparable: Vec<usize> = table.live_columns().filter(is_comparable).collect();
-        let (contents, _) = self.relayout(table, copy.layout.clone(), resources).await?;
+        let (contents, _) = self.relayout(table, copy.layout.clone(), budget).await?;
         let mut old = OldRows { files: if replaces { Vec::new() } else { contents.files.closed() }, fields };
         let changelog = table.mode == Mode::Changelog && !old.files.is_empty();
         let files_stay = changelog && continues(&old.fields, &copy.layout.fields);
@@ -246,13 +301,16 @@ impl Table {
         format: &dyn Format,
         checkpoint: Checkpoint,
     ) -> Result<(Commit, Vec<String>), Fault> {
+        if self.prepared.replace(checkpoint.position).is_some() {
+            return Err(internal("a table was prepared again before it was published"));
+        }
         let contents =
             self.contents.as_mut().ok_or_else(|| internal("a table with no columns was committed"))?;
         contents.close_files().await?;
         if format.rewriting().copy_on_write {
-            contents.copy_on_write(format).await?;
+            copy_on_write(contents, format).await?;
         }
-        contents.compactor.note_commit();
+        self.compactor.note_commit();
         self.new_fields.clear();
         let delta = contents.files.take_delta();
         let state = State { version: STATE_VERSION, checkpoint, origins: self.columns.origins.clone() };
@@ -269,7 +327,41 @@ impl Table {
         Ok((commit, delta.unused))
     }
 
-    pub fn scan(&self, target: &TableName) -> Result<RowStream, Fault> {
+    pub fn confirm_commit(&mut self) {
+        self.committed = self.prepared.take();
+        self.contents.iter_mut().for_each(|contents| contents.files.confirm());
+    }
+
+    pub async fn compact(
+        &mut self,
+        format: &dyn Format,
+        target: &TableName,
+        to_the_end: bool,
+    ) -> Result<(), Fault> {
+        if self.prepared.is_some() {
+            return Ok(());
+        }
+        format.require_current(target).await?;
+        match self.contents.as_mut().filter(|_| format.rewriting().compaction) {
+            Some(contents) => self.compactor.step(contents, format, to_the_end).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn purge(&mut self, format: &dyn Format, target: &TableName) -> Result<(), Fault> {
+        if self.copy.is_some() || self.prepared.is_some() || !self.files().is_committed() {
+            return Err(internal(format!("{target} was purged while it had uncommitted files")));
+        }
+        // The files of a compaction that is under way would pass for orphans.
+        self.compactor = Compactor::default();
+        format.purge(target).await
+    }
+
+    pub fn scan(&self, target: &TableName) -> Result<(SchemaRef, RowStream), Fault> {
+        Ok((memory_schema(&self.columns.fields), self.rows(target)?))
+    }
+
+    fn rows(&self, target: &TableName) -> Result<RowStream, Fault> {
         self.require_readable(target)?;
         let storage =
             self.contents.as_ref().map(|contents| &contents.layout.storage).or(self.storage.as_ref());

@@ -8,6 +8,7 @@ use arrow::compute::{take, take_record_batch};
 use futures::{StreamExt, TryStreamExt, stream};
 use tailrace_change::{Fault, hash_rows, internal};
 
+use crate::budget::Share;
 use crate::data_file::DataFileWriter;
 use crate::files::{FileId, Location};
 use crate::reader::{BATCH_BYTES, Sizes, cut};
@@ -61,17 +62,19 @@ pub(crate) struct TableWriter {
     /// By the hash of the partition's values.
     open: HashMap<u128, OpenFile>,
     closed: Vec<(FileId, NewFile)>,
+    share: Share,
 }
 
 impl TableWriter {
-    pub fn new(layout: Arc<Layout>) -> Self {
-        Self { layout, open: HashMap::new(), closed: Vec::new() }
+    pub fn new(layout: Arc<Layout>, share: Share) -> Self {
+        Self { layout, open: HashMap::new(), closed: Vec::new(), share }
     }
 
-    /// Holds no more than `budget` bytes when it returns.
-    pub async fn write(&mut self, rows: &RecordBatch, budget: usize) -> Result<Vec<Placed>, Fault> {
+    /// Holds no more than its share allows when it returns.
+    pub async fn write(&mut self, rows: &RecordBatch) -> Result<Vec<Placed>, Fault> {
         let values = self.layout.partitioner.values(rows)?;
         let mut placed = Vec::new();
+        let budget = self.share.allowance();
         let mut room = budget.saturating_sub(self.memory());
         // In pieces, so that a file ends near its target size, and a page, which is read back whole, stays small.
         let piece_bytes = (self.layout.target_file_bytes as usize / 4).min(BATCH_BYTES);
@@ -96,11 +99,13 @@ impl TableWriter {
                 });
                 room = room.saturating_sub(bytes);
                 if room == 0 && self.memory() > budget {
+                    self.share.set(self.memory());
                     self.shrink_to(budget / 4 * 3).await?;
                     room = budget / 4;
                 }
             }
         }
+        self.share.set(self.memory());
         Ok(placed)
     }
 
@@ -186,6 +191,7 @@ impl TableWriter {
             files.into_iter().map(|file| Box::pin(file.close(self.layout.clone()))).collect();
         let closed: Vec<_> = stream::iter(closes).buffer_unordered(CONCURRENT_CLOSES).try_collect().await?;
         self.closed.extend(closed);
+        self.share.set(self.memory());
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use super::Snapshot;
 use crate::table::Table;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FlushGuard {
     /// The ids of the tables with inlined deletes.
     tables: BTreeSet<i64>,

@@ -12,7 +12,7 @@ mod stage;
 use std::collections::BTreeSet;
 
 use chrono::Utc;
-use tailrace_change::Fault;
+use tailrace_change::{Fault, Lsn, Reason};
 
 use self::guard::FlushGuard;
 pub use self::stage::{Change, Staged};
@@ -102,12 +102,13 @@ impl OwnRun {
         Ok(snapshot)
     }
 
-    async fn end(
-        &mut self,
-        transaction: Transaction<'_>,
+    /// Sends the rest of the snapshot. Until `end`, the transaction can be dropped without a trace.
+    async fn complete(
+        transaction: &Transaction<'_>,
         catalog: &Catalog,
-        mut snapshot: Snapshot,
-        position: Option<String>,
+        snapshot: &mut Snapshot,
+        guard: &mut FlushGuard,
+        lsn: Option<Lsn>,
     ) -> Result<(), Fault> {
         let id = snapshot.id;
         // Readers keep a table's statistics until `next_file_id` changes.
@@ -117,37 +118,105 @@ impl OwnRun {
             snapshot.next_catalog_id,
             snapshot.next_file_id + 1
         ));
-        self.guard.renew(&mut snapshot);
+        guard.renew(snapshot);
+        let info = lsn.map(|lsn| serde_json::json!({"version": 1, "lsn": lsn}));
         let changes = snapshot.changes_made();
-        let row = format!("{id}, {changes}, {}, NULL, {}", catalog.author(), nullable(position));
+        let row = format!("{id}, {changes}, {}, NULL, {}", catalog.author(), nullable(info));
         snapshot.script.insert("ducklake_snapshot_changes", [row]);
-        snapshot.send(&transaction).await?;
+        snapshot.send(transaction).await
+    }
+
+    async fn end(
+        &mut self,
+        transaction: Transaction<'_>,
+        snapshot: &Snapshot,
+        guard: FlushGuard,
+    ) -> Result<(), Fault> {
+        self.guard = guard;
         tailrace_change::failpoint("catalog-written");
         transaction.commit().await?;
-        self.last = Some(id);
+        self.last = Some(snapshot.id);
         Ok(())
     }
 }
 
-/// After a fault the tables are not to be used again.
-pub async fn commit(
-    catalog: &Catalog,
-    run: &mut OwnRun,
-    mut tables: Vec<(&mut Table, Staged)>,
-    position: Option<String>,
-) -> Result<(), Fault> {
-    let transaction = catalog.database.write().await?;
-    let mut snapshot = run.begin(&transaction).await?;
-    for (table, _) in &tables {
-        if table.seen_at < run.after {
-            table.require_unchanged(&transaction, catalog).await?;
+/// One table's part in a commit.
+pub struct Member<'a> {
+    pub table: &'a mut Table,
+    pub staged: Staged,
+    pub outcome: Result<(), Fault>,
+}
+
+/// A table that cannot be committed gets its fault, stays as it was, and does not keep the others out.
+pub async fn commit(catalog: &Catalog, run: &mut OwnRun, members: &mut [Member<'_>]) {
+    let mut one_by_one = members.len() == 1;
+    while members.iter().any(|member| member.outcome.is_ok()) {
+        match attempt(catalog, run, members, one_by_one).await {
+            Ok(Attempt::Committed) => return,
+            Ok(Attempt::RolledBack) => one_by_one = true,
+            Err(fault) => {
+                let rest = members.iter_mut().filter(|member| member.outcome.is_ok());
+                rest.for_each(|member| member.outcome = Err(fault.clone()));
+            }
         }
     }
-    for (table, staged) in &mut tables {
-        let table_id = table.define(&transaction, catalog, &mut snapshot, staged).await?;
-        table.record(&transaction, catalog, &mut snapshot, table_id, staged).await?;
-        table.seen_at = snapshot.id;
-        run.guard.watch(table);
+}
+
+enum Attempt {
+    Committed,
+    /// Either a table has been left out, or it takes an attempt `one_by_one` to tell which is at fault.
+    RolledBack,
+}
+
+/// `one_by_one` sends each table's statements by themselves, which costs a round trip for each.
+async fn attempt(
+    catalog: &Catalog,
+    run: &mut OwnRun,
+    members: &mut [Member<'_>],
+    one_by_one: bool,
+) -> Result<Attempt, Fault> {
+    let transaction = catalog.database.write().await?;
+    let mut snapshot = run.begin(&transaction).await?;
+    for member in members.iter_mut().filter(|member| member.outcome.is_ok()) {
+        if member.table.seen_at < run.after {
+            member.outcome = member.table.require_unchanged(&transaction, catalog).await;
+        }
+        // Any other fault may have ended the transaction.
+        if member
+            .outcome
+            .as_ref()
+            .is_err_and(|fault| !matches!(fault.reason, Reason::CommitConflict | Reason::Fenced))
+        {
+            return Ok(Attempt::RolledBack);
+        }
     }
-    run.end(transaction, catalog, snapshot, position).await
+    let (mut guard, mut changed, mut lsn) = (run.guard.clone(), Vec::new(), None);
+    for member in members.iter_mut().filter(|member| member.outcome.is_ok()) {
+        let mut table = member.table.clone();
+        let write = async {
+            let id = table.define(&transaction, catalog, &mut snapshot, &member.staged).await?;
+            table.record(&transaction, catalog, &mut snapshot, id, &member.staged).await?;
+            if one_by_one { snapshot.send(&transaction).await } else { Ok(()) }
+        };
+        if let Err(fault) = write.await {
+            if one_by_one {
+                member.outcome = Err(fault);
+            }
+            return Ok(Attempt::RolledBack);
+        }
+        table.seen_at = snapshot.id;
+        guard.watch(&table);
+        lsn = lsn.max(member.staged.change.lsn);
+        changed.push((member, table));
+    }
+    if changed.is_empty() {
+        return Ok(Attempt::RolledBack);
+    }
+    match OwnRun::complete(&transaction, catalog, &mut snapshot, &mut guard, lsn).await {
+        Err(_) if !one_by_one => return Ok(Attempt::RolledBack),
+        sent => sent?,
+    }
+    run.end(transaction, &snapshot, guard).await?;
+    changed.into_iter().for_each(|(member, table)| *member.table = table);
+    Ok(Attempt::Committed)
 }

@@ -39,7 +39,9 @@ impl Table {
         TableStatistics::read(&transaction, id).await?.write(&mut snapshot.script, id);
         (self.altered_at, self.seen_at, self.has_bounds) = (at, at, false);
         self.write_seal(catalog, &mut snapshot, id, None)?;
-        run.end(transaction, catalog, snapshot, None).await
+        let mut guard = run.guard.clone();
+        OwnRun::complete(&transaction, catalog, &mut snapshot, &mut guard, None).await?;
+        run.end(transaction, &snapshot, guard).await
     }
 
     /// Moves the inlined rows to a new catalog table, since only dropping the old ones frees their space. Returns the

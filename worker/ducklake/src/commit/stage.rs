@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
-use tailrace_change::{Fault, internal};
+use tailrace_change::{Fault, Lsn, internal};
 use tailrace_lake::{INLINE_BACKLOG, Layout, NewFile, positions};
 
 use crate::catalog::Dialect;
@@ -21,8 +21,9 @@ pub struct Change {
     pub removed: Vec<String>,
     /// All deleted positions, by path.
     pub deletes: BTreeMap<String, RoaringBitmap>,
-    /// None for a compaction.
+    /// Both None for a compaction.
     pub state: Option<String>,
+    pub lsn: Option<Lsn>,
 }
 
 pub struct DeleteFile {

@@ -6,33 +6,36 @@
 mod expiry;
 mod garbage;
 mod purge;
+mod schedule;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use futures::{StreamExt, stream};
 use iceberg::spec::SnapshotRef;
-use tailrace_change::{Fault, Reason, internal};
+use tailrace_change::{Fault, internal};
 use tailrace_crds::Maintenance;
-use tokio::task::JoinSet;
+use tailrace_lake::Limiter;
+use tokio::sync::Mutex;
 
+pub use self::schedule::Maintained;
+use crate::Context;
 use crate::catalog::{Outcome, Version};
 use crate::evolve::unchanged;
 use crate::properties::{GC_ENABLED, OWNER, STATE};
 use crate::seal::ancestry;
 use crate::table::Table;
-use crate::{Context, SharedTable};
 
 const DAY_MS: i64 = 86_400_000;
 /// A younger file may be part of another worker's copy that is still under way.
 const ORPHAN_AGE_MS: i64 = 3 * DAY_MS;
 const CONCURRENT_TABLES: usize = 4;
+const PASS_LEASE: Duration = Duration::from_secs(30);
 
 pub struct Policy {
     retention_ms: i64,
     pub max_snapshots: usize,
     period: Duration,
+    passes: Limiter,
     /// No file of this worker's own, committed or not, is older.
     started_ms: AtomicI64,
 }
@@ -44,6 +47,7 @@ impl Policy {
             retention_ms: retention.as_millis().try_into().unwrap_or(i64::MAX),
             max_snapshots: spec.max_snapshots.max(1) as usize,
             period: (retention / 4).clamp(Duration::from_millis(500), Duration::from_secs(60)),
+            passes: Limiter::new(CONCURRENT_TABLES, PASS_LEASE),
             started_ms: now_ms().into(),
         })
     }
@@ -65,47 +69,23 @@ pub struct Ledger {
 }
 
 impl Table {
+    /// Goes on with the queue of an earlier load, unless the table may have gone back to files that are in it.
+    pub fn inherit_ledger(&mut self, earlier: &mut Self) {
+        let (old, new) = (&earlier.version.metadata, &self.version.metadata);
+        let descends = ancestry(new, new.current_snapshot_id())
+            .any(|at| Some(at.snapshot_id()) == old.current_snapshot_id());
+        if old.uuid() == new.uuid()
+            && old.last_updated_ms() <= new.last_updated_ms()
+            && descends
+            && !self.tampered
+        {
+            self.ledger = std::mem::take(&mut earlier.ledger);
+        }
+    }
+
     pub fn has_too_many_snapshots(&self, policy: &Policy) -> bool {
         self.version.metadata.snapshots().len()
             > policy.max_snapshots.max(self.ledger.snapshots_left + policy.max_snapshots / 10)
-    }
-}
-
-/// At most one pass is under way.
-#[derive(Default)]
-pub struct Upkeep {
-    /// A pass ends with the tables that another writer has changed.
-    pass: JoinSet<Vec<(SharedTable, Fault)>>,
-    last_full_pass: Option<Instant>,
-}
-
-impl Upkeep {
-    /// Starts a pass over all tables if one is due, or else over the `urgent` ones.
-    pub fn start(
-        &mut self,
-        context: &Arc<Context>,
-        all: impl FnOnce() -> Vec<SharedTable>,
-        urgent: Vec<SharedTable>,
-    ) {
-        let Some(policy) = context.upkeep.as_ref().filter(|_| self.pass.is_empty()) else { return };
-        let mut tables = urgent;
-        if self.last_full_pass.is_none_or(|last| last.elapsed() >= policy.period) {
-            (self.last_full_pass, tables) = (Some(Instant::now()), all());
-        }
-        if !tables.is_empty() {
-            let context = context.clone();
-            let outcomes = stream::iter(tables).map(move |table| tend_or_warn(context.clone(), table));
-            self.pass
-                .spawn(outcomes.buffer_unordered(CONCURRENT_TABLES).filter_map(std::future::ready).collect());
-        }
-    }
-
-    pub fn finished(&mut self) -> Result<Vec<(SharedTable, Fault)>, Fault> {
-        self.pass.try_join_next().unwrap_or(Ok(Vec::new())).map_err(internal)
-    }
-
-    pub async fn wait(&mut self) -> Result<Vec<(SharedTable, Fault)>, Fault> {
-        self.pass.join_next().await.unwrap_or(Ok(Vec::new())).map_err(internal)
     }
 }
 
@@ -113,17 +93,7 @@ fn now_ms() -> i64 {
     chrono::Utc::now().timestamp_millis()
 }
 
-async fn tend_or_warn(context: Arc<Context>, table: SharedTable) -> Option<(SharedTable, Fault)> {
-    let fault = tend(&context, context.upkeep.as_ref()?, &table).await.err()?;
-    if matches!(fault.reason, Reason::CommitConflict | Reason::Fenced) {
-        return Some((table, fault));
-    }
-    let name = table.lock().await.name.clone();
-    tracing::warn!(table = %name, "maintenance failed, and will be tried again: {fault}");
-    None
-}
-
-async fn tend(context: &Context, policy: &Policy, shared: &SharedTable) -> Result<(), Fault> {
+async fn maintain(context: &Context, policy: &Policy, shared: &Mutex<Table>) -> Result<(), Fault> {
     let mut table = shared.lock().await;
     let is_ours =
         table.version.property(OWNER) == Some(&context.pipeline) && table.version.property(STATE).is_some();
@@ -161,7 +131,11 @@ async fn tend(context: &Context, policy: &Policy, shared: &SharedTable) -> Resul
         let trash = &mut shared.lock().await.ledger.trash;
         trash.extract_if(.., |(from, _)| *from <= now_ms()).flat_map(|(_, files)| files).collect()
     };
-    version.storage.delete(&due).await
+    let deleted = version.storage.delete(&due).await;
+    if deleted.is_err() {
+        shared.lock().await.ledger.trash.push((0, due));
+    }
+    deleted
 }
 
 /// The snapshots that are known to be gone. After a lost race there are none, until the next pass.

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 use tailrace_change::{Fault, internal, scratch_fault};
 
-use crate::contents::Resources;
+use crate::budget::Budget;
 use crate::files::{FileId, Location};
 use crate::index::{KeyIndex, fingerprints};
 use crate::reader::{DataFileReader, live_rows};
@@ -47,7 +47,7 @@ impl Input {
 pub(super) struct Rewrite {
     pub layout: Arc<Layout>,
     pub lineage: Option<Lineage>,
-    pub resources: Resources,
+    pub budget: Arc<Budget>,
     /// The columns of the table's key index, if it has one.
     pub indexed: Option<Vec<usize>>,
     /// The files of a bin become one for each partition that their rows are in now.
@@ -69,10 +69,11 @@ impl Rewrite {
             self.lineage.iter().flat_map(|lineage| [lineage.row_id.clone(), lineage.version.clone()]),
         );
         let layout = Arc::new(layout);
-        let index = self.indexed.as_ref().map(|_| KeyIndex::new(self.resources.scratch.clone()));
+        let Budget { resources, indexes, compaction_writers, .. } = &*self.budget;
+        let index = self.indexed.as_ref().map(|_| KeyIndex::new(resources.scratch.clone(), indexes.share(4)));
         let mut done = Rewritten { inputs: Vec::new(), outputs: Vec::new(), index };
         for bin in std::mem::take(&mut self.bins) {
-            let mut writer = TableWriter::new(layout.clone());
+            let mut writer = TableWriter::new(layout.clone(), compaction_writers.share(2));
             for mut input in bin {
                 self.copy(&mut input, &layout, &mut writer, &mut done.index).await?;
                 done.inputs.push(input);
@@ -83,9 +84,7 @@ impl Rewrite {
             output.fields.truncate(self.layout.fields.len());
         }
         // The results of many tables may wait at once.
-        if let Some(index) =
-            done.index.as_mut().filter(|index| index.memory() > self.resources.index_bytes / 32)
-        {
+        if let Some(index) = done.index.as_mut().filter(|index| index.memory() > resources.index_bytes / 32) {
             index.spill(&|_| true).map_err(scratch_fault)?;
         }
         Ok(done)
@@ -107,8 +106,7 @@ impl Rewrite {
                 let implied = lineage.implied.get(&input.file.path).copied().unwrap_or_default();
                 rows = with_lineage(&rows, implied, positions.by_ref().take(rows.num_rows()))?;
             }
-            let destinations =
-                destinations(writer.write(&rows, self.resources.writer_bytes / 2).await?, rows.num_rows());
+            let destinations = destinations(writer.write(&rows).await?, rows.num_rows());
             input.record(rank, &destinations);
             rank += rows.num_rows() as u32;
             if let Some((index, columns)) = index.as_mut().zip(self.indexed.as_ref()) {
@@ -116,9 +114,7 @@ impl Rewrite {
                 for (key, at) in fingerprints(&keys, rows.num_rows())?.into_iter().zip(destinations) {
                     index.insert(key, at);
                 }
-                if index.memory() > self.resources.index_bytes / 4 {
-                    index.spill(&|_| true).map_err(scratch_fault)?;
-                }
+                index.keep_to_budget(&|_| true).map_err(scratch_fault)?;
             }
             tokio::task::yield_now().await;
         }

@@ -5,7 +5,7 @@ use roaring::RoaringBitmap;
 use tailrace_change::{Fault, TableDef, scratch_fault};
 
 use crate::apply::repeated_key;
-use crate::contents::Resources;
+use crate::budget::Budget;
 use crate::files::{FileId, Location};
 use crate::index::{KeyIndex, Probe, fingerprints};
 use crate::reader::{DataFileReader, live_rows};
@@ -13,12 +13,12 @@ use crate::{DataFile, Field, Layout};
 
 pub(super) struct SeenKeys {
     index: KeyIndex,
-    budget: usize,
 }
 
 impl SeenKeys {
-    pub fn new(resources: &Resources) -> Self {
-        Self { index: KeyIndex::new(resources.scratch.clone()), budget: resources.index_bytes }
+    pub fn new(budget: &Budget) -> Self {
+        // The stream's tables have the rest of the budget.
+        Self { index: KeyIndex::new(budget.resources.scratch.clone(), budget.indexes.share(4)) }
     }
 
     /// Takes closed files only, since the rows of a writer that was given up are read again.
@@ -39,9 +39,12 @@ impl SeenKeys {
             keys.sort_unstable();
             let probes = Vec::from_iter(keys.iter().map(|&(key, _)| Probe { key, wanted: 1 }));
             let repeated = match keys.windows(2).position(|pair| pair[0].0 == pair[1].0) {
-                None => {
-                    self.index.find(&probes, &|_| true).map_err(scratch_fault)?.first().map(|found| found.0)
-                }
+                None => self
+                    .index
+                    .find(&probes, &|_| true, &|_| true)
+                    .map_err(scratch_fault)?
+                    .first()
+                    .map(|found| found.0),
                 within_batch => within_batch,
             };
             if let Some(place) = repeated {
@@ -56,9 +59,7 @@ impl SeenKeys {
                 self.index.insert(key, Location { file: id, row: start + row });
             }
             start += rows.num_rows() as u32;
-            if self.index.memory() > self.budget {
-                self.index.spill(&|_| true).map_err(scratch_fault)?;
-            }
+            self.index.keep_to_budget(&|_| true).map_err(scratch_fault)?;
         }
         Ok(())
     }

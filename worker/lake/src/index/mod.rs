@@ -1,6 +1,6 @@
 //! The key index: from the fingerprint of a key to where rows with that key were written.
 //!
-//! Entries are only ever added. The caller says which of them are still live, and merges drop the rest.
+//! Entries are only ever added. The caller says which of them it still needs, and merges drop the rest.
 //! Nothing here outlives the process: the index is built again from the key columns.
 
 mod block;
@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use self::block::Entry;
 pub(crate) use self::fingerprint::fingerprints;
 use self::run::{Run, RunWriter};
+use crate::budget::Share;
 use crate::files::Location;
 
 /// A run is merged with those after it once they add up to this share of it.
@@ -32,6 +33,7 @@ pub(crate) struct Probe {
 
 pub(crate) struct KeyIndex {
     scratch: PathBuf,
+    share: Share,
     unsorted: Vec<Entry>,
     /// Both oldest first.
     in_memory: Vec<Run>,
@@ -39,8 +41,8 @@ pub(crate) struct KeyIndex {
 }
 
 impl KeyIndex {
-    pub fn new(scratch: PathBuf) -> Self {
-        Self { scratch, unsorted: Vec::new(), in_memory: Vec::new(), on_disk: Vec::new() }
+    pub fn new(scratch: PathBuf, share: Share) -> Self {
+        Self { scratch, share, unsorted: Vec::new(), in_memory: Vec::new(), on_disk: Vec::new() }
     }
 
     pub fn insert(&mut self, key: u128, at: Location) {
@@ -54,6 +56,7 @@ impl KeyIndex {
         other.sort();
         self.in_memory.append(&mut other.in_memory);
         self.on_disk.append(&mut other.on_disk);
+        self.share.set(self.memory());
     }
 
     /// Counts double, for the room that a merge or a growing vector needs.
@@ -61,37 +64,45 @@ impl KeyIndex {
         (size_of_val(&self.unsorted[..]) + self.in_memory.iter().map(Run::memory).sum::<usize>()) * 2
     }
 
+    pub fn keep_to_budget(&mut self, is_needed: &impl Fn(Location) -> bool) -> io::Result<()> {
+        self.share.set(self.memory());
+        if self.memory() > self.share.allowance() { self.spill(is_needed) } else { Ok(()) }
+    }
+
     /// Moves what is in memory to the scratch disk.
-    pub fn spill(&mut self, is_live: &impl Fn(Location) -> bool) -> io::Result<()> {
+    pub fn spill(&mut self, is_needed: &impl Fn(Location) -> bool) -> io::Result<()> {
         self.sort();
         let runs = std::mem::take(&mut self.in_memory);
-        self.add_merged(runs, 0, is_live)
+        self.add_merged(runs, 0, is_needed)
     }
 
     /// Keeps the runs few, since a lookup may read each.
-    pub fn merge_runs(&mut self, is_live: &impl Fn(Location) -> bool) -> io::Result<()> {
+    pub fn merge_runs(&mut self, is_needed: &impl Fn(Location) -> bool) -> io::Result<()> {
         self.sort();
         if let Some(due) = due_for_merging(&mut self.in_memory) {
             let room = due.iter().map(Run::memory).sum::<usize>() + MERGE_SLACK_BYTES;
-            self.add_merged(due, room, is_live)?;
+            self.add_merged(due, room, is_needed)?;
         }
-        due_for_merging(&mut self.on_disk).map_or(Ok(()), |due| self.add_merged(due, 0, is_live))
+        due_for_merging(&mut self.on_disk).map_or(Ok(()), |due| self.add_merged(due, 0, is_needed))
     }
 
     fn add_merged(
         &mut self,
         runs: Vec<Run>,
         room: usize,
-        is_live: &impl Fn(Location) -> bool,
+        is_needed: &impl Fn(Location) -> bool,
     ) -> io::Result<()> {
         let mut writer = RunWriter::new(room, &self.scratch);
-        sort::merge(runs, |entries| writer.write(entries.iter().copied().filter(|entry| is_live(entry.at))))?;
+        sort::merge(runs, |entries| {
+            writer.write(entries.iter().copied().filter(|entry| is_needed(entry.at)))
+        })?;
         let run = writer.finish()?;
         if run.is_on_disk() {
             self.on_disk.push(run);
         } else if run.len() > 0 {
             self.in_memory.push(run);
         }
+        self.share.set(self.memory());
         Ok(())
     }
 
@@ -100,9 +111,10 @@ impl KeyIndex {
         &mut self,
         probes: &[Probe],
         is_live: &impl Fn(Location) -> bool,
+        is_needed: &impl Fn(Location) -> bool,
     ) -> io::Result<Vec<(usize, Location)>> {
         debug_assert!(probes.is_sorted_by_key(|probe| probe.key));
-        self.merge_runs(is_live)?;
+        self.merge_runs(is_needed)?;
         let mut wanted: Vec<usize> = probes.iter().map(|probe| probe.wanted).collect();
         let mut open: Vec<(u128, usize)> = probes.iter().map(|probe| probe.key).zip(0..).collect();
         let mut found = Vec::with_capacity(probes.len());
@@ -150,6 +162,10 @@ mod tests {
     use super::*;
     use crate::files::FileId;
 
+    fn new_index() -> KeyIndex {
+        KeyIndex::new(std::env::temp_dir(), crate::budget::Pool::new(usize::MAX).share(1))
+    }
+
     fn at(row: u32) -> Location {
         Location { file: FileId(7), row }
     }
@@ -163,7 +179,7 @@ mod tests {
     fn finds_few_and_many_keys_in_memory_and_on_disk() {
         const ROWS: u32 = 150_000;
         for key_of in [u128::from, scattered] {
-            let mut index = KeyIndex::new(std::env::temp_dir());
+            let mut index = new_index();
             (0..ROWS).for_each(|row| index.insert(key_of(row), at(row)));
             (0..40_000).for_each(|row| index.insert(key_of(ROWS), at(scattered(row) as u32)));
             for _in_memory_then_on_disk in 0..2 {
@@ -172,13 +188,14 @@ mod tests {
                     rows.sort_by_key(|row| key_of(*row));
                     let probes =
                         Vec::from_iter(rows.iter().map(|row| Probe { key: key_of(*row), wanted: 1 }));
-                    let mut found = index.find(&probes, &|_| true).unwrap();
+                    let mut found = index.find(&probes, &|_| true, &|_| true).unwrap();
                     found.sort_unstable();
                     let expected = rows.into_iter().map(at).enumerate().filter(|(_, at)| at.row < ROWS);
                     assert_eq!(found, Vec::from_iter(expected));
                 }
                 for (wanted, count) in [(3, 3), (usize::MAX, 40_000)] {
-                    let found = index.find(&[Probe { key: key_of(ROWS), wanted }], &|_| true).unwrap();
+                    let found =
+                        index.find(&[Probe { key: key_of(ROWS), wanted }], &|_| true, &|_| true).unwrap();
                     assert_eq!((found.len(), BTreeSet::from_iter(found).len()), (count, count));
                 }
                 index.spill(&|_| true).unwrap();
@@ -189,7 +206,7 @@ mod tests {
 
     #[test]
     fn a_merge_that_outgrows_its_runs_goes_to_disk() {
-        let mut index = KeyIndex::new(std::env::temp_dir());
+        let mut index = new_index();
         for file in 0..2 {
             for row in 0..UNSORTED_ENTRIES as u32 {
                 index.insert(
@@ -200,7 +217,7 @@ mod tests {
         }
         let before = index.memory();
         assert!(before < 2 * UNSORTED_ENTRIES);
-        let found = index.find(&[Probe { key: 5, wanted: 1 }], &|_| true).unwrap();
+        let found = index.find(&[Probe { key: 5, wanted: 1 }], &|_| true, &|_| true).unwrap();
         assert_eq!(found, [(0, Location { file: FileId(1 << 30), row: 2 + (1 << 30) })]);
         assert_eq!(index.memory(), 0);
     }
@@ -219,7 +236,7 @@ mod tests {
             let mut probed = Vec::from_iter(0..60);
             probed.sort_by_key(|key| key_of(*key));
             let probes: Vec<_> = probed.iter().map(|key| Probe { key: key_of(*key), wanted: usize::MAX }).collect();
-            let mut index = KeyIndex::new(std::env::temp_dir());
+            let mut index = new_index();
             let mut live: BTreeSet<(u32, u32)> = BTreeSet::new();
             let mut keys = Vec::new();
             for (added, deleted, spill) in steps {
@@ -234,7 +251,7 @@ mod tests {
                 if spill {
                     index.spill(&is_live).unwrap();
                 }
-                let found = index.find(&probes, &is_live).unwrap();
+                let found = index.find(&probes, &is_live, &is_live).unwrap();
                 let mut found: Vec<_> = found.into_iter().map(|(probe, at)| (probed[probe], at.row)).collect();
                 found.sort_unstable();
                 prop_assert_eq!(found, Vec::from_iter(live.iter().copied()));

@@ -10,6 +10,10 @@ use std::sync::{Mutex, PoisonError};
 /// What the name of a file starts with until [`DurableFolders::write`] has finished it.
 const STAGED: &str = ".tmp";
 
+pub fn is_unfinished(name: &str) -> bool {
+    name.starts_with(STAGED)
+}
+
 /// object_store writes a file as `NAME#N` and then renames it.
 pub fn delete_unfinished(folder: &Path, start: &str) -> Result<()> {
     if !folder.try_exists()? {
@@ -18,7 +22,7 @@ pub fn delete_unfinished(folder: &Path, start: &str) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.starts_with(STAGED) || (name.starts_with(start) && name.contains('#')) {
+        if is_unfinished(&name) || (name.starts_with(start) && name.contains('#')) {
             match fs::remove_file(entry.path()) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}

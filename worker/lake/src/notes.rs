@@ -2,14 +2,11 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
-use std::sync::Arc;
 use tailrace_change::{Fault, Note, Notes, internal, read_versioned};
-use tailrace_lake::Storage;
 use uuid::Uuid;
 
-use crate::catalog::Catalog;
-use crate::names::{OWN_FOLDER, folder};
+use crate::spool::SPOOL_FOLDER;
+use crate::{OwnFolder, Storage};
 
 const VERSION: u32 = 1;
 /// Old revisions are removed this many at a time.
@@ -23,38 +20,51 @@ struct Envelope {
     text: String,
 }
 
-pub struct NumberedNotes {
-    pub catalog: Arc<dyn Catalog>,
-    pub pipeline: String,
-}
+pub struct ObjectNotes(OwnFolder);
 
-impl NumberedNotes {
-    async fn root(&self, writing: bool) -> Result<Option<(Storage, String)>, Fault> {
-        let below: Vec<String> = self.pipeline.split('/').map(folder).collect();
-        let home = self.catalog.home(writing).await?;
-        Ok(home.map(|(storage, root)| (storage, format!("{root}/{OWN_FOLDER}/{}", below.join("/")))))
+impl ObjectNotes {
+    pub fn new(folder: OwnFolder) -> Self {
+        Self(folder)
     }
 
-    async fn place(&self, name: &str, writing: bool) -> Result<Option<(Storage, String)>, Fault> {
-        Ok(self.root(writing).await?.map(|(storage, root)| (storage, format!("{root}/{}", folder(name)))))
+    /// The revisions of a note that are stored, oldest first.
+    pub async fn revisions(&self, name: &str) -> Result<Vec<u64>, Fault> {
+        let Some((storage, folder)) = self.0.child(name).to_read().await? else { return Ok(Vec::new()) };
+        Ok(revisions(&storage, &folder).await?.into_iter().map(|(revision, _)| revision).collect())
+    }
+
+    /// One after the other, so that a crash never leaves an earlier one as the latest.
+    pub async fn delete(&self, name: &str, oldest_first: &[u64]) -> Result<(), Fault> {
+        let (storage, folder) = self.0.child(name).to_write().await?;
+        for revision in oldest_first {
+            storage.delete(&[uri(&folder, *revision)]).await?;
+        }
+        Ok(())
     }
 
     /// A copy's bookmark has the bounds of some columns, and a reader finds only a note's latest revision.
     pub async fn delete_old_revisions(&self) -> Result<(), Fault> {
-        let Some((storage, root)) = self.root(false).await? else { return Ok(()) };
-        let mut by_note: HashMap<String, Vec<String>> = HashMap::new();
-        for (_, uri) in revisions(&storage, &root).await? {
-            by_note.entry(uri.rsplit_once('/').unwrap_or_default().0.to_owned()).or_default().push(uri);
+        let Some((storage, root)) = self.0.to_read().await? else { return Ok(()) };
+        let mut old = Vec::new();
+        for folder in storage.list_level(&root).await?.common_prefixes {
+            if let Some(note) = folder.filename().filter(|name| *name != SPOOL_FOLDER) {
+                let revisions = revisions(&storage, &format!("{root}/{note}")).await?;
+                old.extend(revisions.into_iter().rev().skip(1).map(|(_, uri)| uri));
+            }
         }
-        let old = by_note.into_values().flat_map(|revisions| revisions.into_iter().rev().skip(1));
-        storage.delete(&old.collect::<Vec<_>>()).await
+        storage.delete(&old).await
     }
+}
+
+fn uri(folder: &str, revision: u64) -> String {
+    format!("{folder}/{revision:012}.json")
 }
 
 /// Oldest first.
 async fn revisions(storage: &Storage, folder: &str) -> Result<Vec<(u64, String)>, Fault> {
-    let numbered = storage.list(folder).await?.into_iter().filter_map(|(uri, file)| {
-        Some((file.location.filename()?.strip_suffix(".json")?.parse().ok()?, uri))
+    let numbered = storage.list_level(folder).await?.objects.into_iter().filter_map(|file| {
+        let name = file.location.filename()?;
+        Some((name.strip_suffix(".json")?.parse().ok()?, format!("{folder}/{name}")))
     });
     let mut revisions: Vec<_> = numbered.collect();
     revisions.sort();
@@ -62,9 +72,9 @@ async fn revisions(storage: &Storage, folder: &str) -> Result<Vec<(u64, String)>
 }
 
 #[async_trait]
-impl Notes for NumberedNotes {
+impl Notes for ObjectNotes {
     async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
-        let Some((storage, folder)) = self.place(name, false).await? else { return Ok(None) };
+        let Some((storage, folder)) = self.0.child(name).to_read().await? else { return Ok(None) };
         let mut missing = None;
         let (revision, uri, content) = loop {
             let Some((revision, uri)) = revisions(&storage, &folder).await?.pop() else { return Ok(None) };
@@ -82,12 +92,11 @@ impl Notes for NumberedNotes {
     }
 
     async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault> {
-        let (storage, folder) =
-            self.place(name, true).await?.ok_or_else(|| internal("notes have no home"))?;
+        let (storage, folder) = self.0.child(name).to_write().await?;
         let envelope =
             Envelope { version: VERSION, nonce: Uuid::new_v4().to_string(), text: note.text.clone() };
         let content = serde_json::to_vec(&envelope).map_err(internal)?;
-        if !storage.create(&format!("{folder}/{:012}.json", note.revision), content.into()).await? {
+        if !storage.create(&uri(&folder, note.revision), content.into()).await? {
             return Ok(false);
         }
         // A writer from far behind finds its number free again.

@@ -3,15 +3,17 @@
 //! Only the pipeline's own snapshots expire, and only its own tables are cleaned, so a shared lake keeps the
 //! history that others wrote.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use tailrace_change::{Fault, internal};
+use futures::{StreamExt, stream};
+use tailrace_change::{Fault, Reason, TableName};
 use tailrace_crds::Maintenance;
 use tailrace_lake::Storage;
-use tokio::task::JoinSet;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalog::sql::{instant, list, nullable, quote};
 use crate::catalog::{Catalog, Found, SEALS, Transaction};
@@ -23,83 +25,112 @@ const ORPHAN_AGE: TimeDelta = TimeDelta::days(3);
 const SWEEP_PERIOD: Duration = Duration::from_secs(86_400);
 /// A transaction of DuckDB's learns of conflicts from `ducklake_snapshot_changes`, so that outlasts its snapshots.
 const CHANGES_KEPT: i64 = 100_000;
+const SCHEDULED: &str = "ducklake_files_scheduled_for_deletion";
+const CONCURRENT_TABLES: usize = 4;
 
-/// At most one pass is under way.
-pub struct Upkeep {
-    pass: Pass,
-    running: JoinSet<()>,
-    last_pass: Instant,
-    last_sweep: Option<Instant>,
-    commits: u32,
+/// Runs a pass on a timer, and sooner once snapshots pile up.
+pub struct Maintainer {
+    shared: Arc<Shared>,
+    task: OnceLock<AbortOnDropHandle<()>>,
 }
 
-#[derive(Clone)]
-struct Pass {
+struct Shared {
     catalog: Arc<Catalog>,
     storage: Storage,
     policy: Maintenance,
-    /// No file of this worker's own, committed or not, is older.
-    started: DateTime<Utc>,
+    state: Mutex<State>,
+    due: Notify,
+    /// At most one pass is under way.
+    pass: tokio::sync::Mutex<()>,
 }
 
-impl Upkeep {
+struct State {
+    /// No file of this worker's own, committed or not, is older.
+    started: DateTime<Utc>,
+    /// Since the last pass began.
+    commits: u32,
+    /// Only these are swept for orphans, since another shard may be copying the rest.
+    followed: HashMap<TableName, i64>,
+    swept_at: HashMap<i64, Instant>,
+}
+
+impl Maintainer {
     pub fn new(catalog: Arc<Catalog>, storage: Storage, policy: Maintenance) -> Self {
-        let pass = Pass { catalog, storage, policy, started: Utc::now() };
-        Self { pass, running: JoinSet::new(), last_pass: Instant::now(), last_sweep: None, commits: 0 }
-    }
-
-    pub fn spare_files_since(&mut self, time: SystemTime) {
-        self.pass.started = self.pass.started.min(time.into());
-    }
-
-    /// Starts a pass if one is due. Only the `loaded` tables are swept, since another shard may be copying the rest.
-    pub fn after_round(&mut self, committed: bool, loaded: impl FnOnce() -> HashSet<i64>) {
-        self.commits = self.commits.saturating_add(committed.into());
-        let policy = &self.pass.policy;
-        let period =
-            (policy.snapshot_retention.get() / 4).clamp(Duration::from_millis(500), Duration::from_secs(60));
-        let is_due = self.commits > policy.max_snapshots / 10 || self.last_pass.elapsed() >= period;
-        self.running.try_join_next();
-        if is_due && self.running.is_empty() {
-            self.start(loaded);
+        let (followed, swept_at, due, pass) = Default::default();
+        let state = State { started: Utc::now(), commits: 0, followed, swept_at }.into();
+        Self {
+            shared: Arc::new(Shared { catalog, storage, policy, state, due, pass }),
+            task: OnceLock::new(),
         }
     }
 
-    pub async fn run_now(&mut self, loaded: impl FnOnce() -> HashSet<i64>) -> Result<(), Fault> {
-        self.running.join_next().await.transpose().map_err(internal)?;
-        self.start(loaded);
-        self.running.join_next().await.transpose().map(drop).map_err(internal)
+    pub fn spare_files_since(&self, time: SystemTime) {
+        let mut state = self.shared.state();
+        state.started = state.started.min(time.into());
+    }
+
+    /// The first table starts the timer, so a process that only reads changes nothing.
+    pub fn follow(&self, name: &TableName, table_id: i64) {
+        self.shared.state().followed.insert(name.clone(), table_id);
+        if self.shared.policy.enabled {
+            self.task.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().run_passes())));
+        }
+    }
+
+    pub fn release(&self, name: &TableName) {
+        self.shared.state().followed.remove(name);
+    }
+
+    pub fn note_commit(&self) {
+        let mut state = self.shared.state();
+        state.commits = state.commits.saturating_add(1);
+        if state.commits > self.shared.policy.max_snapshots / 10 {
+            self.shared.due.notify_one();
+        }
+    }
+
+    pub async fn run_now(&self) {
+        if self.shared.policy.enabled {
+            self.shared.run_pass().await;
+        }
     }
 
     /// Deletes all files of a table that the catalog no longer has, whatever the policy.
-    pub async fn delete_unused(&mut self, table_folder: &str) -> Result<(), Fault> {
-        self.running.join_next().await.transpose().map_err(internal)?;
-        let Pass { catalog, storage, .. } = &self.pass;
-        self.pass.delete_scheduled(&[table_folder], "true").await?;
-        self.pass.delete_orphans(table_folder, DateTime::<Utc>::MAX_UTC).await?;
-        storage.delete_unfinished(&own_prefix(table_folder, catalog.ready().await?)).await
-    }
-
-    fn start(&mut self, loaded: impl FnOnce() -> HashSet<i64>) {
-        if !self.pass.policy.enabled {
-            return;
-        }
-        (self.commits, self.last_pass) = (0, Instant::now());
-        let mut swept = HashSet::new();
-        if self.last_sweep.is_none_or(|at| at.elapsed() >= SWEEP_PERIOD) {
-            (self.last_sweep, swept) = (Some(Instant::now()), loaded());
-        }
-        let pass = self.pass.clone();
-        self.running.spawn(async move {
-            if let Err(fault) = pass.run(&swept).await {
-                tracing::warn!("maintenance failed, and will be tried again: {fault}");
-            }
-        });
+    pub async fn delete_unused(&self, table_folder: &str) -> Result<(), Fault> {
+        let shared = &self.shared;
+        shared.delete_scheduled(table_folder, &shared.scheduled("true").await?).await?;
+        shared.delete_orphans(table_folder, DateTime::<Utc>::MAX_UTC).await?;
+        shared.storage.delete_unfinished(&own_prefix(table_folder, shared.catalog.ready().await?)).await
     }
 }
 
-impl Pass {
-    async fn run(&self, swept: &HashSet<i64>) -> Result<(), Fault> {
+fn warn_of(outcome: Result<(), Fault>) {
+    if let Err(fault) = outcome {
+        tracing::warn!("maintenance failed, and will be tried again: {fault}");
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn run_passes(self: Arc<Self>) {
+        let period = (self.policy.snapshot_retention.get() / 4)
+            .clamp(Duration::from_millis(500), Duration::from_secs(60));
+        loop {
+            let _ = tokio::time::timeout(period, self.due.notified()).await;
+            self.run_pass().await;
+        }
+    }
+
+    async fn run_pass(&self) {
+        let _pass = self.pass.lock().await;
+        self.state().commits = 0;
+        warn_of(self.expire_and_delete().await);
+    }
+
+    async fn expire_and_delete(&self) -> Result<(), Fault> {
         if self.catalog.find().await? != Found::Ready {
             return Ok(());
         }
@@ -112,15 +143,34 @@ impl Pass {
         transaction.commit().await?;
         if self.catalog.database.readers_have_caught_up().await? {
             for (id, folder) in &tables {
-                self.forget_expired(*id, folder).await?;
+                match self.forget_expired(*id, folder).await {
+                    // The other tables would each wait as long.
+                    Err(fault) if fault.reason == Reason::DestinationUnreachable => return Err(fault),
+                    outcome => warn_of(outcome),
+                }
             }
         }
-        let folders: Vec<&str> = tables.iter().map(|(_, folder)| folder.as_str()).collect();
-        self.delete_scheduled(&folders, &format!("schedule_start < {cutoff}")).await?;
-        for (_, folder) in tables.iter().filter(|(id, _)| swept.contains(id)) {
-            self.delete_orphans(folder, self.started.min(Utc::now() - ORPHAN_AGE)).await?;
-        }
+        let due = &self.scheduled(&format!("schedule_start < {cutoff}")).await?;
+        let clean = |(id, folder): (i64, String)| async move {
+            warn_of(self.delete_scheduled(&folder, due).await);
+            warn_of(self.sweep(id, &folder).await);
+        };
+        stream::iter(tables).for_each_concurrent(CONCURRENT_TABLES, clean).await;
         Ok(())
+    }
+
+    /// Deletes a table's orphans, if that is due.
+    async fn sweep(&self, table_id: i64, folder: &str) -> Result<(), Fault> {
+        let started = {
+            let mut state = self.state();
+            let is_due = state.swept_at.get(&table_id).is_none_or(|at| at.elapsed() >= SWEEP_PERIOD);
+            if !is_due || !state.followed.values().any(|id| *id == table_id) {
+                return Ok(());
+            }
+            state.swept_at.insert(table_id, Instant::now());
+            state.started
+        };
+        self.delete_orphans(folder, started.min(Utc::now() - ORPHAN_AGE)).await
     }
 
     /// A snapshot goes once the next is older than the cutoff, or once it is not among the latest.
@@ -167,21 +217,24 @@ impl Pass {
         transaction.commit().await
     }
 
-    async fn delete_scheduled(&self, folders: &[&str], due: &str) -> Result<(), Fault> {
-        let table = "ducklake_files_scheduled_for_deletion";
+    /// The files that are `due` for deletion, each as the catalog's literal and as a URI.
+    async fn scheduled(&self, due: &str) -> Result<Vec<(String, String)>, Fault> {
         let transaction = self.catalog.database.read().await?;
-        let query = format!("SELECT path, path_is_relative FROM {table} WHERE {due}");
-        let rows = transaction.query(&query).await?;
+        let rows =
+            transaction.query(&format!("SELECT path, path_is_relative FROM {SCHEDULED} WHERE {due}")).await?;
         transaction.commit().await?;
-        let due = rows.iter().map(|row| (nullable(row.text(0)), row.path(0, &self.catalog.data_path)));
+        Ok(rows.iter().map(|row| (nullable(row.text(0)), row.path(0, &self.catalog.data_path))).collect())
+    }
+
+    async fn delete_scheduled(&self, folder: &str, due: &[(String, String)]) -> Result<(), Fault> {
         let (literals, paths): (Vec<_>, Vec<_>) =
-            due.filter(|(_, path)| folders.iter().any(|folder| path.starts_with(folder))).unzip();
+            due.iter().filter(|(_, path)| path.starts_with(folder)).cloned().unzip();
         if paths.is_empty() {
             return Ok(());
         }
         self.storage.delete(&paths).await?;
         let transaction = self.catalog.database.write().await?;
-        transaction.execute(&format!("DELETE FROM {table} WHERE path IN ({})", list(literals))).await?;
+        transaction.execute(&format!("DELETE FROM {SCHEDULED} WHERE path IN ({})", list(literals))).await?;
         transaction.commit().await
     }
 
