@@ -32,7 +32,7 @@ pub struct Event {
     pub op: Op,
     /// An old image in which only the replica identity is real; its other NULLs stand for "not sent".
     pub key_only: bool,
-    /// Where the transaction's commit record starts. A table at position `p` has exactly those below `p`.
+    /// Where the transaction's commit record starts. A table at the LSN `p` has exactly those below `p`.
     pub commit: Lsn,
     /// Rises within the transaction, across tables, and is the same on every replay.
     pub seq: u64,
@@ -78,5 +78,37 @@ impl Changes {
         let absent =
             self.absent.iter().filter(|(row, _)| keep[*row]).map(|&(row, column)| (new_row[row], column));
         Ok(Self { rows, events, absent: absent.collect() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, AsArray, UInt64Array};
+    use arrow::datatypes::UInt64Type;
+
+    use super::*;
+
+    #[test]
+    fn every_filter_keeps_rows_events_and_absent_values_together() {
+        let event =
+            |seq| Event { op: Op::Update, key_only: false, commit: Lsn(1), seq, xid: 1, committed_at: 0 };
+        let ids: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..4));
+        let rows = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+        let all = Changes {
+            rows,
+            events: (0..4).map(event).collect(),
+            absent: vec![(0, 1), (2, 1), (2, 2), (3, 2)],
+        };
+        for mask in 0..16 {
+            let keep = [0, 1, 2, 3].map(|row| mask >> row & 1 == 1);
+            let kept = all.clone().filter(&keep).unwrap();
+            let ids = kept.rows.column(0).as_primitive::<UInt64Type>().values().to_vec();
+            assert_eq!(ids, (0..4).filter(|&id| keep[id as usize]).collect::<Vec<_>>());
+            assert_eq!(kept.events.iter().map(|event| event.seq).collect::<Vec<_>>(), ids);
+            let absent = kept.absent.iter().map(|&(row, column)| (ids[row] as usize, column));
+            assert!(absent.eq(all.absent.iter().copied().filter(|(row, _)| keep[*row])), "{keep:?}");
+        }
     }
 }

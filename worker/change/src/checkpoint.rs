@@ -23,7 +23,7 @@ pub struct Checkpoint {
     pub table: String,
     /// The table has exactly the transactions whose commit record starts below this.
     pub position: Lsn,
-    /// The pipeline's own record of the table, which a destination does not look into.
+    /// The pipeline's table state, which a destination does not look into.
     pub detail: serde_json::Value,
 }
 
@@ -49,4 +49,37 @@ pub fn read_versioned<T: DeserializeOwned>(what: &str, text: &str, newest: u32) 
         ));
     }
     serde_json::from_str(text).map_err(damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Stored {
+        rows: u32,
+    }
+
+    fn read(text: &str) -> Result<Stored, Fault> {
+        read_versioned("the note", text, 2)
+    }
+
+    #[test]
+    fn older_versions_and_unknown_fields_are_read() {
+        assert_eq!(read(r#"{"version": 1, "rows": 7}"#), Ok(Stored { rows: 7 }));
+        assert_eq!(read(r#"{"version": 2, "rows": 7, "added": true}"#), Ok(Stored { rows: 7 }));
+    }
+
+    #[test]
+    fn a_newer_version_is_named_whatever_its_fields() {
+        let fault = read(r#"{"version": 3, "rows": "many"}"#).unwrap_err();
+        assert_eq!(fault.message, "the note has format version 3, and this release reads up to 2");
+    }
+
+    #[test]
+    fn damage_is_a_fault() {
+        for text in ["", "{", r#"{"rows": 7}"#, r#"{"version": -1}"#, r#"{"version": 1}"#] {
+            assert!(read(text).unwrap_err().message.starts_with("the note cannot be read"), "{text}");
+        }
+    }
 }

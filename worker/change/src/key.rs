@@ -43,3 +43,44 @@ pub fn describe_key(rows: &RecordBatch, key: &[usize], row: usize) -> String {
     });
     parts.collect::<Vec<_>>().join(", ")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+    use std::sync::Arc;
+
+    use arrow::array::{FixedSizeBinaryArray, StringArray};
+
+    use super::*;
+
+    fn texts(values: &[Option<&str>]) -> ArrayRef {
+        Arc::new(StringArray::from(values.to_vec()))
+    }
+
+    #[test]
+    fn rows_differ_by_where_a_value_ends_and_by_null() {
+        let left = texts(&[Some("ab"), Some("a"), Some(""), None, Some("")]);
+        let right = texts(&[Some("c"), Some("bc"), None, Some(""), Some("")]);
+        assert_eq!(HashSet::<u128>::from_iter(hash_rows(&[left, right], 5).unwrap()).len(), 5);
+    }
+
+    #[test]
+    fn a_row_hashes_alike_in_any_batch() {
+        let batch = texts(&[None, Some("a"), Some("b")]);
+        let alone = hash_rows(&[texts(&[Some("a")])], 1).unwrap();
+        assert_eq!(hash_rows(&[batch.slice(1, 1)], 1).unwrap(), alone);
+        assert_eq!(hash_rows(&[batch], 3).unwrap()[1], alone[0]);
+        assert_eq!(hash_rows(&[], 2).unwrap(), [0, 0]);
+    }
+
+    #[test]
+    fn a_key_is_described_briefly_and_without_other_columns() {
+        let id: ArrayRef = Arc::new(FixedSizeBinaryArray::try_from_iter([[0x11; 16]].into_iter()).unwrap());
+        let columns =
+            [("id", id), ("other", texts(&[Some("x")])), ("name", texts(&[Some(&"é".repeat(300))]))];
+        let rows = RecordBatch::try_from_iter(columns).unwrap();
+        let expected = format!("name={}, id=11111111-1111-1111-1111-111111111111", "é".repeat(200));
+        assert_eq!(describe_key(&rows, &[2, 0], 0), expected);
+        assert_eq!(describe_key(&rows, &[], 0), "no key");
+    }
+}

@@ -23,8 +23,6 @@ use crate::table::own_prefix;
 /// A younger file may be part of another worker's copy that is still under way.
 const ORPHAN_AGE: TimeDelta = TimeDelta::days(3);
 const SWEEP_PERIOD: Duration = Duration::from_secs(86_400);
-/// A transaction of DuckDB's learns of conflicts from `ducklake_snapshot_changes`, so that outlasts its snapshots.
-const CHANGES_KEPT: i64 = 100_000;
 const SCHEDULED: &str = "ducklake_files_scheduled_for_deletion";
 const CONCURRENT_TABLES: usize = 4;
 
@@ -138,7 +136,7 @@ impl Shared {
         let cutoff =
             instant(Utc::now().checked_sub_signed(retention).unwrap_or_default().max(DateTime::UNIX_EPOCH));
         let transaction = self.catalog.database.write().await?;
-        transaction.execute(&self.expiry(&cutoff)).await?;
+        transaction.execute(&self.catalog.expiry(&cutoff, self.policy.max_snapshots)).await?;
         let tables = self.own_tables(&transaction).await?;
         transaction.commit().await?;
         if self.catalog.database.readers_have_caught_up().await? {
@@ -171,25 +169,6 @@ impl Shared {
             state.started
         };
         self.delete_orphans(folder, started.min(Utc::now() - ORPHAN_AGE)).await
-    }
-
-    /// A snapshot goes once the next is older than the cutoff, or once it is not among the latest.
-    fn expiry(&self, cutoff: &str) -> String {
-        let own = format!(
-            "SELECT s.snapshot_id FROM ducklake_snapshot s CROSS JOIN ducklake_snapshot_changes c
-             WHERE c.snapshot_id = s.snapshot_id AND author = {}",
-            self.catalog.author()
-        );
-        format!(
-            "DELETE FROM ducklake_snapshot WHERE snapshot_id IN ({own}) AND (
-                snapshot_id < (SELECT max(snapshot_id) FROM ducklake_snapshot WHERE snapshot_time < {cutoff})
-                OR snapshot_id < ({own} ORDER BY 1 DESC LIMIT 1 OFFSET {}));
-             DELETE FROM ducklake_snapshot_changes WHERE author = {}
-                AND snapshot_id < (SELECT max(snapshot_id) - {CHANGES_KEPT} FROM ducklake_snapshot)
-                AND snapshot_id NOT IN (SELECT snapshot_id FROM ducklake_snapshot)",
-            self.policy.max_snapshots.max(1) - 1,
-            self.catalog.author()
-        )
     }
 
     /// Their ids and folders.

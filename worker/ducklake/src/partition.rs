@@ -142,3 +142,23 @@ fn apply(transform: Transform, value: &Value, scalar: Scalar) -> Option<i64> {
         Transform::Identity | Transform::Truncate(_) => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_is_cut_into_parts_of_the_calendar() {
+        let parts = [Transform::Year, Transform::Month, Transform::Day, Transform::Hour];
+        let of_last_instant_of_1969 = |part| apply(part, &Value::Integer(-1), Scalar::Timestamp).unwrap();
+        assert_eq!(parts.map(of_last_instant_of_1969), [1969, 12, 31, 23]);
+    }
+
+    /// The hashes are the examples of Iceberg's specification.
+    #[test]
+    fn buckets_hash_as_icebergs_do() {
+        let hash = |value, scalar| apply(Transform::Bucket(u32::MAX), &value, scalar);
+        assert_eq!(hash(Value::Integer(34), Scalar::Int), Some(2_017_239_379));
+        assert_eq!(hash(Value::Bytes("iceberg".into()), Scalar::String), Some(1_210_000_089));
+    }
+}

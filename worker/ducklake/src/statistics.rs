@@ -160,3 +160,25 @@ impl TableStatistics {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bounds_are_cut_at_a_nul_and_still_enclose_the_values() {
+        let mut range = Range::default();
+        for bounds in [Some(("m", "x\0y")), None, Some(("a\0b", "n"))] {
+            range.widen(bounds.map(|(low, high)| (Value::Bytes(low.into()), Value::Bytes(high.into()))));
+        }
+        assert_eq!(range.literals(Scalar::String), ["'a'", "'x\u{1}'", "NULL"]);
+    }
+
+    #[test]
+    fn a_wide_decimals_bounds_keep_their_sign() {
+        let [low, high] = [-300i128, 300].map(|bound| Some(bound.to_be_bytes()[4..].to_vec().into()));
+        let statistics = Statistics::fixed_len_byte_array(low, high, None, None, false);
+        let found = bounds(&statistics, Scalar::Decimal { precision: 28, scale: 0 });
+        assert_eq!(found, Some((Value::Integer(-300), Value::Integer(300))));
+    }
+}

@@ -246,3 +246,50 @@ fn parse_list(text: &str, scalar: Scalar) -> Option<Vec<Option<Value>>> {
     }
     Some(items)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CENTS: Scalar = Scalar::Decimal { precision: 9, scale: 2 };
+
+    #[test]
+    fn values_survive_their_text_and_arrow() {
+        for (scalar, value, text) in [
+            (CENTS, Value::Integer(-5), "-0.05"),
+            (Scalar::Long, Value::Integer(i64::MIN.into()), "-9223372036854775808"),
+            (Scalar::Float, Value::Float(0.1f32.into()), "0.10000000149011612"),
+            (Scalar::Double, Value::Float(f64::NEG_INFINITY), "-inf"),
+            (Scalar::Date, Value::Integer(-719_163), "0001-12-31 (BC)"),
+            (Scalar::Date, Value::Integer(DAYS_A_CYCLE * 1000), "401970-01-01"),
+            (Scalar::Time, Value::Integer(10_500_000), "00:00:10.5"),
+            (Scalar::TimestampTz, Value::Integer(-1), "1969-12-31 23:59:59.999999+00"),
+            (Scalar::Binary, Value::Bytes(vec![0, 255]), r"\x00\xFF"),
+            (Scalar::String, Value::Bytes(r"a', \b]".into()), r"a', \b]"),
+            (Scalar::String, Value::Bytes("NULL".into()), "NULL"),
+        ] {
+            assert_eq!(value.text(scalar), text);
+            let list = Value::List(vec![Some(value.clone()), None, Some(value.clone())]);
+            for (value, list) in [(value, false), (list, true), (Value::List(Vec::new()), true)] {
+                let ty = ColumnType { scalar, list };
+                assert_eq!(Value::parse(&value.text(scalar), ty).as_ref(), Some(&value));
+                let both = array(&[None, Some(value.clone())], ty).unwrap();
+                assert_eq!([Value::at(&both, 0), Value::at(&both, 1)], [None, Some(value)]);
+            }
+        }
+    }
+
+    #[test]
+    fn what_does_not_fit_is_refused() {
+        for (scalar, text) in [
+            (CENTS, "1.234"),
+            (Scalar::Date, "2023-02-29"),
+            (Scalar::Time, "00:00:60"),
+            (Scalar::Binary, r"\x0"),
+        ] {
+            assert_eq!(Value::parse(text, scalar.into()), None, "{text}");
+        }
+        assert_eq!(Value::parse("['open]", ColumnType { scalar: Scalar::String, list: true }), None);
+        assert!(array(&[Some(Value::Integer(1 << 15))], Scalar::SmallInt.into()).is_none());
+    }
+}

@@ -237,3 +237,36 @@ fn array(value: Option<&Literal>, ty: &Type) -> Result<ArrayRef, Fault> {
     };
     plain.into_data().into_builder().data_type(arrow).build().map(make_array).map_err(internal)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn applied(transform: Transform, values: impl Array + 'static) -> Vec<i32> {
+        let values = apply(transform, &(Arc::new(values) as ArrayRef)).unwrap();
+        cast(&values, &DataType::Int32).unwrap().as_primitive::<Int32Type>().values().to_vec()
+    }
+
+    #[test]
+    fn time_before_1970_rounds_down() {
+        let day = 24 * MICROS_AN_HOUR;
+        let instants = || TimestampMicrosecondArray::from(vec![0, -1, -day, -day - 1, -365 * day - 1]);
+        assert_eq!(applied(Transform::Day, instants()), [0, -1, -1, -2, -366]);
+        assert_eq!(applied(Transform::Hour, instants()), [0, -1, -24, -25, -8761]);
+        assert_eq!(applied(Transform::Month, instants()), [0, -1, -1, -1, -13]);
+        assert_eq!(applied(Transform::Year, instants()), [0, -1, -1, -1, -2]);
+    }
+
+    #[test]
+    fn the_ends_of_a_type_do_not_overflow() {
+        assert_eq!(applied(Transform::Year, Date32Array::from(vec![146_097 * 10_000])), [4_000_000]);
+        let truncated = applied(Transform::Truncate(10), Int32Array::from(vec![1, -1, i32::MAX, i32::MIN]));
+        assert_eq!(truncated, [0, -10, i32::MAX - 7, i32::MIN.wrapping_sub(2)]);
+    }
+
+    #[test]
+    fn a_partition_fields_name_is_valid_in_avro() {
+        assert_eq!(usual_name("1st größe", Transform::Bucket(8)), "_1st_gr__e_bucket_8");
+        assert_eq!(usual_name("at", Transform::Day), "at_day");
+    }
+}

@@ -84,3 +84,35 @@ pub fn iceberg_schema(fields: &[Field], present: Option<&Schema>) -> iceberg::Re
     let identifier = fields.iter().filter(|field| field.required).map(|field| field.id);
     Schema::builder().with_fields(columns).with_identifier_field_ids(identifier).build()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decimal(precision: u8, scale: u8) -> Scalar {
+        Scalar::Decimal { precision, scale }
+    }
+
+    #[test]
+    fn every_stored_type_comes_back_from_a_schema() {
+        let scalars =
+            TWINS.map(|(ours, _)| ours).into_iter().chain([Scalar::SmallInt, decimal(1, 0), decimal(38, 9)]);
+        for ty in
+            scalars.flat_map(|scalar| [false, true].map(|list| stored_type(ColumnType { scalar, list })))
+        {
+            let field =
+                Field { id: 1, element_id: ty.list.then_some(2), name: "a".into(), ty, required: false };
+            let schema = iceberg_schema(std::slice::from_ref(&field), None).unwrap();
+            assert_eq!(lake_field(schema.field_by_id(1).unwrap()), Some(field));
+        }
+    }
+
+    #[test]
+    fn only_the_specifications_promotions_are_allowed() {
+        let allowed = |from: Scalar, to: Scalar| promotes(from.into(), to.into());
+        assert!(allowed(Scalar::Int, Scalar::Long) && allowed(decimal(5, 2), decimal(9, 2)));
+        assert!(!allowed(Scalar::Long, Scalar::Int) && !allowed(Scalar::Int, Scalar::Double));
+        assert!(!allowed(decimal(5, 2), decimal(9, 3)) && !allowed(decimal(9, 2), decimal(5, 2)));
+        assert!(!promotes(Scalar::Int.into(), ColumnType { scalar: Scalar::Long, list: true }));
+    }
+}

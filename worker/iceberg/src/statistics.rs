@@ -111,3 +111,25 @@ fn shorten<T: Copy>(mut bound: Vec<T>, side: Side, successor: impl Fn(T) -> Opti
     }
     Some(bound)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shortened_bounds_still_enclose_the_text() {
+        for last in ['a', 'é', '\u{D7FF}', char::MAX] {
+            let text = format!("b{}", last.to_string().repeat(BOUND_LENGTH));
+            let [lower, upper] = [Side::Lower, Side::Upper].map(|side| shorten_text(&text, side).unwrap());
+            assert!(lower < text && text < upper, "{last:?}");
+            assert!(lower.chars().count() <= BOUND_LENGTH && upper.chars().count() <= BOUND_LENGTH);
+        }
+        let fits = "a".repeat(BOUND_LENGTH);
+        assert_eq!(shorten_text(&fits, Side::Upper), Some(fits));
+    }
+
+    #[test]
+    fn what_cannot_be_rounded_up_has_no_upper_bound() {
+        assert_eq!(shorten(vec![u8::MAX; BOUND_LENGTH + 1], Side::Upper, |byte| byte.checked_add(1)), None);
+    }
+}

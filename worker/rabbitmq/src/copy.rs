@@ -26,11 +26,11 @@ impl TableCopy {
         Self { encoder, publisher, given_up, token: copy_token(), rows: AtomicU64::new(0) }
     }
 
-    async fn send(&self, rows: &RecordBatch, position: Lsn) -> Result<(), Fault> {
+    async fn send(&self, rows: &RecordBatch, lsn: Lsn) -> Result<(), Fault> {
         let first = self.rows.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
         let mut batch = self.publisher.batch();
         for row in 0..rows.num_rows() {
-            let stamp = Stamp::of_copy(position, &self.token, first + row as u64);
+            let stamp = Stamp::of_copy(lsn, &self.token, first + row as u64);
             batch.push(self.encoder.copied(rows, row, stamp)?).await?;
         }
         batch.send().await
@@ -38,14 +38,14 @@ impl TableCopy {
 }
 
 impl CopySink for TableCopy {
-    fn writer(self: Arc<Self>, position: Lsn) -> Box<dyn CopyWriter> {
-        Box::new(Writer { copy: self, position })
+    fn writer(self: Arc<Self>, lsn: Lsn) -> Box<dyn CopyWriter> {
+        Box::new(Writer { copy: self, lsn })
     }
 }
 
 struct Writer {
     copy: Arc<TableCopy>,
-    position: Lsn,
+    lsn: Lsn,
 }
 
 #[async_trait]
@@ -54,7 +54,7 @@ impl CopyWriter for Writer {
         tokio::select! {
             biased;
             () = self.copy.given_up.cancelled() => Err(internal("a copy was written to after it was given up")),
-            sent = self.copy.send(&rows, self.position) => sent,
+            sent = self.copy.send(&rows, self.lsn) => sent,
         }
     }
 

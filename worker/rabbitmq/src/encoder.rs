@@ -186,3 +186,6 @@ fn payload(image: &Image, column: usize) -> Result<Vec<u8>, Fault> {
         _ => image.json(column)?.unwrap_or_default(),
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -15,7 +15,7 @@ pub struct Origin {
 /// Where in the stream a message comes from.
 pub struct Stamp {
     pub id: String,
-    position: Lsn,
+    lsn: Lsn,
     /// The transaction and the ordinal within it, which a copy does not have.
     change: Option<(u32, u64)>,
     /// Microseconds since 1970.
@@ -28,21 +28,16 @@ impl Stamp {
             return Self::of_copy(event.commit, &copy_token(), 0);
         }
         let Event { commit, seq, xid, committed_at, .. } = *event;
-        Self {
-            id: format!("{}:{seq}", commit.0),
-            position: commit,
-            change: Some((xid, seq)),
-            time: committed_at,
-        }
+        Self { id: format!("{}:{seq}", commit.0), lsn: commit, change: Some((xid, seq)), time: committed_at }
     }
 
-    pub fn of_copy(position: Lsn, token: &str, number: u64) -> Self {
+    pub fn of_copy(lsn: Lsn, token: &str, number: u64) -> Self {
         let time = chrono::Utc::now().timestamp_micros();
-        Self { id: format!("{}:{token}:{number}", position.0), position, change: None, time }
+        Self { id: format!("{}:{token}:{number}", lsn.0), lsn, change: None, time }
     }
 }
 
-/// No two copies number their rows alike, even at one position, so each needs ids of its own.
+/// No two copies number their rows alike, even at one LSN, so each needs ids of its own.
 pub fn copy_token() -> String {
     format!("r{}", hex::encode(&uuid::Uuid::new_v4().as_bytes()[..6]))
 }
@@ -82,7 +77,7 @@ impl Envelope {
                 None => out.extend_from_slice(b"null"),
             }
         }
-        let (micros, lsn) = (stamp.time, stamp.position.0);
+        let (micros, lsn) = (stamp.time, stamp.lsn.0);
         let times =
             format!(r#""ts_ms":{},"ts_us":{micros},"ts_ns":{}"#, micros / 1000, i128::from(micros) * 1000);
         _ = write!(out, r#","source":{{{},{times},"lsn":{lsn},"#, self.fixed);

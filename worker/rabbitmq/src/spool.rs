@@ -141,3 +141,42 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn objects_are_replaced_read_in_part_and_deleted() {
+        let state = tempfile::tempdir().unwrap();
+        let spool = SpoolFolder::new(&state.path().join("namespace/name"));
+        for (name, text) in [("b-1", "something longer"), ("a", "x"), ("b-1", "012345")] {
+            spool.put(name, text.into()).await.unwrap();
+        }
+        fs::write(state.path().join("namespace/name/spool").join(INCOMING), "cut short").unwrap();
+        assert_eq!(spool.list().await.unwrap(), [("a".into(), 1), ("b-1".into(), 6)]);
+        for (range, text) in [(1..3, "12"), (4..u64::MAX, "45"), (9..12, "")] {
+            assert_eq!(spool.get("b-1", range).await.unwrap().unwrap(), text);
+        }
+        spool.delete(&["a".into(), "b-1".into(), "c".into()]).await.unwrap();
+        assert_eq!(fs::read_dir(state.path().join("namespace/name/spool")).unwrap().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn only_a_put_makes_the_folder() {
+        let state = tempfile::tempdir().unwrap();
+        let spool = SpoolFolder::new(state.path());
+        assert_eq!((spool.list().await, spool.get("a", 0..1).await), (Ok(Vec::new()), Ok(None)));
+        spool.delete(&["a".into()]).await.unwrap();
+        assert!(spool.put("a.b", Bytes::new()).await.is_err());
+        assert_eq!(fs::read_dir(state.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_fifth_of_the_volume_or_a_gibibyte_stays_free() {
+        for (size, reserve) in [(1000, 200), (100 << 30, 1 << 30)] {
+            assert!(check_room(size, reserve + 50, 50).is_ok());
+            assert!(check_room(size, reserve + 50, 51).is_err());
+        }
+    }
+}

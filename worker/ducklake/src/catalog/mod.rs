@@ -2,6 +2,7 @@
 
 mod database;
 mod dialect;
+mod expiry;
 mod remains;
 pub mod sql;
 

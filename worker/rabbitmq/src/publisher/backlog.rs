@@ -70,3 +70,69 @@ impl Backlog {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tailrace_change::TableName;
+    use tokio::sync::Semaphore;
+
+    use super::super::{BATCH_MESSAGES, copy_cost};
+    use super::*;
+
+    fn messages(kind: Kind, count: usize) -> Vec<Message> {
+        let message = |_| Message {
+            table: Arc::new(TableName::new("public", "t")),
+            id: String::new(),
+            routing_key: String::new(),
+            body: vec![0],
+            content_type: "".into(),
+            time: 0,
+            key: Vec::new(),
+            other_key: None,
+            unavailable: Vec::new(),
+            unmapped: false,
+            kind,
+        };
+        (0..count).map(message).collect()
+    }
+
+    fn confirm(backlog: &mut Backlog, count: usize) {
+        (0..count).for_each(|_| _ = backlog.pop().unwrap());
+        backlog.release_waiters();
+    }
+
+    #[test]
+    fn a_confirm_waits_for_earlier_messages_and_no_later_one() {
+        let (mut backlog, (answer, mut answered)) = (Backlog::default(), oneshot::channel());
+        backlog.push(messages(Kind::Change, 3), None);
+        confirm(&mut backlog, 1);
+        backlog.push(Vec::new(), Some(Waiter::Confirm(answer)));
+        backlog.push(messages(Kind::Copied, 5), None);
+        confirm(&mut backlog, 1);
+        assert!(answered.try_recv().is_err());
+        confirm(&mut backlog, 1);
+        assert_eq!(answered.try_recv(), Ok(()));
+    }
+
+    #[test]
+    fn copied_rows_hold_their_own_room_and_none_of_the_streams() {
+        let (mut backlog, room) = (Backlog::default(), Arc::new(Semaphore::new(1)));
+        let waiter = Waiter::CopyRoom(room.clone().try_acquire_owned().unwrap());
+        backlog.push(messages(Kind::Copied, WINDOW_MESSAGES), Some(waiter));
+        assert!(backlog.has_room() && backlog.changes() == 0);
+        backlog.push(messages(Kind::Change, WINDOW_MESSAGES), None);
+        confirm(&mut backlog, WINDOW_MESSAGES - 1);
+        assert_eq!((room.available_permits(), backlog.has_room()), (0, false));
+        confirm(&mut backlog, 2);
+        assert_eq!((room.available_permits(), backlog.has_room()), (1, true));
+    }
+
+    #[test]
+    fn a_copy_has_fewer_rows_queued_beside_a_stream_and_any_batch_fits() {
+        let batches = |bytes, stream_is_active| {
+            WINDOW_MESSAGES as u32 / copy_cost(BATCH_MESSAGES, bytes, stream_is_active)
+        };
+        assert_eq!([batches(0, false), batches(0, true)], [8, 2]);
+        assert_eq!([batches(WINDOW_BYTES / 2, false), batches(1 << 30, true)], [2, 1]);
+    }
+}

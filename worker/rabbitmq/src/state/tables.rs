@@ -333,3 +333,6 @@ fn drop_map(db: &Connection, map: MapId) -> rusqlite::Result<()> {
     db.prepare_cached("DELETE FROM remembered WHERE map = ?")?.execute([map])?;
     db.prepare_cached("DELETE FROM maps WHERE id = ?")?.execute([map]).map(drop)
 }
+
+#[cfg(test)]
+mod tests;
