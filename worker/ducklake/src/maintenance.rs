@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalog::sql::{instant, list, nullable, quote};
-use crate::catalog::{Catalog, Found, SEALS, Transaction};
+use crate::catalog::{COMMIT_MARKERS, Catalog, Found, Transaction};
 use crate::garbage::forget;
 use crate::table::own_prefix;
 
@@ -175,7 +175,7 @@ impl Shared {
     async fn own_tables(&self, transaction: &Transaction<'_>) -> Result<Vec<(i64, String)>, Fault> {
         let query = format!(
             "SELECT table_id, s.path, s.path_is_relative, t.path, t.path_is_relative
-             FROM {SEALS} JOIN ducklake_table t USING (table_id) JOIN ducklake_schema s USING (schema_id)
+             FROM {COMMIT_MARKERS} JOIN ducklake_table t USING (table_id) JOIN ducklake_schema s USING (schema_id)
              WHERE t.end_snapshot IS NULL AND pipeline = {}",
             quote(&self.catalog.pipeline)
         );

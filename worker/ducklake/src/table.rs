@@ -9,7 +9,7 @@ use tailrace_change::{Fault, Reason, TableName, read_versioned};
 use tailrace_lake::{Field, Layout, Storage, Wanted, assign_ids, folder};
 
 use crate::catalog::sql::{identifier, quote};
-use crate::catalog::{Catalog, SEALS, Transaction};
+use crate::catalog::{COMMIT_MARKERS, Catalog, Transaction};
 use crate::failure::{conflict, fenced};
 use crate::inlined;
 use crate::options::{self, Options};
@@ -32,9 +32,9 @@ pub struct Seal {
 impl Seal {
     /// With the pipeline that wrote it.
     pub async fn read(transaction: &Transaction<'_>, table_id: i64) -> Result<Option<(String, Self)>, Fault> {
-        let query = format!("SELECT pipeline, record FROM {SEALS} WHERE table_id = {table_id}");
+        let query = format!("SELECT pipeline, record FROM {COMMIT_MARKERS} WHERE table_id = {table_id}");
         let Some(row) = transaction.first(&query).await? else { return Ok(None) };
-        let what = format!("the record of table {table_id} in {SEALS}");
+        let what = format!("the record of table {table_id} in {COMMIT_MARKERS}");
         Ok(Some((row.get(0)?, read_versioned(&what, row.text(1).unwrap_or_default(), SEAL_VERSION)?)))
     }
 }

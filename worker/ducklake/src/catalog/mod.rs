@@ -18,7 +18,7 @@ use crate::failure::{damaged, unsupported};
 
 const FORMAT_VERSION: &str = "1.0";
 /// Our own tables. The prefix keeps a pattern from capturing them. Each `record` has a version.
-pub const SEALS: &str = "ducklake_tailrace_table";
+pub const COMMIT_MARKERS: &str = "ducklake_tailrace_table";
 pub const NOTES: &str = "ducklake_tailrace_note";
 
 pub struct Catalog {
@@ -111,7 +111,7 @@ impl Catalog {
         }
         if found != Found::Ready {
             script.push(format!(
-                "CREATE TABLE {SEALS} (table_id BIGINT PRIMARY KEY, pipeline VARCHAR, record VARCHAR)"
+                "CREATE TABLE {COMMIT_MARKERS} (table_id BIGINT PRIMARY KEY, pipeline VARCHAR, record VARCHAR)"
             ));
             script.push(format!(
                 "CREATE TABLE {NOTES} (pipeline VARCHAR, name VARCHAR, revision BIGINT, record VARCHAR,
@@ -159,6 +159,6 @@ impl Catalog {
                 "set dataPath to the lake's own, which has to be absolute, or use another catalog",
             ));
         }
-        Ok(if transaction.has_table(SEALS).await? { Found::Ready } else { Found::Lake })
+        Ok(if transaction.has_table(COMMIT_MARKERS).await? { Found::Ready } else { Found::Lake })
     }
 }

@@ -7,7 +7,7 @@ use tailrace_change::Fault;
 
 use super::{OwnRun, Snapshot};
 use crate::catalog::sql::{identifier, list, quote};
-use crate::catalog::{Catalog, SEALS, Transaction};
+use crate::catalog::{COMMIT_MARKERS, Catalog, Transaction};
 use crate::garbage::forget;
 use crate::statistics::TableStatistics;
 use crate::table::{Home, Table, inlined_tables};
@@ -95,7 +95,7 @@ impl Table {
         id: i64,
     ) -> Result<(), Fault> {
         let query = format!(
-            "SELECT DISTINCT gone.table_id FROM {SEALS} JOIN ducklake_table gone USING (table_id)
+            "SELECT DISTINCT gone.table_id FROM {COMMIT_MARKERS} JOIN ducklake_table gone USING (table_id)
              JOIN ducklake_table live ON live.table_id = {id} AND (live.schema_id, live.path) = (gone.schema_id, gone.path)
              WHERE pipeline = {}
                 AND gone.table_id NOT IN (SELECT table_id FROM ducklake_table WHERE end_snapshot IS NULL)",
@@ -107,7 +107,9 @@ impl Table {
             for (name, _) in inlined_tables(transaction, dropped).await? {
                 inlined::drop_table(&mut snapshot.script, &name);
             }
-            for table in ["ducklake_table", "ducklake_table_stats", "ducklake_table_column_stats", SEALS] {
+            for table in
+                ["ducklake_table", "ducklake_table_stats", "ducklake_table_column_stats", COMMIT_MARKERS]
+            {
                 snapshot.script.push(format!("DELETE FROM {table} WHERE table_id = {dropped}"));
             }
         }

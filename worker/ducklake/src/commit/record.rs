@@ -9,7 +9,7 @@ use tailrace_lake::NewFile;
 use super::stage::{DeleteFile, Filed};
 use super::{Snapshot, Staged};
 use crate::catalog::sql::{identifier, list, nullable, path_below, quote};
-use crate::catalog::{Catalog, SEALS, Transaction};
+use crate::catalog::{COMMIT_MARKERS, Catalog, Transaction};
 use crate::inlined;
 use crate::statistics::{FileStatistics, TableStatistics};
 use crate::table::{FileRecord, Home, Part, SEAL_VERSION, Seal, Table};
@@ -75,7 +75,7 @@ impl Table {
             state: state.or(self.seal.take().map(|seal| seal.state)).unwrap_or_default(),
         };
         snapshot.script.push(format!(
-            "INSERT INTO {SEALS} VALUES ({id}, {}, {})
+            "INSERT INTO {COMMIT_MARKERS} VALUES ({id}, {}, {})
              ON CONFLICT (table_id) DO UPDATE SET pipeline = excluded.pipeline, record = excluded.record",
             quote(&catalog.pipeline),
             quote(&serde_json::to_string(&seal).map_err(internal)?)
