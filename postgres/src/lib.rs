@@ -35,6 +35,7 @@ pub use database::Database;
 pub use endpoint::Endpoint;
 pub use faults::ServerError;
 pub use lookout::{Lookout, ServerProgress, StandbySlot};
+pub use matching::Matchers;
 pub use money::MONEY_DEFAULTS;
 pub use overview::{Candidate, Overview};
 pub use preflight::Preflight;

@@ -9,7 +9,7 @@ use crate::Database;
 use crate::catalog::Listed;
 
 /// The entries of `spec.tables`, compiled.
-pub(crate) struct Matchers {
+pub struct Matchers {
     names: HashMap<TableName, usize>,
     patterns: Vec<(usize, Regex, Option<Regex>)>,
 }
@@ -32,7 +32,7 @@ impl Matchers {
     }
 
     /// The first entry that matches.
-    pub fn entry(&self, table: &Listed) -> Option<usize> {
+    pub(crate) fn entry(&self, table: &Listed) -> Option<usize> {
         if open_to_patterns(table) {
             self.entry_of(&table.name)
         } else {
@@ -41,14 +41,15 @@ impl Matchers {
     }
 
     /// Whether any entry selects or excludes it.
-    pub fn mentions(&self, table: &TableName) -> bool {
+    pub(crate) fn mentions(&self, table: &TableName) -> bool {
         let text = format!("{}.{}", table.schema, table.name);
         let mut patterns =
             self.patterns.iter().flat_map(|(_, pattern, exclude)| exclude.iter().chain([pattern]));
         self.names.contains_key(table) || patterns.any(|pattern| pattern.is_match(&text))
     }
 
-    fn entry_of(&self, table: &TableName) -> Option<usize> {
+    /// The first entry that matches an ordinary table of this name.
+    pub fn entry_of(&self, table: &TableName) -> Option<usize> {
         let text = format!("{}.{}", table.schema, table.name);
         let excluded =
             |exclude: &Option<Regex>| exclude.as_ref().is_some_and(|exclude| exclude.is_match(&text));

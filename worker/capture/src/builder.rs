@@ -16,11 +16,13 @@ use crate::text::{self, DATE_BOUNDS, Misfit, Moment, TIME_BOUNDS, TIMESTAMP_BOUN
 use crate::types::ValueType;
 
 /// A value that stands as NULL because the lake's type cannot hold it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unfit {
     pub row: usize,
     pub column: usize,
     pub cause: Misfit,
+    /// As PostgreSQL sent it.
+    pub value: Vec<u8>,
 }
 
 /// A date or time that landed on one of the values that stand in for an infinity or 24:00:00.
@@ -108,7 +110,9 @@ impl RowsBuilder {
             Ok(Fit::AtBound { bound, clamped }) => {
                 self.blemishes.at_bounds.push(AtBound { row: self.rows, column, bound, clamped });
             }
-            Err(cause) => self.blemishes.unfit.push(Unfit { row: self.rows, column, cause }),
+            Err(cause) => {
+                self.blemishes.unfit.push(Unfit { row: self.rows, column, cause, value: value.into() })
+            }
         }
     }
 

@@ -62,6 +62,8 @@ pub struct Split {
     /// There is at least one.
     pub chunks: Vec<Chunk>,
     pub estimated_rows: Option<u64>,
+    /// The size of the whole table.
+    pub bytes: u64,
     /// Set where a lookup by key must not lock the whole table: how many keys it may ask for at once. It is zero if a
     /// key does not tell its partition.
     pub most_keys: Option<usize>,
@@ -231,7 +233,12 @@ impl ExportedSnapshot {
         if chunks.is_empty() {
             chunks.push(Chunk::new(shape, Source::whole(shape), columns, &["false".into()], 0));
         }
-        Ok(Split { chunks, estimated_rows: layout.estimated_rows(), most_keys: layout.most_keys() })
+        Ok(Split {
+            chunks,
+            estimated_rows: layout.estimated_rows(),
+            bytes: layout.bytes(),
+            most_keys: layout.most_keys(),
+        })
     }
 
     /// A connection that reads under this snapshot, for as long as the snapshot lasts.

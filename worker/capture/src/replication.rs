@@ -145,7 +145,14 @@ pub enum Frame<'a> {
 /// Frames as they arrived together. The stream reads further ahead as these are dropped.
 pub struct Frames {
     bytes: Bytes,
-    _room: OwnedSemaphorePermit,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+/// `CopyData` messages that no connection is waiting on.
+impl From<Bytes> for Frames {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, _room: None }
+    }
 }
 
 impl Frames {
@@ -271,7 +278,7 @@ impl Pump {
                     }
                 }
                 permit = room.clone().acquire_many_owned(needed), if !waiting.is_empty() => {
-                    let frames = Frames { bytes: std::mem::take(&mut waiting), _room: permit.map_err(internal)? };
+                    let frames = Frames { bytes: std::mem::take(&mut waiting), _room: Some(permit.map_err(internal)?) };
                     // With no receiver the stream was dropped, and this task is about to be.
                     drop(self.deliver.send(Ok(frames)));
                     heard = Instant::now();

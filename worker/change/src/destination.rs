@@ -1,13 +1,13 @@
-//! What the pipeline asks of wherever rows go.
+//! What the pipeline and a sink say to each other.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use tailrace_crds::{Fault, Lsn, TableName};
+use tailrace_crds::{Fault, Lsn};
 
-use crate::{Changes, Checkpoint, Column, TableDef};
+use crate::Checkpoint;
 
 /// What a destination holds under a target's name.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +36,7 @@ pub enum Merge {
     Refresh,
 }
 
-/// What [`Destination::write`] could not do for one table.
+/// What [`crate::TableSink::write`] could not do for one table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Written {
     /// Absent TOAST values that no earlier row supplied. They stand as NULL unless the table is discarded.
@@ -62,7 +62,7 @@ pub trait CopySink: Send + Sync {
 /// A copy that goes on under one snapshot after another.
 #[async_trait]
 pub trait ResumableCopy: Send + Sync {
-    /// Makes what the closed writers were given durable, and describes it for [`Destination::resume_copy`].
+    /// Makes what the closed writers were given durable, and describes it for [`crate::TableSink::resume_copy`].
     async fn save(&self) -> Result<serde_json::Value, Fault>;
 
     /// Takes the saved rows with these keys out of the copy. `keys` has the columns of the table's key.
@@ -92,76 +92,7 @@ pub trait Notes: Send + Sync {
     async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault>;
 }
 
-/// Takes rows that have [`Destination::stored_columns`] to the values of [`TableDef::columns`].
+/// Takes rows that have the stored columns to the values of [`crate::TableDef::columns`].
 pub type Rewrite<'a> = &'a (dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>, Fault> + Sync);
 
 pub type RowStream = BoxStream<'static, Result<RecordBatch, Fault>>;
-
-/// Nothing given to a lake shows before [`Destination::commit`], while a broker is sent everything at once.
-/// After any error a destination is dropped, and a new one resumes from what was committed.
-#[async_trait]
-pub trait Destination: Send {
-    fn notes(&self) -> Arc<dyn Notes>;
-
-    /// Everything that stands in the way of writing these tables. Leaves nothing behind.
-    async fn check(&mut self, tables: &[TableDef]) -> Vec<Fault>;
-
-    /// Loads a target as last committed, forgetting whatever was given for it since.
-    async fn open(&mut self, target: &TableName) -> Result<Existing, Fault>;
-
-    /// Lets go of a target. Its committed rows stay.
-    fn close(&mut self, target: &TableName);
-
-    /// Makes later changes to an opened target have these columns, keeping its rows. A new column is NULL
-    /// in old rows. True if there is something to commit.
-    async fn define(&mut self, table: &TableDef) -> Result<bool, Fault>;
-
-    /// The columns that this pipeline gave an opened target, and those that its mode adds.
-    fn stored_columns(&self, _target: &TableName) -> Vec<Column> {
-        Vec::new()
-    }
-
-    /// Like `define` in the same mode, and writes every row again. A destination that keeps no rows only defines.
-    async fn rewrite(&mut self, table: &TableDef, _rewrite: Rewrite<'_>) -> Result<(), Fault> {
-        self.define(table).await.map(drop)
-    }
-
-    /// A key that several rows of a defined target have, if there is one.
-    async fn repeated_key(&mut self, _target: &TableName) -> Result<Option<String>, Fault> {
-        Ok(None)
-    }
-
-    /// Starts a copy into an opened target, in place of any that is under way.
-    async fn begin_copy(&mut self, table: &TableDef) -> Result<Arc<dyn CopySink>, Fault>;
-
-    /// Like `begin_copy`, with the rows of a saved copy. `None` if they are gone or no longer fit the target.
-    async fn resume_copy(
-        &mut self,
-        _table: &TableDef,
-        _saved: &serde_json::Value,
-    ) -> Result<Option<Arc<dyn CopySink>>, Fault> {
-        Ok(None)
-    }
-
-    /// Takes in the copy, made at `position`, once all its writers are closed. Its columns now hold.
-    async fn finish_copy(&mut self, target: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault>;
-
-    /// Applies changes, and answers for each table in turn. They may end inside a transaction.
-    async fn write(&mut self, changes: Vec<(TableName, Changes)>) -> Result<Vec<Written>, Fault>;
-
-    /// Makes all that these targets were given durable and visible. Called between transactions, once a
-    /// round, with no tables if none changed.
-    async fn commit(&mut self, tables: Vec<(TableName, Checkpoint)>) -> Result<(), Fault>;
-
-    /// Finishes the maintenance that commits do in the background, for a run that is about to end.
-    async fn maintain(&mut self) -> Result<(), Fault>;
-
-    /// Removes all that an opened target held before its last commit, whatever the retention. The target must have
-    /// nothing uncommitted and no copy under way. After a fault or a crash it is called again.
-    async fn purge(&mut self, _target: &TableName) -> Result<(), Fault> {
-        Ok(())
-    }
-
-    /// The committed rows of an opened target, with the columns that its mode adds.
-    fn scan(&self, target: &TableName) -> Result<(arrow::datatypes::SchemaRef, RowStream), Fault>;
-}

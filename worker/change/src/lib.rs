@@ -1,7 +1,7 @@
 //! The vocabulary that capture and destinations share.
 //!
 //! ```text
-//! capture -> Changes -> transform -> Changes -> Destination
+//! capture -> Changes -> transform -> Changes -> Sink
 //! ```
 
 mod cast;
@@ -20,8 +20,7 @@ pub use cast::cast_exactly;
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{
-    CopySink, CopyWriter, Destination, Existing, Merge, Note, Notes, ResumableCopy, Rewrite, RowStream,
-    Written,
+    CopySink, CopyWriter, Existing, Merge, Note, Notes, ResumableCopy, Rewrite, RowStream, Written,
 };
 pub use failpoints::{failpoint, failpoint_is_set};
 pub use key::{describe_key, hash_rows};

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tailrace_change::{Destination, Fault, Patience, Reason};
+use tailrace_change::{Fault, Patience, Reason, TableSink};
 use tailrace_crds::Manifest;
 use tailrace_ducklake::DuckLake;
 use tailrace_iceberg::Iceberg;
 use tailrace_lake::{Format, Lake, Resources};
+use tailrace_pipeline::Destination;
 use tailrace_postgres::Endpoint;
 use tailrace_rabbitmq::RabbitMq;
 
@@ -42,35 +43,40 @@ pub fn state_dir(manifest: &Manifest, given: Option<PathBuf>) -> PathBuf {
         .unwrap_or_else(std::env::temp_dir)
 }
 
-pub async fn open(manifest: &Manifest, settings: Settings) -> Result<Box<dyn Destination>, Fault> {
+pub async fn open(manifest: &Manifest, settings: Settings) -> Result<Destination, Fault> {
     let Manifest { pipeline, secrets } = manifest;
     let Settings { state_dir, memory_limit, patience } = settings;
     if pipeline.sends_messages() {
         let database = Endpoint::new(&pipeline.spec.source, secrets)?.database().to_owned();
-        return Ok(Box::new(RabbitMq::new(pipeline, secrets, database, &state_dir, patience)?));
+        return Ok(Destination::Events(Arc::new(RabbitMq::new(
+            pipeline, secrets, database, &state_dir, patience,
+        )?)));
     }
     let format: Arc<dyn Format> = match &pipeline.spec.destination.ducklake {
         Some(destination) => Arc::new(DuckLake::new(pipeline, destination, secrets)?),
         None => Arc::new(Iceberg::new(pipeline, secrets).await?),
     };
-    Ok(Box::new(Lake::new(format, pipeline.id(), resources(manifest, state_dir, memory_limit))))
+    Ok(Destination::Tables(Arc::new(Lake::new(
+        format,
+        pipeline.id(),
+        resources(manifest, state_dir, memory_limit),
+    ))))
 }
 
 /// For a command that writes no rows.
-pub async fn open_to_read(
-    manifest: &Manifest,
-    given: Option<PathBuf>,
-) -> Result<Box<dyn Destination>, Fault> {
+pub async fn open_to_read(manifest: &Manifest, given: Option<PathBuf>) -> Result<Destination, Fault> {
     let state_dir = state_dir(manifest, given);
     open(manifest, Settings { state_dir, memory_limit: DEFAULT_MEMORY_LIMIT, patience: Patience::default() })
         .await
 }
 
 /// For a command that reads rows back.
-pub async fn open_lake(manifest: &Manifest) -> Result<Box<dyn Destination>, Fault> {
-    if manifest.pipeline.sends_messages() {
-        let message = "this command reads a lake, and the destination is rabbitmq";
-        return Err(Fault::stall(Reason::InvalidSpec, message, "read the messages with a consumer"));
+pub async fn open_lake(manifest: &Manifest) -> Result<Arc<dyn TableSink>, Fault> {
+    match open_to_read(manifest, None).await? {
+        Destination::Tables(lake) => Ok(lake),
+        Destination::Events(_) => {
+            let message = "this command reads a lake, and the destination is rabbitmq";
+            Err(Fault::stall(Reason::InvalidSpec, message, "read the messages with a consumer"))
+        }
     }
-    open_to_read(manifest, None).await
 }

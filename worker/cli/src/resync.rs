@@ -25,11 +25,11 @@ pub async fn resync(
     let names = [discards, names].concat();
     let tables = if names.is_empty() { Vec::new() } else { source_tables(&manifest, &names).await? };
     let discards = &tables[..discards.len()];
-    let notes = destination::open_to_read(&manifest, Some(state_dir)).await?.notes();
+    let notes = destination::open_to_read(&manifest, Some(state_dir)).await?.sink().notes();
     tailrace_pipeline::request_resync(&*notes, &tables, discards).await?;
     let list = |tables: &[TableName]| Vec::from_iter(tables.iter().map(TableName::to_string)).join(", ");
     let which = if tables.is_empty() { "every table".into() } else { list(&tables) };
-    writeln!(io::stdout(), "The worker will copy {which} again, at its next commit round or start.")?;
+    writeln!(io::stdout(), "The worker will copy {which} again, at its next checkpoint or start.")?;
     if !discards.is_empty() {
         writeln!(io::stdout(), "It will discard the history of {}.", list(discards))?;
     }
@@ -40,7 +40,12 @@ pub async fn resync(
 async fn source_tables(manifest: &Manifest, names: &[TableName]) -> Result<Vec<TableName>, Exit> {
     let database = Database::connect(&manifest.pipeline, &manifest.secrets).await?;
     let selection = database.select_tables().await?;
-    let selected = [selection.tables, selection.elsewhere].concat();
+    let selected = [
+        selection.tables,
+        selection.elsewhere,
+        selection.failed.into_iter().map(|(table, _)| table).collect(),
+    ]
+    .concat();
     if manifest.pipeline.streams() && database.slot().await?.is_none_or(|slot| slot.lost) {
         eprintln!(
             "warning: the slot is missing or invalid. After SlotLost, only a resync that names no table helps."

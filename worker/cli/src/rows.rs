@@ -36,14 +36,14 @@ pub struct Options {
 pub async fn rows(options: Options) -> Result<(), Exit> {
     let manifest = options.input.read()?;
     let target = target_of(&manifest, &options.table);
-    let mut destination = destination::open_lake(&manifest).await?;
-    if destination.open(&target).await? == Existing::Nothing {
+    let destination = destination::open_lake(&manifest).await?;
+    if destination.open(&target).await?.existing == Existing::Nothing {
         let fix = "check the name against spec.tables, and wait for the table's first copy to end";
         return Err(
             Fault::stall(Reason::TableNotFound, format!("the lake has no table {target}"), fix).into()
         );
     }
-    let (schema, mut batches) = destination.scan(&target)?;
+    let (schema, mut batches) = destination.scan(&target).await?;
     let limit = options.limit.unwrap_or(if options.json { usize::MAX } else { TABLE_ROWS });
     let mut out = BufWriter::new(io::stdout());
     let (mut shown, mut more) = (0, false);

@@ -98,6 +98,7 @@ pub async fn run(options: Options) -> Result<(), Exit> {
                 let (manifest, settings) = (manifest.clone(), settings.clone());
                 Box::pin(async move { destination::open(&manifest, settings).await })
             }),
+            kept: Default::default(),
             scratch: scratch.clone(),
             batch_bytes: (memory_limit / 32).min(LARGEST_BATCH_BYTES) as usize,
             once: options.once,

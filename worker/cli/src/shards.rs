@@ -18,7 +18,7 @@ pub struct Shards(Arc<Mutex<BTreeMap<u32, Status>>>);
 
 impl Shards {
     /// Runs `only` that shard, or else all `count`, and any that a higher count has left with tables. The first
-    /// fault that ends one ends all.
+    /// fault that ends one ends all, unless it is a single table's.
     pub async fn run(
         &self,
         only: Option<u32>,
@@ -42,16 +42,23 @@ impl Shards {
                     } else {
                         tracing::error_span!("shard", number = shard)
                     };
-                    // A session decodes and encodes by itself, so each has a thread.
+                    // A shard decodes and encodes by itself, so each has a thread.
                     running.spawn_blocking(move || {
-                        span.in_scope(|| runtime.block_on(worker.run_and_note_stalls()))
+                        (
+                            span.in_scope(|| runtime.block_on(worker.run_and_note_stalls())),
+                            worker.status.has_fault(),
+                        )
                     });
                 }
             }
             match tokio::time::timeout(SURPLUS_POLL, running.join_next()).await {
                 Ok(None) => return outcome,
                 Ok(Some(ended)) => {
-                    outcome = outcome.and(ended.map_err(internal)?).inspect_err(|_| stop.cancel())
+                    let (ended, stops_every_table) = ended.map_err(internal)?;
+                    if ended.is_err() && stops_every_table {
+                        stop.cancel();
+                    }
+                    outcome = outcome.and(ended);
                 }
                 Err(_) => {}
             }

@@ -16,8 +16,8 @@ pub async fn verify(manifest: Manifest, only: &[TableName]) -> Result<(), Exit> 
     let logger = tracing_subscriber::fmt().with_env_filter("tailrace=warn").with_writer(io::stderr);
     logger.with_target(false).with_ansi(false).without_time().init();
     let database = Database::connect(&manifest.pipeline, &manifest.secrets).await?;
-    let mut destination = destination::open_lake(&manifest).await?;
-    let verified = tailrace_pipeline::verify(&manifest.pipeline, &database, &mut *destination, only).await?;
+    let destination = destination::open_lake(&manifest).await?;
+    let verified = tailrace_pipeline::verify(&manifest.pipeline, &database, &*destination, only).await?;
     let printed = print(&verified, &mut io::stdout().lock());
     let mut outcomes = verified.tables.iter().map(|(_, outcome)| outcome);
     let compared_any = outcomes.clone().any(Result::is_ok);

@@ -14,7 +14,6 @@ mod compression;
 mod contents;
 mod copy;
 mod data_file;
-mod destination;
 mod files;
 mod floats;
 mod format;

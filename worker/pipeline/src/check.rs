@@ -1,17 +1,19 @@
 //! Everything that stands in a pipeline's way, found without changing anything.
 
 use tailrace_capture::{ReplicationConnection, describe};
-use tailrace_change::{Column, Destination, Existing, Fault, TableDef};
+use tailrace_change::{Fault, Opened, Sink, TableDef};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::{Database, Preflight, Selection};
 
 use crate::continuity::{History, check_start_position, may_start_afresh};
+use crate::destination::Destination;
 use crate::exclusions::{StrayExclusions, check_renamed};
 use crate::history::Succession;
-use crate::journal::Journal;
 use crate::plan::Plan;
 use crate::proof::{Replay, prove};
-use crate::record::Record;
+use crate::protocol::Loaded;
+use crate::state::store::ShardStore;
+use crate::state::{ListedTable, PipelineState};
 use crate::target::check_target;
 
 #[derive(Debug, Default)]
@@ -19,6 +21,10 @@ pub struct Findings {
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,
     pub tables: Vec<TableDef>,
+    /// Those of `faults` that stop one table alone.
+    pub(crate) table_faults: Vec<Fault>,
+    /// Whether any table has no fault.
+    pub(crate) has_sound_table: bool,
 }
 
 impl Findings {
@@ -32,6 +38,11 @@ impl Findings {
         self.tables.sort_by(|a, b| a.source.cmp(&b.source));
     }
 
+    fn note_for_table<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
+        self.table_faults.extend(result.as_ref().err().cloned());
+        self.note(result)
+    }
+
     fn note<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
         result.map_err(|fault| self.faults.extend((!self.faults.contains(&fault)).then_some(fault))).ok()
     }
@@ -41,35 +52,33 @@ impl Findings {
 pub async fn check(
     pipeline: &CdcPipeline,
     database: Result<Database, Fault>,
-    destination: Result<Box<dyn Destination>, Fault>,
+    destination: Result<Destination, Fault>,
 ) -> Findings {
     let mut findings = Findings::default();
-    let (database, mut destination) = (findings.note(database), findings.note(destination));
-    let journal = match &destination {
-        Some(destination) => findings.note(Journal::read(destination.notes(), pipeline).await),
+    let (database, destination) = (findings.note(database), findings.note(destination));
+    let destination = destination.as_ref().map(Destination::sink);
+    let state = match &destination {
+        Some(destination) => findings.note(PipelineState::read(destination.notes(), pipeline).await),
         None => None,
     };
     let Some(database) = database else {
-        if let Some(mut destination) = destination.filter(|_| journal.is_some()) {
+        if let Some(destination) = destination.filter(|_| state.is_some()) {
             findings.faults.extend(destination.check(&[]).await);
         }
         return findings;
     };
     let Some(preflight) = findings.note(database.preflight().await) else { return findings };
-    let source_is_sound = preflight.faults.is_empty();
-    let opened = destination.as_deref_mut().filter(|_| journal.is_some());
-    examine(pipeline, &database, preflight, opened, journal.as_ref(), &mut findings).await;
-    if let Some((journal, mut destination)) =
-        journal.zip(destination).filter(|_| source_is_sound && pipeline.streams())
+    let source_is_sound = preflight.pipeline_faults().is_empty();
+    let opened = destination.filter(|_| state.is_some());
+    examine(pipeline, &database, preflight, opened, state.as_ref(), &mut findings).await;
+    if let Some((state, destination)) =
+        state.zip(destination).filter(|_| source_is_sound && pipeline.streams())
     {
-        let outcome = check_slot(pipeline, &database, &mut *destination, &journal).await;
+        let outcome = check_slot(pipeline, &database, destination, &state).await;
         findings.note(outcome);
         // Shards above the count still need their slots, until they have handed over their tables.
-        for (shard, _) in journal.peers.range(pipeline.spec.worker.shards..).filter(|(_, peer)| !peer.retired)
-        {
-            findings.note(
-                check_surplus_slot(&pipeline.for_shard(*shard), &database, &mut *destination, &journal).await,
-            );
+        for (shard, _) in state.peers.range(pipeline.spec.worker.shards..).filter(|(_, peer)| !peer.retired) {
+            findings.note(check_surplus_slot(&pipeline.for_shard(*shard), &database, destination).await);
         }
     }
     findings
@@ -78,26 +87,29 @@ pub async fn check(
 async fn check_surplus_slot(
     pipeline: &CdcPipeline,
     database: &Database,
-    destination: &mut dyn Destination,
-    other: &Journal,
+    destination: &dyn Sink,
 ) -> Result<(), Fault> {
-    let (database, journal) = (database.of_shard(pipeline.shard()).await?, other.of_shard(pipeline).await?);
-    check_slot(pipeline, &database, destination, &journal).await
+    let (database, state) = (
+        database.of_shard(pipeline.shard()).await?,
+        PipelineState::read(destination.notes(), pipeline).await?,
+    );
+    check_slot(pipeline, &database, destination, &state).await
 }
 
 async fn check_slot(
     pipeline: &CdcPipeline,
     database: &Database,
-    destination: &mut dyn Destination,
-    journal: &Journal,
+    destination: &dyn Sink,
+    state: &PipelineState,
 ) -> Result<(), Fault> {
     let slot = database.slot().await?;
-    let Some(progress) = &journal.progress else {
+    let Some(progress) = &state.progress else {
         let end = tailrace_capture::wal_position(&database.endpoint, &database.client).await?;
         return slot.map_or(Ok(()), |slot| check_start_position(pipeline, slot.confirmed, end));
     };
     // A running worker records its progress before the slot moves, so the later reading is the one to trust.
-    let progress = journal.reread_progress().await?.unwrap_or_else(|| progress.clone());
+    let progress =
+        ShardStore::new(destination.notes(), pipeline).progress().await?.unwrap_or_else(|| progress.clone());
     let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
     let history = History::read(&mut replication, database).await?;
     replication.close().await;
@@ -106,7 +118,7 @@ async fn check_slot(
     if fault.is_none() && slot.is_some_and(|slot| slot.active_pid.is_none()) {
         fault = prove(pipeline, database, destination, &progress, Replay::Copy).await?.err();
     }
-    fault.filter(|fault| !may_start_afresh(pipeline, journal, fault)).map_or(Ok(()), Err)
+    fault.filter(|fault| !may_start_afresh(pipeline, state, fault)).map_or(Ok(()), Err)
 }
 
 /// Adds what is wrong with the tables and their targets to what preflight found.
@@ -114,11 +126,12 @@ pub async fn examine(
     pipeline: &CdcPipeline,
     database: &Database,
     preflight: Preflight,
-    destination: Option<&mut (dyn Destination + 'static)>,
-    journal: Option<&Journal>,
+    destination: Option<&dyn Sink>,
+    state: Option<&PipelineState>,
     findings: &mut Findings,
 ) {
-    let Preflight { faults, warnings, selection, .. } = preflight;
+    let Preflight { faults, table_faults, warnings, selection, .. } = preflight;
+    findings.table_faults.extend(table_faults);
     findings.faults.extend(faults);
     findings.warnings.extend(warnings);
     findings.warnings.extend(selection.skipped.iter().map(|(name, fault)| Fault {
@@ -127,8 +140,11 @@ pub async fn examine(
     }));
     for (name, fault) in &selection.missing {
         let was_followed =
-            journal.is_some_and(|journal| journal.listed_by_any_shard().any(|table| table.source == *name));
-        if was_followed { &mut findings.warnings } else { &mut findings.faults }.push(fault.clone());
+            state.is_some_and(|state| state.listed_by_any_shard().any(|table| table.source == *name));
+        match was_followed {
+            true => findings.warnings.push(fault.clone()),
+            false => drop(findings.note_for_table::<()>(Err(fault.clone()))),
+        }
     }
     let plans = plans(pipeline, database, &selection, findings).await;
     findings.tables = plans.iter().map(|plan| plan.table.clone()).collect();
@@ -137,32 +153,38 @@ pub async fn examine(
         return;
     };
     findings.faults.extend(destination.check(&findings.tables).await);
+    let listed = state.into_iter().flat_map(PipelineState::listed_by_any_shard);
+    let exclusions = Vec::from_iter(listed.filter_map(ListedTable::exclusion));
     for plan in &plans {
-        let existing = destination.open(&plan.table.target).await;
-        let stored = destination.stored_columns(&plan.table.target);
+        let opened = destination.open(&plan.table.target).await;
         destination.close(&plan.table.target);
-        let Some(existing) = findings.note(existing) else { continue };
-        findings.note(check_target(pipeline, plan, &existing));
-        if let Some(journal) = journal {
-            findings.note(check_renamed(plan, &Vec::from_iter(journal.listed_by_any_shard().cloned())));
-            findings.note(check_succession(pipeline, plan, &existing, &stored, journal));
-        }
+        let Some(opened) = findings.note(opened) else { continue };
+        let outcomes = [
+            check_target(pipeline, plan, &opened.existing),
+            check_renamed(plan, &exclusions),
+            state.map_or(Ok(()), |state| check_succession(pipeline, plan, opened, state)),
+        ];
+        findings.has_sound_table |= outcomes.iter().all(Result::is_ok);
+        outcomes.into_iter().for_each(|outcome| _ = findings.note_for_table(outcome));
     }
 }
 
 fn check_succession(
     pipeline: &CdcPipeline,
     plan: &Plan,
-    existing: &Existing,
-    stored: &[Column],
-    journal: &Journal,
+    opened: Opened,
+    state: &PipelineState,
 ) -> Result<(), Fault> {
-    let Existing::Ours { checkpoint, .. } = existing else { return Ok(()) };
-    let record = Record::read(checkpoint)?;
-    let requested = journal.resync_is_due(&plan.shape.name, &record.resyncs);
-    record.verdict(plan, pipeline.spec.on_schema_change, requested, None)?;
-    let discards = journal.discard_is_due(&plan.shape.name, &record.resyncs);
-    Succession::of(&record, stored, plan, discards).map(drop).map_err(|risk| risk.fault(plan))
+    let loaded = Loaded::read(opened)?;
+    let Some((stored, checkpoint)) = loaded.record.as_ref().zip(loaded.checkpoint()) else { return Ok(()) };
+    let spooled = state.listing_of(&plan.table.target).and_then(|listed| listed.spooled.as_ref());
+    let spooled = spooled.and_then(|spooled| spooled.rows_after(checkpoint.position, stored));
+    let (record, columns) =
+        spooled.map_or((stored, &loaded.opened.columns), |rows| (&rows.record, &rows.columns));
+    let requested = state.resync_is_due(&plan.shape.name, &record.resyncs);
+    record.schema_action(plan, pipeline.spec.on_schema_change, requested, None)?;
+    let discards = state.discard_is_due(&plan.shape.name, &record.resyncs);
+    Succession::of(record, columns, plan, discards).map(drop).map_err(|risk| risk.fault(plan))
 }
 
 async fn plans(
@@ -181,7 +203,7 @@ async fn plans(
     let mut plans = Vec::new();
     for table in &selection.tables {
         let Some(shape) = shapes.remove(&table.oid) else { continue };
-        let Some(mut plan) = findings.note(Plan::within(
+        let Some(mut plan) = findings.note_for_table(Plan::within(
             pipeline,
             &pipeline.spec.tables[table.entry],
             shape,
@@ -193,7 +215,7 @@ async fn plans(
         if let Some(why) =
             plan.lacks_full_identity(pipeline).filter(|_| !pipeline.spec.source.manage_replica_identity)
         {
-            findings.note(database.require_full_identity(&table.name, why).await);
+            findings.note_for_table(database.require_full_identity(&table.name, why).await);
         }
         findings.warnings.extend(plan.generated_columns_warning());
         plans.push(plan);

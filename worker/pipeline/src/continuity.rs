@@ -5,7 +5,7 @@ use tailrace_change::{Fault, Lsn, Reason, SourceIdentity};
 use tailrace_crds::{CdcPipeline, OnLost, RESYNC_ANNOTATION, quote_literal};
 use tailrace_postgres::{Database, Slot};
 
-use crate::journal::{Journal, Progress};
+use crate::state::{PipelineState, Progress};
 
 /// The source as it is now, and how far its past is the one that the pipeline followed.
 #[derive(Clone, Debug)]
@@ -127,8 +127,8 @@ fn slot_lost(pipeline: &CdcPipeline, cause: &str) -> Fault {
     )
 }
 
-pub fn may_start_afresh(pipeline: &CdcPipeline, journal: &Journal, fault: &Fault) -> bool {
-    journal.wants_fresh_start()
+pub fn may_start_afresh(pipeline: &CdcPipeline, state: &PipelineState, fault: &Fault) -> bool {
+    state.wants_fresh_start()
         || (fault.reason == Reason::SlotLost && pipeline.spec.source.slot.on_lost == OnLost::Resync)
 }
 

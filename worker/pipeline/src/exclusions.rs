@@ -9,7 +9,7 @@ use tailrace_change::{Fault, Reason};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::Selection;
 
-pub use self::renames::{Withheld, check_renamed};
+pub use self::renames::{Exclusion, Withheld, check_renamed};
 
 /// The names in a pattern's `excludeColumns` that none of its tables has, by the index of the entry.
 pub struct StrayExclusions(BTreeMap<usize, Vec<String>>);

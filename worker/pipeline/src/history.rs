@@ -1,12 +1,12 @@
 //! What becomes of a table's stored columns under a new plan, after DDL or an edit. No I/O.
 //!
-//! A Mirror is replaced by its copy. Rows that only the lake has are carried over, or the pipeline stalls.
+//! A Mirror is replaced by its copy. Rows that only the lake has are carried over, or the table fails.
 
 mod rewrite;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tailrace_capture::SourceColumn;
 use tailrace_change::{Column, Fault, Merge, Reason};
@@ -15,7 +15,10 @@ use tailrace_crds::{Mode, discard_history_command};
 use crate::plan::{Plan, Retained, origin};
 use crate::record::{Record, masks};
 
-pub use self::rewrite::rewritten;
+pub use self::rewrite::{is_text, rewritten};
+
+/// By a column's former origin, its present one: where a column went on under its name alone.
+pub type Heirs = BTreeMap<String, String>;
 
 #[derive(Debug, Default)]
 pub struct Succession {
@@ -30,6 +33,7 @@ pub struct Succession {
     pub rekeys: bool,
     /// If the old rows have to be written again: for each of the plan's columns, where its values come from.
     pub rewrite: Option<Vec<Past>>,
+    pub heirs: Heirs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,26 +68,36 @@ impl Risk {
 const NEW_TARGET: &str = "give the entry another target";
 
 impl Succession {
-    /// `plan` retains nothing yet. `discards` is true if the history may go.
+    /// `discards` is true if the history may go.
     pub fn of(record: &Record, stored: &[Column], plan: &Plan, discards: bool) -> Result<Self, Risk> {
-        let change = Change { record, stored, plan, is_edit: record.is_reshaped_by(plan) };
+        Self::through(&Heirs::new(), record, stored, plan, discards)
+    }
+
+    /// The same, where other plans came between the two.
+    pub fn through(
+        heirs: &Heirs,
+        record: &Record,
+        stored: &[Column],
+        plan: &Plan,
+        discards: bool,
+    ) -> Result<Self, Risk> {
+        let change = Change { heirs, record, stored, plan, is_edit: record.is_reshaped_by(plan) };
         let mut succession = Self::default();
         if plan.table.messages.is_some() {
             return Ok(succession);
         }
-        let hidden = change.columns().filter(|(_, column)| change.hides(column));
-        succession.hidden = hidden.map(|(_, column)| column.name.clone()).collect();
+        succession.hidden = change.hidden();
         let excluded = plan.entry.exclude_columns.iter().filter(|_| change.is_edit);
         succession.hidden.extend(excluded.filter(|name| record.dropped.contains(*name)).cloned());
-        let has_history =
-            change.stored_mode() != Mode::Mirror || !record.applied_everything() || record.adopted;
+        let has_history = has_history(record, stored);
         succession.replaces =
             discards || (!has_history && (change.is_edit || record.merge(plan) == Merge::Replace));
         if succession.replaces || stored.is_empty() {
             return Ok(succession);
         }
         change.check_kind()?;
-        succession.carry(&change)?;
+        let (past, rewrites) = succession.carry(&change)?;
+        succession.rewrite = rewrites.then_some(past);
         let holds_one_row_a_key =
             plan.table.mode == Mode::SoftDelete || (plan.table.mode == Mode::Mirror && plan.table.upsert);
         succession.rekeys =
@@ -91,7 +105,8 @@ impl Succession {
         Ok(succession)
     }
 
-    fn carry(&mut self, change: &Change) -> Result<(), Risk> {
+    /// Where each column's values come from, and whether stored rows have to be written again for that.
+    fn carry(&mut self, change: &Change) -> Result<(Vec<Past>, bool), Risk> {
         let columns = &change.plan.table.columns;
         let mut past = vec![Past::Null; columns.len()];
         let mut rewrites = !self.hidden.is_empty();
@@ -102,7 +117,12 @@ impl Succession {
                     past[heir] = Past::Computed;
                 }
                 Some(heir) => {
-                    rewrites |= rewrite::is_text(column.ty) != rewrite::is_text(columns[heir].ty);
+                    rewrites |= is_text(column.ty) != is_text(columns[heir].ty);
+                    if column.origin != columns[heir].origin {
+                        // A lake finds a column by its origin or its name.
+                        rewrites |= column.name != columns[heir].name;
+                        self.heirs.insert(column.origin.clone(), columns[heir].origin.clone());
+                    }
                     if !is_computed(&columns[heir])
                         && (is_computed(column) || change.record.mixed.contains(&column.origin))
                     {
@@ -117,13 +137,26 @@ impl Succession {
                 }
             }
         }
-        self.rewrite = rewrites.then_some(past);
-        Ok(())
+        Ok((past, rewrites))
     }
+}
+
+/// For changes that were shaped under an earlier plan: where each of this plan's columns has its values from.
+pub fn past_of_changes(
+    heirs: &Heirs,
+    record: &Record,
+    columns: &[Column],
+    plan: &Plan,
+) -> Result<Vec<Past>, Risk> {
+    let change = Change { heirs, record, stored: columns, plan, is_edit: record.is_reshaped_by(plan) };
+    let (mut past, _) = Succession { hidden: change.hidden(), ..Succession::default() }.carry(&change)?;
+    past.truncate(plan.table.columns.len());
+    Ok(past)
 }
 
 /// A table's record and stored columns, beside its new plan.
 struct Change<'a> {
+    heirs: &'a Heirs,
     record: &'a Record,
     stored: &'a [Column],
     plan: &'a Plan,
@@ -136,17 +169,15 @@ impl Change<'_> {
         self.stored.iter().enumerate().filter(|(_, column)| !is_mark(column))
     }
 
-    fn stored_mode(&self) -> Mode {
-        let has = |mark| self.stored.iter().any(|column| column.origin == mark);
-        match (has("_op"), has("_deleted")) {
-            (true, _) => Mode::Changelog,
-            (_, true) => Mode::SoftDelete,
-            _ => Mode::Mirror,
-        }
+    fn hidden(&self) -> BTreeSet<String> {
+        self.columns()
+            .filter(|(_, column)| self.hides(column))
+            .map(|(_, column)| column.name.clone())
+            .collect()
     }
 
     fn check_kind(&self) -> Result<(), Risk> {
-        let (old, new) = (self.stored_mode(), self.plan.table.mode);
+        let (old, new) = (stored_mode(self.stored), self.plan.table.mode);
         let has_same_identity =
             (self.record.shape.oid, &self.record.shape.key) == (self.plan.shape.oid, &self.plan.shape.key);
         let cause = if old != new {
@@ -200,7 +231,8 @@ impl Change<'_> {
             self.earlier_retained(column).is_some() || (self.was_dropped(column) && !is_computed(column));
         let by_name =
             || columns.iter().position(|new| new.name == column.name && is_free(new) && !has_own_past);
-        columns.iter().position(|new| new.origin == column.origin).or_else(by_name)
+        let with_origin = |origin: &String| columns.iter().position(|new| new.origin == *origin);
+        with_origin(&column.origin).or_else(|| with_origin(self.heirs.get(&column.origin)?)).or_else(by_name)
     }
 
     /// Whether the edit took out a column that the source could still supply.
@@ -262,9 +294,23 @@ impl Change<'_> {
     }
 }
 
+/// Whether a stored table has rows that no copy would bring back.
+pub fn has_history(record: &Record, stored: &[Column]) -> bool {
+    stored_mode(stored) != Mode::Mirror || !record.applied_everything() || record.adopted
+}
+
+fn stored_mode(stored: &[Column]) -> Mode {
+    let has = |mark| stored.iter().any(|column| column.origin == mark);
+    match (has("_op"), has("_deleted")) {
+        (true, _) => Mode::Changelog,
+        (_, true) => Mode::SoftDelete,
+        _ => Mode::Mirror,
+    }
+}
+
 /// The stored column that holds an input as it was.
 fn stored_input(stored: &[Column], plan: &Plan, input: usize) -> Option<usize> {
-    let own = origin(plan.shape.oid, plan.inputs[input].column.attnum);
+    let own = plan.input_origin(input);
     stored.iter().position(|column| column.origin == own)
 }
 

@@ -1,38 +1,45 @@
-//! The loop that keeps a destination exact: tables' states, commit rounds and acknowledgement.
+//! Keeps a destination exact: the coordinator that decides, and the reader, tasks and spool that it directs.
 
 mod bookmark;
 mod check;
 mod continuity;
+mod coordinator;
+mod copy;
+mod counters;
+mod definition;
+mod destination;
+mod engine;
 mod exclusions;
 mod handover;
 mod history;
-mod journal;
 mod key_bounds;
-mod labels;
 mod objects;
-mod pace;
 mod plan;
 mod proof;
+mod protocol;
+mod reader;
 mod record;
+mod retries;
 #[cfg(test)]
 mod samples;
-mod session;
+mod schema_action;
 mod shaping;
+mod source;
 mod spool;
 mod stall;
+mod start;
+mod state;
 mod status;
-mod table;
 mod target;
-mod touched;
-mod verdict;
+mod tasks;
 mod verify;
-mod wave;
 mod witness;
 mod worker;
 
 pub use check::{Findings, check};
-pub use journal::request_resync;
+pub use destination::Destination;
 pub use stall::check_stall;
+pub use state::store::request_resync;
 pub use status::{Status, Totals};
 pub use verify::{Comparison, Difference, Mismatch, NotCompared, Verified, verify};
-pub use worker::{OpenDestination, Worker};
+pub use worker::{Kept, OpenDestination, Worker};

@@ -64,6 +64,10 @@ impl NamedObjects {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lock().is_empty()
+    }
+
     pub fn has_new(&self) -> bool {
         self.lock().values().any(Option::is_none)
     }

@@ -10,11 +10,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tailrace_capture::{RowsBuilder, Shape, SourceColumn, ValueType};
-use tailrace_change::{Column, Fault, Reason, TableDef, TableName};
-use tailrace_crds::{CdcPipeline, Mode, Operation, TableEntry, closest, spell_ident};
+use tailrace_change::{Column, Fault, Merge, Reason, TableDef, TableName};
+use tailrace_crds::{CdcPipeline, Mode, OnUnrepresentable, Operation, TableEntry, closest, spell_ident};
 use tailrace_transform::{Output, Transform};
 
 pub use self::retained::Retained;
+use crate::record::Record;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -36,6 +37,8 @@ pub struct Plan {
     pub retained: Vec<Retained>,
     /// Whether the table's file may be one that SET LOGGED has lately written.
     pub perhaps_unlogged: bool,
+    /// The entry's, or else the pipeline's.
+    pub on_unrepresentable: OnUnrepresentable,
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +112,7 @@ impl Plan {
         let filter_origin = filter_reads.map(|reads| spell_reads(reads, &columns));
         let entry = entry.clone();
         let plan = Self {
+            on_unrepresentable: entry.on_unrepresentable.unwrap_or_default(),
             entry,
             shape,
             inputs,
@@ -143,6 +147,11 @@ impl Plan {
         self.entry.operations.contains(&operation)
     }
 
+    /// Whether a lake has rows of the table that no copy would bring back.
+    pub fn keeps_history(&self, record: &Record) -> bool {
+        self.table.messages.is_none() && record.merge(self) != Merge::Replace
+    }
+
     pub fn applies_everything(&self) -> bool {
         Operation::ALL.iter().all(|op| self.applies(*op))
     }
@@ -170,6 +179,10 @@ impl Plan {
         self.outputs
             .iter()
             .any(|output| output.passthrough && self.inputs[output.reads[0]].column.attnum == attnum)
+    }
+
+    pub fn input_origin(&self, input: usize) -> String {
+        origin(self.shape.oid, self.inputs[input].column.attnum)
     }
 
     pub fn input_of(&self, attnum: i16) -> Option<usize> {

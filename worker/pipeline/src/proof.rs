@@ -6,13 +6,13 @@ use tailrace_capture::pgoutput::{self, Message};
 use tailrace_capture::{
     Frame, ReplicationConnection, ReplicationStream, Transaction, reachable_position, server_start,
 };
-use tailrace_change::{Destination, Existing, Fault, Lsn, TableName};
+use tailrace_change::{Existing, Fault, Lsn, Sink, TableName};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::Database;
 
 use crate::continuity::other_history;
-use crate::journal::{ListedTable, Progress};
 use crate::record::Record;
+use crate::state::{ListedTable, Progress};
 use crate::witness::{Commit, Witness};
 
 /// What is left in doubt by a source that did not contradict the destination.
@@ -36,7 +36,7 @@ pub enum Replay {
 pub async fn prove(
     pipeline: &CdcPipeline,
     database: &Database,
-    destination: &mut dyn Destination,
+    destination: &dyn Sink,
     progress: &Progress,
     replay: Replay,
 ) -> Result<Result<Proof, Fault>, Fault> {
@@ -77,13 +77,13 @@ async fn confirmed(database: &Database) -> Result<Lsn, Fault> {
 }
 
 async fn stored_records<'a>(
-    destination: &mut dyn Destination,
+    destination: &dyn Sink,
     tables: &'a [ListedTable],
 ) -> Result<Vec<(&'a ListedTable, Record)>, Fault> {
     let mut records = Vec::new();
     for listed in tables.iter().filter(|listed| listed.gone_by.is_none()) {
-        let existing = destination.open(&listed.target).await?;
-        destination.close(&listed.target);
+        // It stays loaded, since its task is about to open it too.
+        let existing = destination.open(&listed.target).await?.existing;
         if let Existing::Ours { checkpoint, .. } = existing {
             records.push((listed, Record::read(&checkpoint)?));
         }

@@ -32,7 +32,7 @@ pub struct Record {
     pub adopted: bool,
     /// Its source table went away, so it may have missed changes.
     pub retired: bool,
-    /// Why its rows have yet to be sent as messages.
+    /// Why it needs a copy, though its changes are kept meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owed_copy: Option<String>,
     /// Tables that had its name, each until some position. As messages, their last changes still go out.
@@ -181,6 +181,18 @@ impl Record {
         self.retained = plan.retained.clone();
         self.masks = masks(plan);
         self.retired = false;
+    }
+
+    /// Whether it describes anything that the stream can show only before `position`.
+    pub fn outlives(&self, position: Lsn) -> bool {
+        let ends = self.predecessors.iter().chain(&self.empty_partitions).map(|(_, until)| *until);
+        ends.chain(self.earlier.iter().map(|earlier| earlier.until)).any(|until| until <= position)
+    }
+
+    pub fn forget_before(&mut self, position: Lsn) {
+        self.earlier.retain(|earlier| earlier.until > position);
+        self.predecessors.retain(|(_, until)| *until > position);
+        self.empty_partitions.retain(|(_, empty_at)| *empty_at > position);
     }
 
     fn note_losses(&mut self, new: &Shape) {

@@ -1,25 +1,28 @@
 //! Takes rows as the source has them to rows as the destination is to have them.
 
 mod parts;
+mod shaped;
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{filter_record_batch, nullif};
-use tailrace_capture::Blemishes;
-use tailrace_change::{Changes, Fault, Op, Reason, arrow_schema, describe_key, internal};
+use tailrace_capture::text::Misfit;
+use tailrace_capture::{Blemishes, Unfit};
+use tailrace_change::{Changes, Fault, Op, arrow_schema, internal};
 use tailrace_crds::{Mode, OnUnrepresentable, Operation};
 use tailrace_transform::{Evaluated, Failure};
 
+pub use self::shaped::{KeptText, Shaped};
+use self::shaped::{unfit_fault, unrepresentable};
+use crate::counters::TableCounters;
 use crate::plan::Plan;
-use crate::status::TableCounters;
 
 /// Shapes one table's rows, and deals with the values that cannot be kept.
 #[derive(Clone, Copy)]
 pub struct Shaper<'a> {
     pub plan: &'a Plan,
-    pub policy: OnUnrepresentable,
     pub counters: &'a TableCounters,
 }
 
@@ -28,14 +31,14 @@ impl Shaper<'_> {
         let Evaluated { columns, keep, failures } = self.evaluate(rows, blemishes)?;
         let shaped = self.batch(columns, rows.num_rows())?;
         let lands = |row: usize| keep.as_ref().is_none_or(|keep| keep[row]);
-        self.judge(&shaped, blemishes, &failures, |_| true, lands)?;
+        self.judge(&shaped, blemishes, &failures, |_| true, lands, |_| false)?;
         match keep {
             Some(keep) => filter_record_batch(&shaped, &keep.into()).map_err(internal),
             None => Ok(shaped),
         }
     }
 
-    pub fn streamed(&self, changes: Changes, blemishes: &Blemishes) -> Result<Changes, Fault> {
+    pub fn streamed(&self, changes: Changes, blemishes: &Blemishes) -> Result<Shaped, Fault> {
         let Changes { rows, mut events, absent } = changes;
         let Evaluated { mut columns, keep: passes, mut failures } = self.evaluate(&rows, blemishes)?;
         let mut absent_outputs = Vec::new();
@@ -58,9 +61,9 @@ impl Shaper<'_> {
         let applied = Op::ALL.map(|op| self.plan.applies(operation(op)));
         let mut keep: Vec<bool> = events.iter().map(|event| applied[event.op as usize]).collect();
         let is_new = |row: usize| keep[row] && events[row].op.is_new_image();
-        self.judge(&shaped, blemishes, &failures, is_new, |row| {
-            passes.as_ref().is_none_or(|passes| passes[row])
-        })?;
+        let lands = |row: usize| passes.as_ref().is_none_or(|passes| passes[row]);
+        self.judge(&shaped, blemishes, &failures, is_new, lands, |unfit| self.text_of(unfit).is_some())?;
+        let kept = blemishes.unfit.iter().flat_map(|unfit| self.keep_as_text(unfit)).collect();
 
         if let Some(passes) = passes {
             for row in 0..events.len() {
@@ -84,7 +87,27 @@ impl Shaper<'_> {
                 }
             }
         }
-        Changes { rows: shaped, events, absent: absent_outputs }.filter(&keep)
+        Shaped { changes: Changes { rows: shaped, events, absent: absent_outputs }, kept }.filter(&keep)
+    }
+
+    /// The text of a value that stops the table, if it can wait for a mending: no expression needs it.
+    fn text_of<'a>(&self, unfit: &'a Unfit) -> Option<&'a str> {
+        let plan = self.plan;
+        let stops =
+            plan.on_unrepresentable == OnUnrepresentable::Stall || plan.key_inputs().contains(&unfit.column);
+        let computed =
+            plan.outputs.iter().filter(|output| !output.passthrough).flat_map(|output| &output.reads);
+        let is_needed =
+            computed.chain(plan.filter_reads().unwrap_or_default()).any(|input| *input == unfit.column);
+        std::str::from_utf8(&unfit.value).ok().filter(|_| stops && !is_needed)
+    }
+
+    fn keep_as_text(&self, unfit: &Unfit) -> Vec<KeptText> {
+        let Some(text) = self.text_of(unfit) else { return Vec::new() };
+        let outputs = self.plan.outputs.iter().zip(0..).filter(|(output, _)| output.reads == [unfit.column]);
+        let kept =
+            |column| KeptText { row: unfit.row, column, text: text.into(), cause: unfit.cause.to_string() };
+        outputs.map(|(_, column)| kept(column)).collect()
     }
 
     fn evaluate(&self, rows: &RecordBatch, blemishes: &Blemishes) -> Result<Evaluated, Fault> {
@@ -124,38 +147,21 @@ impl Shaper<'_> {
         failures: &[Failure],
         is_new: impl Fn(usize) -> bool,
         passes: impl Fn(usize) -> bool,
+        can_wait: impl Fn(&Unfit) -> bool,
     ) -> Result<(), Fault> {
         let plan = self.plan;
         let fault = |what: String, row, cause: &dyn std::fmt::Display, fix: String| {
-            let key = describe_key(shaped, &plan.table.key, row);
-            let message = format!("{what} of {}, in the row with {key}: {cause}", plan.shape.name);
-            Fault::stall(Reason::UnrepresentableValue, message, fix)
+            unrepresentable(plan, shaped, row, &what, cause, fix)
         };
-        let stalls = self.policy == OnUnrepresentable::Stall;
+        let stalls = plan.on_unrepresentable == OnUnrepresentable::Stall;
         let mut nulled = 0;
-        for unfit in blemishes.unfit.iter().filter(|unfit| is_new(unfit.row)) {
+        for unfit in blemishes.unfit.iter().filter(|unfit| is_new(unfit.row) && !can_wait(unfit)) {
             if !passes(unfit.row) && !plan.filter_reads().is_some_and(|reads| reads.contains(&unfit.column)) {
                 continue;
             }
-            let column = &plan.inputs[unfit.column].column;
-            let in_key = plan.key_columns().any(|key| key.attnum == column.attnum);
-            if stalls || in_key {
-                let keep_text = match unfit.cause {
-                    tailrace_capture::text::Misfit::NotUtf8 => {
-                        format!(
-                            "mend the row and resync {}, or add {} to excludeColumns",
-                            plan.shape.name, column.name
-                        )
-                    }
-                    _ => format!("add {} to the table's textColumns to keep it as text", column.name),
-                };
-                let set_null = if in_key { "" } else { ", or set spec.onUnrepresentable: SetNull" };
-                return Err(fault(
-                    format!("column {}", column.name),
-                    unfit.row,
-                    &unfit.cause,
-                    keep_text + set_null,
-                ));
+            if stalls || plan.key_inputs().contains(&unfit.column) {
+                let is_text = unfit.cause != Misfit::NotUtf8;
+                return Err(unfit_fault(plan, shaped, unfit.row, unfit.column, &unfit.cause, is_text));
             }
             nulled += 1;
         }

@@ -15,11 +15,11 @@ use tailrace_postgres::Database;
 
 use crate::Worker;
 use crate::check::{Findings, check};
-use crate::journal::Journal;
+use crate::state::PipelineState;
 use crate::status::Status;
 
 const VERSION: u32 = 1;
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(250);
 /// For one try at a note, and between two.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -41,17 +41,16 @@ struct Stall {
 impl Worker {
     /// Runs the pipeline, and notes its stalls in the destination.
     pub async fn run_and_note_stalls(&self) -> Result<(), Fault> {
-        // A worker that waits for a person does not return.
-        let while_waiting = async {
+        let meanwhile = async {
             loop {
                 tokio::time::sleep(if self.try_to_note_stall().await { POLL } else { PATIENCE }).await;
             }
         };
         let outcome = tokio::select! {
             outcome = Box::pin(self.run()) => outcome,
-            never = while_waiting, if self.wait_on_stall => never,
+            never = meanwhile => never,
         };
-        if outcome.is_err() {
+        if !self.stop.is_cancelled() || outcome.is_err() {
             self.try_to_note_stall().await;
         }
         outcome
@@ -59,7 +58,9 @@ impl Worker {
 
     /// False if there is a stall, and the source or the destination was in the way.
     async fn try_to_note_stall(&self) -> bool {
-        let Some(fault) = self.status.unjudged_stall() else { return true };
+        let Some(fault) = self.status.unjudged_stall() else {
+            return matches!(tokio::time::timeout(PATIENCE, Box::pin(self.clear_stall())).await, Ok(Ok(())));
+        };
         let noted = tokio::time::timeout(PATIENCE, Box::pin(self.note_stall(&fault))).await;
         let is_judged = matches!(noted, Ok(Ok(())));
         if is_judged {
@@ -68,9 +69,19 @@ impl Worker {
         is_judged
     }
 
+    /// Takes back the note once the pipeline is past it. That costs one read a process.
+    async fn clear_stall(&self) -> Result<(), Fault> {
+        let is_due = |known: &Known| known.is_outdated && !known.is_clear;
+        if is_due(&self.status.lock().stall_note) {
+            store(&*self.destination().await?.sink().notes(), &self.pipeline, None).await?;
+            self.status.lock().stall_note = Known { is_clear: true, ..Known::default() };
+        }
+        Ok(())
+    }
+
     async fn note_stall(&self, fault: &Fault) -> Result<(), Fault> {
         let destination = (self.open_destination)().await?;
-        let notes = destination.notes();
+        let notes = destination.sink().notes();
         // What `check` finds by itself needs no note, which would outlast the mending.
         if fault.reason != Reason::UnrepresentableValue {
             let database = Database::connect(&self.pipeline, &self.secrets).await;
@@ -80,10 +91,10 @@ impl Worker {
             }
             found.into_iter().find(|found| found.class == Class::Retry).map_or(Ok(()), Err)?;
         }
-        let journal = Journal::read(notes.clone(), &self.pipeline).await?;
+        let state = PipelineState::read(notes.clone(), &self.pipeline).await?;
         let mut tables = self.status.table_names();
         tables.retain(|table| names(&fault.message, table));
-        let stall = Stall { reason: fault.reason, tables, orders: orders(&self.pipeline, &journal) };
+        let stall = Stall { reason: fault.reason, tables, orders: orders(&self.pipeline, &state) };
         let stored = store(&*notes, &self.pipeline, Some(stall)).await;
         let known = &mut self.status.lock().stall_note;
         known.is_clear = false;
@@ -100,34 +111,33 @@ pub(crate) struct Known {
     /// Of the stall that it has noted.
     pub reason: Option<Reason>,
     is_clear: bool,
+    /// Whether the pipeline is past all that an earlier worker could have stalled on.
+    pub is_outdated: bool,
 }
 
 impl Status {
     /// A stall before the first table was taken on is not in the data.
     fn unjudged_stall(&self) -> Option<Fault> {
-        let fault = self.lock().report.fault.clone().filter(|fault| fault.class == Class::Stall)?;
+        let fault = {
+            let shared = self.lock();
+            let of_tables = shared.report.tables.iter().flat_map(|table| &table.fault);
+            let stalls = shared.fault.iter().chain(of_tables).filter(|fault| fault.class == Class::Stall);
+            // Only this one is never found by `check` itself.
+            stalls.min_by_key(|fault| fault.reason != Reason::UnrepresentableValue)?.clone()
+        };
         let is_judged = self.lock().stall_note.judged.as_ref() == Some(&fault);
         (!is_judged && !self.table_names().is_empty()).then_some(fault)
     }
-}
-
-/// For a session that has passed all that an earlier one could have stalled on. It costs one read a process.
-pub(crate) async fn clear(worker: &Worker, notes: &dyn Notes) -> Result<(), Fault> {
-    if !worker.status.lock().stall_note.is_clear {
-        store(notes, &worker.pipeline, None).await?;
-        worker.status.lock().stall_note = Known { is_clear: true, ..Known::default() };
-    }
-    Ok(())
 }
 
 /// The noted stall as an error, or as a warning if a person has since done what may mend it.
 pub async fn check_stall(pipeline: &CdcPipeline, notes: Arc<dyn Notes>) -> Result<Findings, Fault> {
     let mut findings = Findings::default();
     let (_, Some(stall)) = read(&*notes, pipeline).await? else { return Ok(findings) };
-    let journal = Journal::read(notes, pipeline).await?;
+    let state = PipelineState::read(notes, pipeline).await?;
     let place =
         if stall.tables.is_empty() { String::new() } else { format!(" on {}", stall.tables.join(", ")) };
-    if stall.orders == orders(pipeline, &journal) {
+    if stall.orders == orders(pipeline, &state) {
         findings.faults.push(Fault::stall(
             stall.reason,
             format!("the worker stalled{place}, and has not got past that"),
@@ -144,9 +154,9 @@ pub async fn check_stall(pipeline: &CdcPipeline, notes: Arc<dyn Notes>) -> Resul
 }
 
 /// A hash of what a person can change to get past a stall.
-fn orders(pipeline: &CdcPipeline, journal: &Journal) -> String {
-    let mut resyncs: BTreeSet<String> = journal.full_resyncs();
-    resyncs.extend(journal.listed().iter().flat_map(|table| journal.resyncs_of(&table.source)));
+fn orders(pipeline: &CdcPipeline, state: &PipelineState) -> String {
+    let mut resyncs: BTreeSet<String> = state.full_resyncs();
+    resyncs.extend(state.listed().iter().flat_map(|table| state.resyncs_of(&table.source)));
     let spec = &pipeline.spec;
     let orders =
         json!([spec.tables, spec.on_unrepresentable, spec.on_schema_change, spec.destination, resyncs]);

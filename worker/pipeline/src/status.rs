@@ -1,32 +1,18 @@
 //! What the worker knows of itself, shared with whoever serves or draws it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use tailrace_change::{Fault, Reason, silent_server};
-use tailrace_crds::WorkerReport;
+use tailrace_crds::{ResyncState, ResyncStatus, WorkerReport};
 
-use crate::key_bounds::KeyBounds;
-use crate::objects::NamedObjects;
+use crate::counters::Counters;
 use crate::stall;
 
 /// A worker that waits still turns its loop, so only one that hangs is silent for this long.
 const STUCK_AFTER: Duration = Duration::from_secs(600);
-
-#[derive(Debug, Default)]
-pub struct TableCounters {
-    pub copied_rows: AtomicU64,
-    /// Zero while unknown.
-    pub estimated_rows: AtomicU64,
-    pub changes: AtomicU64,
-    pub clamped: AtomicU64,
-    pub nulled: AtomicU64,
-    pub unmapped: AtomicU64,
-    pub key_bounds: KeyBounds,
-    pub objects: NamedObjects,
-}
 
 /// Counts since the process started.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +32,11 @@ pub(crate) struct Shared {
     pub stall_note: stall::Known,
     /// See [`Status::wait_for_source`].
     source_waits: BTreeMap<Reason, (SystemTime, Option<Fault>)>,
-    counters: HashMap<String, Arc<TableCounters>>,
+    /// What has last stopped every table.
+    pub fault: Option<Fault>,
+    /// See [`Status::hold_up`].
+    held_up: Option<Fault>,
+    pub counters: Counters,
     last_turn: Instant,
 }
 
@@ -62,7 +52,9 @@ impl Default for Status {
             other_shards: Vec::new(),
             stall_note: stall::Known::default(),
             source_waits: BTreeMap::new(),
-            counters: HashMap::new(),
+            fault: None,
+            held_up: None,
+            counters: Counters::default(),
             last_turn: Instant::now(),
         })))
     }
@@ -72,9 +64,10 @@ impl Status {
     pub fn report(&self) -> WorkerReport {
         let shared = self.lock();
         let mut report = shared.report.clone();
+        let all = shared.counters.all();
         let count = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
         for table in &mut report.tables {
-            let Some(counters) = shared.counters.get(&table.name) else { continue };
+            let Some(counters) = all.get(&table.name) else { continue };
             table.copied_rows = count(&counters.copied_rows);
             table.estimated_rows = Some(count(&counters.estimated_rows)).filter(|rows| *rows > 0);
             table.changes = count(&counters.changes);
@@ -82,14 +75,16 @@ impl Status {
             table.nulled = count(&counters.nulled);
             table.unmapped = count(&counters.unmapped);
         }
-        report.changes = shared.counters.values().map(|counters| count(&counters.changes)).sum();
+        report.changes = all.values().map(|counters| count(&counters.changes)).sum();
         let waits = shared.source_waits.values();
         let since = waits.clone().map(|(since, _)| *since).chain(shared.behind_since).min();
         let (silence, silent_for) = silent_server(Instant::now()).unzip();
         let lag = since.map(|since| since.elapsed().unwrap_or_default()).max(silent_for);
         report.lag_seconds = lag.map(|lag| lag.as_secs()).or(report.synced_lsn.map(|_| 0));
 
-        if let Some(fault) = report.fault.take().or(silence) {
+        if let Some(fault) =
+            shared.held_up.clone().or(shared.fault.clone()).or(report.fault.take()).or(silence)
+        {
             report.halt(fault);
         } else if let Some(fault) = waits.clone().find_map(|(_, fault)| fault.clone()) {
             report.fault = Some(fault.clone());
@@ -100,7 +95,7 @@ impl Status {
         report
     }
 
-    /// Since when the source has kept the worker waiting, and why if that is known. Rounds go on meanwhile, and
+    /// Since when the source has kept the worker waiting, and why if that is known. Checkpoints go on meanwhile, and
     /// only `None` for the same reason ends it.
     pub fn wait_for_source(&self, reason: Reason, wait: Option<(SystemTime, Option<Fault>)>) {
         let waits = &mut self.lock().source_waits;
@@ -114,9 +109,14 @@ impl Status {
         self.lock().totals.clone()
     }
 
-    /// The shards that may have tables or a slot, as the last session found them.
+    /// The shards that may have tables or a slot, as the last start found them.
     pub fn other_shards(&self) -> Vec<u32> {
         self.lock().other_shards.clone()
+    }
+
+    /// Whether the last fault was one that stops every table.
+    pub fn has_fault(&self) -> bool {
+        self.lock().fault.is_some()
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -126,10 +126,10 @@ impl Status {
     /// For a destination that waits out a fault by itself. It says so again and again, and then says `None`.
     pub fn hold_up(&self, fault: Option<&Fault>) {
         self.turn();
-        let known = self.lock().report.fault.as_ref().map(|known| known.reason);
-        match fault {
-            Some(fault) if known != Some(fault.reason) => self.fail(fault),
-            _ => self.lock().report.fault = fault.cloned(),
+        let known = std::mem::replace(&mut self.lock().held_up, fault.cloned());
+        if let Some(fault) = fault.filter(|fault| known.is_none_or(|known| known.reason != fault.reason)) {
+            self.count(fault.reason);
+            self.fall_behind(SystemTime::now());
         }
     }
 
@@ -141,25 +141,55 @@ impl Status {
         self.lock().last_turn = Instant::now();
     }
 
-    pub(crate) fn counters(&self, table: String) -> Arc<TableCounters> {
-        self.lock().counters.entry(table).or_default().clone()
+    /// Every table that has been taken on, in order.
+    pub(crate) fn table_names(&self) -> Vec<String> {
+        self.lock().counters.all().keys().cloned().collect()
     }
 
-    /// Every table that a session has taken on, in order.
-    pub(crate) fn table_names(&self) -> Vec<String> {
-        let mut names: Vec<String> = self.lock().counters.keys().cloned().collect();
-        names.sort();
-        names
+    pub(crate) fn count(&self, reason: Reason) {
+        *self.lock().totals.faults.entry(reason).or_default() += 1;
     }
 
     pub(crate) fn fall_behind(&self, since: SystemTime) {
         self.lock().behind_since.get_or_insert(since);
     }
 
+    /// `is_past_start` if the destination has all that an earlier worker could have stopped at.
+    pub(crate) fn publish(
+        &self,
+        mut report: WorkerReport,
+        behind_since: Option<SystemTime>,
+        is_past_start: bool,
+    ) {
+        let shared = &mut *self.lock();
+        // Later copies, for other causes, do not reopen a request.
+        let mut resyncs = std::mem::take(&mut report.resyncs);
+        for resync in &mut resyncs {
+            let handled = ResyncStatus::new(&resync.token, ResyncState::Handled);
+            if shared.report.resyncs.contains(&handled) {
+                *resync = handled;
+            }
+        }
+        report.set_resyncs(resyncs);
+        report.synced_lsn = report.synced_lsn.or(shared.report.synced_lsn);
+        shared.stall_note.is_outdated =
+            is_past_start && report.tables.iter().all(|table| table.fault.is_none());
+        shared.behind_since = behind_since.or(shared.behind_since.filter(|_| shared.fault.is_some()));
+        shared.report = report;
+    }
+
+    /// For a pipeline that has made a checkpoint. A fault in the data shows only when it is read again, so it stands
+    /// until the pipeline is past it.
+    pub(crate) fn clear_fault(&self, is_past_start: bool) {
+        let shared = &mut *self.lock();
+        shared.fault.take_if(|fault| is_past_start || Some(fault.reason) != shared.stall_note.reason);
+    }
+
+    /// For a fault that stops every table.
     pub(crate) fn fail(&self, fault: &Fault) {
+        self.count(fault.reason);
+        self.fall_behind(SystemTime::now());
         let mut shared = self.lock();
-        *shared.totals.faults.entry(fault.reason).or_default() += 1;
-        shared.report.fault = Some(fault.clone());
-        shared.behind_since.get_or_insert_with(SystemTime::now);
+        (shared.fault, shared.held_up) = (Some(fault.clone()), None);
     }
 }

@@ -8,6 +8,21 @@ use crate::record::Record;
 
 /// Whether the plan may write to its target.
 pub fn check_target(pipeline: &CdcPipeline, plan: &Plan, existing: &Existing) -> Result<(), Fault> {
+    check_owner(pipeline, plan, existing)?;
+    match existing {
+        Existing::Ours { checkpoint, .. } => check_columns(plan, &Record::read(checkpoint)?),
+        _ => plan.check_listed_columns(&[]),
+    }
+}
+
+pub fn check_columns(plan: &Plan, record: &Record) -> Result<(), Fault> {
+    if record.is_reshaped_by(plan) {
+        plan.check_listed_columns(&record.column_names())?;
+    }
+    record.check_exclusions(plan)
+}
+
+pub fn check_owner(pipeline: &CdcPipeline, plan: &Plan, existing: &Existing) -> Result<(), Fault> {
     let target = &plan.table.target;
     match existing {
         Existing::OtherPipeline(owner) => Err(Fault::stall(
@@ -20,13 +35,6 @@ pub fn check_target(pipeline: &CdcPipeline, plan: &Plan, existing: &Existing) ->
             format!("the target {target} exists, and this pipeline did not make it"),
             "choose another target, or set spec.ifTargetExists to Replace or Adopt",
         )),
-        Existing::Ours { checkpoint, .. } => {
-            let record = Record::read(checkpoint)?;
-            if record.is_reshaped_by(plan) {
-                plan.check_listed_columns(&record.column_names())?;
-            }
-            record.check_exclusions(plan)
-        }
-        Existing::Foreign | Existing::Nothing => plan.check_listed_columns(&[]),
+        _ => Ok(()),
     }
 }

@@ -1,35 +1,39 @@
-//! Runs sessions one after another. Each starts from what the destination holds, so any fault is met the same way.
+//! Runs one shard. After a fault that stops every table, it starts again from what the destination holds.
 
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
-use tailrace_change::{Destination, Fault, Reason};
+use tailrace_change::{Fault, Reason};
 use tailrace_crds::{CdcPipeline, Class, Secrets, WorkerPhase, WorkerReport};
 use tokio_util::sync::CancellationToken;
 
-use crate::session::source_waits::watch_slot_creation;
-use crate::session::withdrawal::withdrawing;
-use crate::session::{Ending, Session};
+use crate::destination::Destination;
+use crate::protocol::Ending;
+use crate::retries::{LONGEST_DELAY, Retries};
+use crate::source::waits::watch_slot_creation;
+use crate::source::withdrawal::keep_withdrawing;
+use crate::start::start;
 use crate::status::Status;
 
-const FIRST_DELAY: Duration = Duration::from_millis(250);
-const LONGEST_DELAY: Duration = Duration::from_secs(15);
-/// About 15 s of trying.
-const ATTEMPTS_ONCE: u32 = 7;
 /// How long a last commit may take after SIGTERM. Kubernetes waits 30 s.
 const STOP_GRACE: Duration = Duration::from_secs(20);
 
-pub type OpenDestination =
-    Box<dyn Fn() -> BoxFuture<'static, Result<Box<dyn Destination>, Fault>> + Send + Sync>;
+pub type OpenDestination = Box<dyn Fn() -> BoxFuture<'static, Result<Destination, Fault>> + Send + Sync>;
+
+#[derive(Default)]
+pub struct Kept(Mutex<Option<Destination>>);
 
 pub struct Worker {
     pub pipeline: CdcPipeline,
     pub secrets: Secrets,
     pub open_destination: OpenDestination,
+    /// A lake outlives a new start, with its key indexes.
+    pub kept: Kept,
     pub scratch: PathBuf,
-    /// How much of the stream is decoded before it goes to the destination.
+    /// The memory for changes on their way to the destination.
     pub batch_bytes: usize,
     /// Ends when all that was committed before the start is in the destination.
     pub once: bool,
@@ -47,6 +51,7 @@ impl Worker {
                 let message = "the worker was stopped before it had finished";
                 Err(Fault::retry(Reason::Interrupted, message, "run it again"))
             }
+            Ending::TableFailed(fault) => Err(self.adapt(fault)),
             Ending::Retired => {
                 self.retire().await;
                 Ok(())
@@ -55,12 +60,31 @@ impl Worker {
         }
     }
 
+    pub(crate) async fn destination(&self) -> Result<Destination, Fault> {
+        let kept = || self.kept.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if let Some(destination) = kept().clone() {
+            return Ok(destination);
+        }
+        let destination = (self.open_destination)().await?;
+        *kept() = Some(destination.clone()).filter(|destination| destination.tables().is_some());
+        Ok(destination)
+    }
+
+    /// How far the server may run ahead of the reader.
+    pub(crate) fn read_ahead(&self) -> usize {
+        self.batch_bytes * 2
+    }
+
+    fn adapt(&self, fault: Fault) -> Fault {
+        Fault { fix: self.pipeline.adapt_resync_command(&fault.fix, &self.scratch), ..fault }
+    }
+
     async fn retire(&self) {
         tracing::info!("shard {} has no table left, and no slot", self.pipeline.shard());
         {
             let mut shared = self.status.lock();
-            (shared.report, shared.behind_since) =
-                (WorkerReport { phase: WorkerPhase::Completed, ..WorkerReport::default() }, None);
+            shared.report = WorkerReport { phase: WorkerPhase::Completed, ..WorkerReport::default() };
+            (shared.fault, shared.behind_since) = (None, None);
         }
         // A pod that exited would be started again, and the operator has yet to read this report.
         while self.wait_on_stall && !self.once && !self.stop.is_cancelled() {
@@ -69,32 +93,27 @@ impl Worker {
     }
 
     async fn keep_trying(&self) -> Result<Ending, Fault> {
-        let mut failures = 0;
+        let mut retries = Retries::default();
         loop {
             let (started, synced) = (Instant::now(), self.status.lock().report.synced_lsn);
             let fault = match self.attempt().await {
                 Ok(Ending::Again) => continue,
                 Ok(ending) => return Ok(ending),
-                Err(fault) => {
-                    Fault { fix: self.pipeline.adapt_resync_command(&fault.fix, &self.scratch), ..fault }
-                }
+                Err(fault) => self.adapt(fault),
             };
             if self.stop.is_cancelled() {
                 tracing::warn!("stopped without a last commit, which loses nothing: {fault}");
                 return Ok(Ending::Stopped);
             }
-            let advanced = self.status.lock().report.synced_lsn > synced;
-            failures = if advanced { 1 } else { failures + 1 };
+            if self.status.lock().report.synced_lsn > synced {
+                retries = Retries::default();
+            }
             self.status.fail(&fault);
-            let gives_up = fault.class == Class::Stall || (self.once && failures >= ATTEMPTS_ONCE);
-            if gives_up && !self.wait_on_stall {
+            let delay = retries.after(&fault, started.elapsed());
+            if retries.are_spent(&fault, self.once) && !self.wait_on_stall {
                 return Err(fault);
             }
-            let mut delay = (FIRST_DELAY * (1 << (failures - 1).min(8))).min(LONGEST_DELAY);
             if fault.class == Class::Stall {
-                // Reading a large table up to the same bad row, over and over, would weigh on the source.
-                let wasted = if failures > 1 { started.elapsed() * 4 } else { Duration::ZERO };
-                delay = delay.max(Duration::from_secs(2)).max(wasted.min(Duration::from_secs(3600)));
                 tracing::error!(fix = fault.fix, "{fault}");
             } else {
                 tracing::warn!(retry_in = ?delay, "{fault}");
@@ -106,15 +125,16 @@ impl Worker {
     }
 
     async fn attempt(&self) -> Result<Ending, Fault> {
-        let start = async {
+        let starting = async {
             tokio::select! {
-                session = withdrawing(self, Session::start(self)) => session,
-                never = watch_slot_creation(self) => match never {},
+                engine = Box::pin(start(self)) => engine,
+                never = watch_slot_creation(&self.pipeline, &self.secrets, &self.status) => match never {},
+                never = keep_withdrawing(&self.pipeline, &self.secrets) => match never {},
             }
         };
-        let mut session = pin!(async {
-            match self.stop.run_until_cancelled(start).await {
-                Some(Ok(Some(session))) => Box::pin(session.run()).await,
+        let mut running = pin!(async {
+            match self.stop.run_until_cancelled(starting).await {
+                Some(Ok(Some(engine))) => Box::pin(engine.run()).await,
                 Some(Ok(None)) => Ok(Ending::Retired),
                 Some(Err(fault)) => Err(fault),
                 None => Ok(Ending::Stopped),
@@ -122,7 +142,7 @@ impl Worker {
         });
         let watched = std::future::poll_fn(|context| {
             self.status.turn();
-            session.as_mut().poll(context)
+            running.as_mut().poll(context)
         });
         let out_of_time = async {
             self.stop.cancelled().await;

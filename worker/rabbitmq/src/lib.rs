@@ -9,7 +9,6 @@
 
 mod broker;
 mod copy;
-mod destination;
 mod encoder;
 mod envelope;
 mod image;

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use tailrace_capture::{Shape, SourceColumn};
-use tailrace_change::{Fault, Reason};
+use tailrace_change::{Fault, Reason, TableName};
 
-use crate::journal::ListedTable;
 use crate::plan::Plan;
 use crate::record::Record;
 
@@ -22,6 +21,13 @@ pub struct Withheld {
     partitions: Option<Partitions>,
 }
 
+/// A table that is or was followed, with what its entry kept out.
+pub struct Exclusion {
+    pub source: TableName,
+    pub withheld: Withheld,
+    pub is_gone: bool,
+}
+
 /// A partition numbers its columns in its own way, so these go by name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Partitions {
@@ -32,6 +38,10 @@ struct Partitions {
 impl Withheld {
     pub fn nothing(oid: u32) -> Self {
         Self { oid, columns: Vec::new(), rows: false, partitions: None }
+    }
+
+    pub fn is_anything(&self) -> bool {
+        *self != Self::nothing(self.oid)
     }
 
     /// What the table was then, and its columns that were kept out. `None` if it was no part of this one.
@@ -51,16 +61,14 @@ impl Withheld {
 }
 
 /// A table that had another name, or was a partition, stalls if a pattern would let through what its entry kept out.
-pub fn check_renamed(plan: &Plan, listed: &[ListedTable]) -> Result<(), Fault> {
+pub fn check_renamed(plan: &Plan, known: &[Exclusion]) -> Result<(), Fault> {
     let name = &plan.shape.name;
-    let known = || listed.iter().filter_map(|listed| Some((listed, listed.withheld.as_ref()?)));
-    let is_accepted = known().any(|(listed, withheld)| {
-        withheld.oid == plan.shape.oid && listed.source == *name && listed.gone_by.is_none()
-    });
-    if plan.entry.name.is_some() || is_accepted {
+    let accepts =
+        |known: &Exclusion| known.withheld.oid == plan.shape.oid && known.source == *name && !known.is_gone;
+    if plan.entry.name.is_some() || known.iter().any(accepts) {
         return Ok(());
     }
-    for (listed, withheld) in known().filter(|(listed, _)| listed.source != *name) {
+    for Exclusion { source: former, withheld, .. } in known.iter().filter(|known| known.source != *name) {
         let Some((part, columns)) = withheld.part(&plan.shape) else { continue };
         let revealed = columns.into_iter().filter(|column| plan.reveals(column.attnum));
         let revealed: Vec<&str> = revealed.map(|column| column.name.as_str()).collect();
@@ -69,7 +77,6 @@ pub fn check_renamed(plan: &Plan, listed: &[ListedTable]) -> Result<(), Fault> {
             [] => continue,
             _ => format!("{}, which its entry kept out", revealed.join(", ")),
         };
-        let former = &listed.source;
         return Err(Fault::stall(
             Reason::SchemaChanged,
             format!("{part}{former} is now named {name}, and a pattern would let through {what}"),

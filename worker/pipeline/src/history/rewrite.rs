@@ -39,7 +39,7 @@ pub fn rewritten(
     past.iter().enumerate().map(column).collect()
 }
 
-pub(super) fn is_text(ty: ColumnType) -> bool {
+pub fn is_text(ty: ColumnType) -> bool {
     ty == ValueType::TEXT.ty
 }
 
@@ -66,6 +66,8 @@ fn compute(plan: &Plan, output: usize, stored: &[Column], rows: &RecordBatch) ->
 
 /// Text is PostgreSQL's, in both directions, so that old rows read as new ones do.
 fn convert(values: &ArrayRef, from: ColumnType, to: ColumnType) -> Option<ArrayRef> {
+    // A format may hold a column in a wider type.
+    let values = &cast_exactly(values, &from.arrow())?;
     match (is_text(from), is_text(to)) {
         (false, true) if from.list => list_text(values, from.scalar),
         (false, true) => scalar_text(values, from.scalar),

@@ -2,7 +2,7 @@
 
 use tailrace_capture::Shape;
 use tailrace_change::{Changes, Fault, MessageDef, Reason, TableName, describe_key};
-use tailrace_crds::{CdcPipeline, Mode, Operation, RoutingKey, TableEntry, closest};
+use tailrace_crds::{CdcPipeline, Mode, OnUnrepresentable, Operation, RoutingKey, TableEntry, closest};
 
 use super::Plan;
 
@@ -14,6 +14,8 @@ impl Plan {
         shape: Shape,
         target: TableName,
     ) -> Result<Self, Fault> {
+        let on_unrepresentable = entry.on_unrepresentable.or(Some(pipeline.spec.on_unrepresentable));
+        let entry = &TableEntry { on_unrepresentable, ..entry.clone() };
         let Some(broker) = &pipeline.spec.destination.rabbitmq else {
             return Self::new(entry, shape, target);
         };
@@ -79,7 +81,10 @@ impl Plan {
     /// An outbox's event would go out with an empty body, and its row may be gone.
     pub fn require_payloads(&self, changes: &Changes) -> Result<(), Fault> {
         let payload = self.table.messages.as_ref().and_then(|messages| messages.payload.as_ref());
-        let Some((payload, _)) = payload else { return Ok(()) };
+        let Some((payload, _)) = payload.filter(|_| self.on_unrepresentable == OnUnrepresentable::Stall)
+        else {
+            return Ok(());
+        };
         let Some((row, _)) = changes.absent.iter().find(|(_, column)| column == payload) else {
             return Ok(());
         };

@@ -7,7 +7,7 @@ use tailrace_capture::{AtBound, Blemishes, Unfit};
 use tailrace_change::{Changes, Fault, Op};
 use tailrace_transform::is_too_large;
 
-use super::Shaper;
+use super::{Shaped, Shaper};
 
 impl Shaper<'_> {
     pub fn copied_in_parts(
@@ -25,7 +25,7 @@ impl Shaper<'_> {
         self,
         changes: &Changes,
         blemishes: &Blemishes,
-    ) -> impl Iterator<Item = Result<Changes, Fault>> {
+    ) -> impl Iterator<Item = Result<Shaped, Fault>> {
         let shape = move |part: &Range<usize>| {
             let absent = changes.absent.iter().filter(|(row, _)| part.contains(row));
             let changes = Changes {
@@ -70,7 +70,7 @@ fn within(blemishes: &Blemishes, part: &Range<usize>) -> Blemishes {
     let unfit = blemishes.unfit.iter().filter(|value| part.contains(&value.row));
     let at_bounds = blemishes.at_bounds.iter().filter(|value| part.contains(&value.row));
     Blemishes {
-        unfit: unfit.map(|value| Unfit { row: value.row - part.start, ..*value }).collect(),
+        unfit: unfit.map(|value| Unfit { row: value.row - part.start, ..value.clone() }).collect(),
         at_bounds: at_bounds.map(|value| AtBound { row: value.row - part.start, ..*value }).collect(),
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options, filter_record_batch};
 use futures::TryStreamExt;
 use tailrace_capture::{ExportedSnapshot, describe};
-use tailrace_change::{Destination, Fault, Reason, arrow_schema, describe_key, internal};
+use tailrace_change::{Fault, Reason, TableSink, arrow_schema, describe_key, internal};
 use tailrace_crds::{CdcPipeline, CopySpec, Mode};
 use tailrace_postgres::Database;
 
@@ -14,14 +14,14 @@ use super::backlog::Backlog;
 use super::sample::Sample;
 use super::tally::{Chunks, Ledger, Side, fingerprints};
 use super::{Comparison, NotCompared, Subject, awaits_worker};
-use crate::pace::Pace;
+use crate::copy::RateLimiter;
 use crate::plan::Plan;
 use crate::shaping::Shaper;
 
 pub struct Comparer<'a> {
     pub pipeline: &'a CdcPipeline,
     pub database: &'a Database,
-    pub destination: &'a mut dyn Destination,
+    pub destination: &'a dyn TableSink,
     pub publication: Option<String>,
     pub snapshot: ExportedSnapshot,
 }
@@ -57,7 +57,7 @@ impl<L: Ledger> Pass<'_, L> {
 
 impl Comparer<'_> {
     pub async fn compare(&mut self, subject: Subject) -> Result<Comparison, NotCompared> {
-        let (plan, backlog) = (&*subject.table.plan, &subject.backlog?);
+        let (plan, backlog) = (&*subject.feed.definition.plan, &subject.backlog?);
         let sample = self.draw_sample(plan, backlog).await;
         self.require_unaltered(plan).await?;
         let mut sample = sample?;
@@ -80,9 +80,7 @@ impl Comparer<'_> {
     async fn draw_sample(&mut self, plan: &Plan, backlog: &Backlog) -> Result<Sample, Fault> {
         let (chunks, _) = self.snapshot.chunks(&plan.shape, &plan.read_columns(), 4, u64::MAX).await?;
         let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
-        match Sample::draw(&mut connection, &chunks, plan, backlog, self.pipeline.spec.on_unrepresentable)
-            .await
-        {
+        match Sample::draw(&mut connection, &chunks, plan, backlog, plan.on_unrepresentable).await {
             // The server cannot cast text that has no UTF-8. The comparison says what became of that row.
             Err(fault) if fault.reason == Reason::UnrepresentableValue => Ok(Sample::default()),
             drawn => drawn,
@@ -100,7 +98,7 @@ impl Comparer<'_> {
         let read = self.read_source(&mut pass).await;
         self.require_unaltered(plan).await?;
         read?;
-        let (_, mut stored) = self.destination.scan(&plan.table.target)?;
+        let (_, mut stored) = self.destination.scan(&plan.table.target).await?;
         while let Some(rows) = stored.try_next().await? {
             let rows = live_rows(plan, &rows)?;
             pass.add(Side::Destination, &rows)?;
@@ -114,22 +112,24 @@ impl Comparer<'_> {
 
     async fn read_source(&mut self, pass: &mut Pass<'_, impl Ledger>) -> Result<(), Fault> {
         let plan = pass.plan;
-        let shaper =
-            Shaper { plan, policy: self.pipeline.spec.on_unrepresentable, counters: &Default::default() };
-        let pace = Pace::new(&CopySpec { parallelism: 1, ..self.pipeline.spec.source.copy.clone() });
-        let (chunks, _) =
-            self.snapshot.chunks(&plan.shape, &plan.read_columns(), pace.lanes, pace.chunk_bytes()).await?;
+        let shaper = Shaper { plan, counters: &Default::default() };
+        let limiter =
+            RateLimiter::new(&CopySpec { parallelism: 1, ..self.pipeline.spec.source.copy.clone() });
+        let (chunks, _) = self
+            .snapshot
+            .chunks(&plan.shape, &plan.read_columns(), limiter.workers, limiter.chunk_bytes())
+            .await?;
         let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
         let mut builder = plan.rows_builder();
         for chunk in &chunks {
             let mut more = true;
             while more {
-                more = connection.read(chunk, &mut builder, pace.batch_bytes()).await?;
+                more = connection.read(chunk, &mut builder, limiter.batch_bytes()).await?;
                 let (rows, blemishes) = builder.finish()?;
                 for part in shaper.copied_in_parts(&rows, &blemishes) {
                     pass.add(Side::Source, &part?)?;
                 }
-                pace.pay_for(connection.take_received()).await;
+                limiter.pay_for(connection.take_received()).await;
             }
         }
         Ok(())

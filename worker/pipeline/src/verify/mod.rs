@@ -14,21 +14,24 @@ mod words;
 
 use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 
+use futures::StreamExt;
 use tailrace_capture::{ExportedSnapshot, ReplicationConnection, describe};
-use tailrace_change::{Checkpoint, Destination, Existing, Fault, Lsn, Reason, TableName};
+use tailrace_change::{Checkpoint, Existing, Fault, Lsn, Opened, Reason, TableName, TableSink};
 use tailrace_crds::{CdcPipeline, Mode};
 use tailrace_postgres::{Database, Selected};
 
-use self::backlog::{Backlog, SlotCopy};
+use self::backlog::{Backlog, SlotCopy, limit_backlogs};
 use self::compare::Comparer;
 use self::sample::Miscast;
 pub use self::tally::{Difference, Mismatch};
 use crate::continuity::History;
-use crate::journal::Journal;
+use crate::definition::Definition;
 use crate::plan::Plan;
-use crate::record::Record;
-use crate::table::Table;
+use crate::protocol::{Feed, Loaded};
+use crate::spool::{Kind, Spool, Stretch};
+use crate::state::PipelineState;
 
 pub struct Verified {
     pub position: Lsn,
@@ -80,7 +83,9 @@ fn awaits_worker(cause: impl fmt::Display) -> NotCompared {
 
 /// A table that can be compared so far, and the changes that its destination lacks.
 struct Subject {
-    table: Table,
+    feed: Feed,
+    /// Where the spool has the changes before those of the stream.
+    spooled: Vec<Stretch>,
     backlog: Result<Backlog, NotCompared>,
 }
 
@@ -88,7 +93,7 @@ struct Subject {
 pub async fn verify(
     pipeline: &CdcPipeline,
     database: &Database,
-    destination: &mut dyn Destination,
+    destination: &dyn TableSink,
     only: &[TableName],
 ) -> Result<Verified, Fault> {
     let (mut verified, mut known) = (Verified { position: Lsn(0), tables: Vec::new() }, HashSet::new());
@@ -101,11 +106,16 @@ pub async fn verify(
         if let Some(fault) = selection.faults.first() {
             return Err(fault.clone());
         }
-        for (name, fault) in selection.skipped.into_iter().chain(selection.missing) {
+        let failed = selection.failed.into_iter().map(|(table, fault)| (table.name, fault, true));
+        let absent =
+            selection.skipped.into_iter().chain(selection.missing).map(|(name, fault)| (name, fault, false));
+        for (name, fault, has_failed) in failed.chain(absent) {
             let entry = database.entry_of(&name).map(|entry| &pipeline.spec.tables[entry]);
             let target = entry.map_or(name.clone(), |entry| entry.target_of(&name));
             if only.is_empty() || only.contains(&name) || only.contains(&target) {
-                verified.tables.push((name.clone(), Err(unfollowed(destination, &target, &fault).await)));
+                let why =
+                    if has_failed { fault.into() } else { unfollowed(destination, &target, &fault).await };
+                verified.tables.push((name.clone(), Err(why)));
             }
             known.extend([name, target]);
         }
@@ -114,9 +124,9 @@ pub async fn verify(
             .retain(|table| only.is_empty() || only.contains(&table.name) || only.contains(&table.target));
         known.extend(selected.iter().flat_map(|table| [table.name.clone(), table.target.clone()]));
         let pipeline = pipeline.for_shard(shard);
-        let journal = Journal::read(destination.notes(), &pipeline).await?;
+        let state = PipelineState::read(destination.notes(), &pipeline).await?;
         selected.retain(|table| {
-            let Some(giver) = journal.giver_of(&table.target) else { return true };
+            let Some(giver) = state.giver_of(&table.target) else { return true };
             let why = awaits_worker(format!("it has yet to move from shard {giver} to shard {shard}"));
             verified.tables.push((table.name.clone(), Err(why)));
             false
@@ -137,10 +147,10 @@ pub async fn verify(
 }
 
 /// A table that the spec means and that does not flow. If it once did, its target is falling behind.
-async fn unfollowed(destination: &mut dyn Destination, target: &TableName, why: &Fault) -> NotCompared {
+async fn unfollowed(destination: &dyn TableSink, target: &TableName, why: &Fault) -> NotCompared {
     let existing = destination.open(target).await;
     destination.close(target);
-    match existing {
+    match existing.map(|opened| opened.existing) {
         Ok(Existing::Ours { .. }) => {
             NotCompared::NotNow(format!("{target} has stopped following it: {why}; fix: {}", why.fix))
         }
@@ -152,7 +162,7 @@ async fn unfollowed(destination: &mut dyn Destination, target: &TableName, why: 
 async fn verify_shard(
     pipeline: &CdcPipeline,
     database: &Database,
-    destination: &mut dyn Destination,
+    destination: &dyn TableSink,
     selected: &[Selected],
 ) -> Result<Verified, Fault> {
     let (database, mut tables) = (&database.of_shard(pipeline.shard()).await?, Vec::new());
@@ -170,7 +180,7 @@ async fn verify_shard(
             tables.push((table.name.clone(), Err(awaits_worker("it was dropped just now"))));
             continue;
         };
-        let plan = Plan::new(&pipeline.spec.tables[table.entry], shape, table.target.clone());
+        let plan = Plan::within(pipeline, &pipeline.spec.tables[table.entry], shape, table.target.clone());
         let existing = destination.open(&table.target).await;
         match Subject::new(plan, existing, stream.as_ref()) {
             Ok(subject) => subjects.push(subject),
@@ -181,16 +191,39 @@ async fn verify_shard(
     let snapshot = match stream {
         None => ExportedSnapshot::standalone(&database.endpoint).await?,
         Some(Continuity { slot, .. }) => {
+            read_spool(pipeline, destination, &mut subjects).await;
             let snapshot = ExportedSnapshot::at_stream_position(&database.endpoint).await?;
-            slot.read_backlogs(pipeline, &mut subjects, snapshot.position).await?;
+            slot.read_backlogs(pipeline, database, &mut subjects, snapshot.position).await?;
             snapshot
         }
     };
     let mut comparer = Comparer { pipeline, database, destination, publication, snapshot };
     for subject in subjects {
-        tables.push((subject.table.plan.shape.name.clone(), comparer.compare(subject).await));
+        tables.push((subject.feed.definition.plan.shape.name.clone(), comparer.compare(subject).await));
     }
     Ok(Verified { position: comparer.snapshot.position, tables })
+}
+
+async fn read_spool(pipeline: &CdcPipeline, destination: &dyn TableSink, subjects: &mut [Subject]) {
+    let spool = Spool::new(destination.spool(), pipeline.shard(), pipeline.spec.spool.max_size.clone());
+    for index in 0..subjects.len() {
+        let definition = subjects[index].feed.definition.clone();
+        for stretch in std::mem::take(&mut subjects[index].spooled) {
+            let mut segments =
+                spool.replay(&definition.plan.table.target, Kind::Rows, &stretch, stretch.commits.clone());
+            while let Some(segment) = segments.next().await.filter(|_| subjects[index].backlog.is_ok()) {
+                match segment {
+                    Ok((Some(schema), shaped)) => subjects[index].add(definition.fit(&schema, shaped)),
+                    // The worker removes what it has committed since.
+                    _ => {
+                        subjects[index].backlog =
+                            Err(awaits_worker("its changes in the spool could not be read"))
+                    }
+                }
+                limit_backlogs(subjects);
+            }
+        }
+    }
 }
 
 /// A copy of the slot, and the evidence of which tables it continues.
@@ -198,20 +231,20 @@ struct Continuity {
     slot: SlotCopy,
     confirmed: Lsn,
     history: History,
-    journal: Journal,
+    state: PipelineState,
 }
 
 impl Continuity {
     async fn read(
         pipeline: &CdcPipeline,
         database: &Database,
-        destination: &dyn Destination,
+        destination: &dyn TableSink,
     ) -> Result<Self, Fault> {
         let copy = SlotCopy::make(pipeline, &database.endpoint).await;
-        // A running worker records its progress before the slot moves, so the journal is read last.
+        // A running worker records its progress before the slot moves, so the state is read last.
         let slot = database.slot().await?;
-        let journal = Journal::read(destination.notes(), pipeline).await?;
-        let Some(progress) = &journal.progress else {
+        let state = PipelineState::read(destination.notes(), pipeline).await?;
+        let Some(progress) = &state.progress else {
             let message = "the pipeline has written nothing to compare";
             return Err(Fault::stall(
                 Reason::TableNotFound,
@@ -226,7 +259,7 @@ impl Continuity {
         if let Some(fault) = history.break_since(pipeline, progress, slot.as_ref()) {
             return Err(fault);
         }
-        Ok(Self { slot: copy?, confirmed: slot.map_or(Lsn(0), |slot| slot.confirmed), history, journal })
+        Ok(Self { slot: copy?, confirmed: slot.map_or(Lsn(0), |slot| slot.confirmed), history, state })
     }
 
     fn continues(&self, target: &TableName, checkpoint: &Checkpoint) -> bool {
@@ -234,14 +267,17 @@ impl Continuity {
         let history = self.history.clone().reaching(Lsn(u64::MAX));
         history.includes(&checkpoint.source, checkpoint.position)
             && (checkpoint.position >= self.confirmed
-                || self.journal.vouches_for(target, checkpoint.position))
+                || self
+                    .state
+                    .listing_of(target)
+                    .is_some_and(|listed| listed.vouches_for(checkpoint.position)))
     }
 }
 
 impl Subject {
     fn new(
         plan: Result<Plan, Fault>,
-        existing: Result<Existing, Fault>,
+        opened: Result<Opened, Fault>,
         stream: Option<&Continuity>,
     ) -> Result<Self, NotCompared> {
         let plan = plan?;
@@ -252,10 +288,11 @@ impl Subject {
         if !plan.applies_everything() {
             return never("its operations leave some changes out");
         }
-        let Existing::Ours { checkpoint, .. } = existing? else {
+        let loaded = Loaded::read(opened?)?;
+        let Some((checkpoint, stored)) = loaded.checkpoint().zip(loaded.record.as_ref()) else {
             return Err(awaits_worker(format!("this pipeline has not written {}", plan.table.target)));
         };
-        let mut record = Record::read(&checkpoint)?;
+        let mut record = stored.clone();
         // Amounts that landed under another locale are wrong, and the comparison is to show that.
         record.shape.take_money_locale_of(&plan.shape);
         if record.is_reshaped_by(&plan) {
@@ -270,12 +307,29 @@ impl Subject {
         if let Some(cause) = record.schema_change(&plan.shape).or_else(|| record.why_copy(&plan)) {
             return Err(awaits_worker(cause));
         }
-        if stream.is_some_and(|stream| !stream.continues(&plan.table.target, &checkpoint)) {
+        if stream.is_some_and(|stream| !stream.continues(&plan.table.target, checkpoint)) {
             return Err(awaits_worker("it is being copied again"));
         }
+        let spooled = stream.and_then(|stream| stream.state.listing_of(&plan.table.target)?.spooled.as_ref());
+        let rows = spooled
+            .and_then(|spooled| Some((spooled.rows_after(checkpoint.position, stored)?, spooled.through)));
+        if let Some(why) = rows.and_then(|(rows, _)| rows.record.owed_copy.as_ref()) {
+            return Err(awaits_worker(why));
+        }
+        let mut spooled = rows.map_or(Vec::new(), |(rows, _)| rows.stretches.clone());
+        spooled
+            .iter_mut()
+            .for_each(|stretch| stretch.commits.start = stretch.commits.start.max(checkpoint.position));
         let backlog = Ok(Backlog::new(&plan.table));
-        let mut table = Table::new(plan, record, Default::default());
-        table.skip_below = checkpoint.position;
-        Ok(Self { table, backlog })
+        let feed = Feed {
+            keeps_history: plan.keeps_history(&record),
+            definition: Definition::new(plan, &record, Default::default()),
+            record: Arc::new(record),
+            counters: Arc::default(),
+            from: Some(rows.map_or(checkpoint.position, |(_, through)| through)),
+            has_succeeded: true,
+            generation: 0,
+        };
+        Ok(Self { feed, spooled, backlog })
     }
 }

@@ -1,0 +1,286 @@
+//! The copy that a table is owed: why, what becomes of its changes until then, and going on from a bookmark.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use tailrace_change::{Lsn, Merge};
+use tailrace_crds::Mode;
+
+use super::context::Context;
+use super::state::Trigger;
+use super::table::Table;
+use crate::bookmark::{Bookmark, fingerprint};
+use crate::objects::names_objects;
+use crate::plan::Plan;
+use crate::protocol::{Command, KeyTracking};
+use crate::spool::Stretch;
+
+pub struct OwedCopy {
+    /// `None` for a first copy.
+    pub why: Option<String>,
+    pub merge: Merge,
+    /// Whether the changes before the copy are kept too, as history or as events.
+    pub keeps_gap: bool,
+    /// Whether its rows go out as they are read, and cannot be taken back.
+    pub is_sent: bool,
+    pub sink: CopySink,
+    /// What it has read under earlier snapshots.
+    pub earlier: Option<Box<Earlier>>,
+    /// Set while the keys that change are collected, since it may need another snapshot.
+    pub keys: Option<Keys>,
+    /// It is too large to pass a long copy.
+    pub is_large: bool,
+    /// Its last try met a bad value after some rows had been sent.
+    pub needs_rehearsal: bool,
+}
+
+/// Where the rows are to go.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CopySink {
+    None,
+    Ordered(u64, Instant),
+    Ready,
+}
+
+pub struct Earlier {
+    pub bookmark: Bookmark,
+    /// The next snapshot is held until the stream has reached it, so it waits for the stream to get here first.
+    pub not_before: Lsn,
+}
+
+#[derive(Clone, Copy)]
+pub struct Keys {
+    pub from: Lsn,
+    /// Otherwise the slot is held at `from`.
+    pub are_spooled: bool,
+}
+
+impl OwedCopy {
+    pub fn reason(&self) -> String {
+        self.why.clone().unwrap_or("its first copy was cut short".into())
+    }
+
+    /// The same, with nothing read.
+    pub fn anew(&self) -> Self {
+        let (why, sink) = (self.why.clone(), CopySink::None);
+        Self { why, sink, earlier: None, keys: None, ..*self }
+    }
+}
+
+impl Table {
+    /// Puts it in line for a copy, ending any that is running. With `replaces`, its history goes too.
+    pub(super) fn need_copy(&mut self, cx: &mut Context, why: Option<String>, replaces: bool) {
+        if let Some(why) = why.as_ref().filter(|_| !cx.is_immediate() || self.copy.is_none()) {
+            let what = if cx.is_immediate() { "sending its rows again" } else { "copying it again" };
+            tracing::info!(table = %self.source, "{what}, because {why}");
+        }
+        let why = match &self.copy {
+            Some(before) if before.is_sent => before.why.clone(),
+            Some(before) => before.why.as_ref().and(why),
+            None => why,
+        };
+        self.owe(cx, why, replaces);
+        let Some(schema) = &mut self.schema else { return };
+        let record = schema.record_mut();
+        record.purge.take_if(|purge| purge.done);
+        record.resyncs = cx.setup.state.resyncs_of(&self.source);
+    }
+
+    /// For a copy that an earlier worker had found to be due.
+    pub(super) fn owe_copy_still(&mut self, cx: &mut Context, why: String) {
+        self.owe(cx, Some(why), false);
+    }
+
+    fn owe(&mut self, cx: &mut Context, why: Option<String>, replaces: bool) {
+        self.forget_copy_so_far(cx);
+        let (Some(schema), before) = (&mut self.schema, self.copy.take()) else { return };
+        let replaces = replaces
+            || before.as_ref().is_some_and(|before| before.merge == Merge::Replace)
+            || (!cx.is_immediate() && matches!(self.empty_start, Some((Merge::Replace, _))));
+        let merge = match schema.record.merge(schema.plan()) {
+            _ if replaces => Merge::Replace,
+            merge => merge,
+        };
+        let has_all_so_far = before
+            .as_ref()
+            .map_or(self.takes_changes && self.positions.committed.is_some(), |before| before.keeps_gap);
+        let keeps_gap = merge != Merge::Replace && (has_all_so_far || cx.is_immediate());
+        if merge == Merge::Replace {
+            let record = schema.record_mut();
+            (record.adopted, record.lsn_offset, self.prelude) = (false, None, None);
+            self.counters.key_bounds.set(Default::default());
+        }
+        schema.generation += 1;
+        self.counters.objects.set(Vec::new());
+        let needs_rehearsal = before.is_some_and(|before| before.needs_rehearsal);
+        let (is_sent, sink) = (cx.is_immediate(), CopySink::None);
+        self.copy = Some(OwedCopy {
+            why,
+            merge,
+            keeps_gap,
+            is_sent,
+            sink,
+            earlier: None,
+            keys: None,
+            is_large: false,
+            needs_rehearsal,
+        });
+        self.transition(Trigger::NeedsCopy);
+        self.note_work();
+        cx.is_hurried = true;
+        if keeps_gap {
+            // The next copy is later than all that waited for the last one.
+            if self.is_flowing() {
+                self.apply(cx, Lsn(u64::MAX));
+            }
+            return;
+        }
+        self.break_with_stream(cx);
+        if self.commits.task_has_uncommitted && self.state.is_open() {
+            self.reset(cx);
+            self.open(cx);
+        }
+    }
+
+    /// For a table that only a copy will continue.
+    pub(super) fn break_with_stream(&mut self, cx: &mut Context) {
+        (self.positions.committed, self.positions.spooled, self.empty_start) = (None, None, None);
+        self.drop_backlog(cx);
+    }
+
+    /// An outbox would repeat its events, and a table whose rows were never sent was not meant to have them sent.
+    ///
+    /// `is_needed` is true if changes may be lost, or a person asked.
+    pub(super) fn need_copy_unless_spared(
+        &mut self,
+        cx: &mut Context,
+        why: String,
+        replaces: bool,
+        is_needed: bool,
+    ) {
+        let is_spared = self
+            .schema
+            .as_ref()
+            .is_some_and(|schema| schema.record.partial || schema.plan().entry.outbox.is_some());
+        if cx.is_immediate() && is_spared && !is_needed && self.copy.is_none() {
+            tracing::warn!(table = %self.source, "{why}; its rows are sent again only by a resync");
+        } else {
+            self.need_copy(cx, Some(why), replaces);
+        }
+    }
+
+    /// Has it copied again, unless a copy is due that comes after the cause. `is_streamed` if that is a change.
+    pub(super) fn distrust(&mut self, cx: &mut Context, why: &str, is_streamed: bool) {
+        let is_read =
+            self.state.running().is_some() || self.copy.as_ref().is_some_and(|copy| copy.earlier.is_some());
+        if self.gone_by.is_none()
+            && (is_read || !is_streamed || self.copy.as_ref().is_none_or(|copy| !copy.keeps_gap))
+        {
+            self.need_copy_unless_spared(cx, why.into(), false, false);
+        }
+    }
+
+    /// Its task has met a change that it could not apply exactly, and waits.
+    pub(super) fn lacks_values(&mut self, cx: &mut Context) {
+        let why = match self.schema.as_ref().is_some_and(|schema| schema.plan().table.key_per_partition) {
+            true => "a change could not be matched to one row, as when two partitions hold the same key",
+            false => "an update left out a large value that the destination does not have",
+        };
+        self.reset(cx);
+        self.open(cx);
+        if self.gone_by.is_none() {
+            self.need_copy(cx, Some(why.into()), false);
+        }
+    }
+
+    /// Ends the run, and keeps a bookmark.
+    pub(super) fn interrupt_copy(&mut self, cx: &mut Context) {
+        let Some(copy) = &mut self.copy else { return };
+        cx.command(Command::CancelCopy(self.id));
+        copy.sink = CopySink::None;
+        if copy.earlier.is_none() {
+            self.stop_tracking_keys(cx);
+        }
+        if self.copy.as_ref().is_some_and(|copy| !copy.keeps_gap) {
+            self.drop_backlog(cx);
+        }
+    }
+
+    pub(super) fn forget_copy_so_far(&mut self, cx: &mut Context) {
+        self.copy.iter_mut().for_each(|copy| copy.earlier = None);
+        self.interrupt_copy(cx);
+    }
+
+    pub(super) fn stop_tracking_keys(&mut self, cx: &mut Context) {
+        if self.copy.as_mut().and_then(|copy| copy.keys.take()).is_some() {
+            cx.command(Command::TrackKeys(self.id, None));
+        }
+    }
+
+    /// Otherwise its copy has to be read under one snapshot.
+    pub(super) fn copy_may_pause(&self, cx: &Context) -> bool {
+        let Some((plan, copy)) = self.schema.as_ref().map(|schema| schema.plan()).zip(self.copy.as_ref())
+        else {
+            return false;
+        };
+        let sees_every_change = cx.spec().source.publication.manage || plan.applies_everything();
+        // A changelog sorts a new copy after all its history, by a position that only the last snapshot has.
+        let follows_history = plan.table.mode == Mode::Changelog && copy.merge != Merge::Replace;
+        // A bookmark does not list the objects that the rows so far have named.
+        let has_bookmark = !follows_history && names_objects(plan).next().is_none();
+        let has_unique_key = plan.key_is_identity() && !plan.table.key_per_partition;
+        cx.streams() && !copy.is_sent && sees_every_change && has_unique_key && has_bookmark
+    }
+
+    pub(super) fn track_keys(&mut self, cx: &mut Context, from: Lsn, earlier: Vec<Stretch>) {
+        let Some((schema, copy)) = self.schema.as_ref().zip(self.copy.as_mut()) else { return };
+        // The key of a row that a WHERE leaves out stays out of the spool too.
+        let is_spooled = schema.plan().filter_reads().is_none();
+        copy.keys = Some(Keys { from, are_spooled: is_spooled });
+        let tracking = KeyTracking { plan: schema.definition.plan.clone(), is_spooled, earlier };
+        cx.command(Command::TrackKeys(self.id, Some(tracking)));
+    }
+
+    /// For a table that has just been admitted: takes up what an earlier worker has read of it.
+    pub(super) fn resume_copy(&mut self, cx: &mut Context) {
+        let at = cx.setup.bookmarks.iter().position(|bookmark| bookmark.target == self.target);
+        let Some(bookmark) = at.map(|at| cx.setup.bookmarks.remove(at)) else { return };
+        let Some((schema, copy)) = self.schema.as_ref().zip(self.copy.as_ref()) else { return };
+        let position = bookmark.place.position;
+        let fits = |plan: &Plan| bookmark.fingerprint == fingerprint(plan, &schema.record, copy.merge);
+        let Plan { entry, shape, .. } = schema.plan();
+        let as_first_stored = Plan::new(entry, shape.as_first_stored(), bookmark.target.clone());
+        let spooled =
+            self.inheritance.spooled().and_then(|spooled| Some((spooled.keys.as_ref()?, spooled.through)));
+        let spooled = spooled.filter(|(keys, _)| keys.from <= position);
+        let has_keys = self.inheritance.continues_from.is_some_and(|from| {
+            spooled.is_some()
+                || (from <= position && (!copy.keeps_gap || self.positions.skip_below <= position))
+        });
+        let holds = (fits(schema.plan()) || as_first_stored.is_ok_and(|plan| fits(&plan)))
+            && has_keys
+            && !self.positions.has_missed()
+            && cx.setup.proof.as_ref().is_some_and(|proof| proof.reaches.is_none_or(|reaches| position <= reaches))
+            && cx.setup.history.includes(&bookmark.source, position)
+            // Otherwise the copy has landed, and its files are the table's.
+            && schema.record.copied_at < Some(position)
+            && self.copy_may_pause(cx);
+        if !holds {
+            return tracing::info!(table = %self.source, "its unfinished copy is out of date, and starts over");
+        }
+        let (earlier, through) =
+            spooled.map_or((Vec::new(), position), |(keys, through)| (keys.stretches.clone(), through));
+        if !copy.keeps_gap {
+            self.positions.skip_below = through.max(position);
+            self.positions.durable.reached = self.positions.durable.reached.max(self.positions.skip_below);
+        }
+        self.counters.copied_rows.store(bookmark.rows, Ordering::Relaxed);
+        self.counters.key_bounds.set(bookmark.key_bounds.clone());
+        self.track_keys(cx, position, earlier);
+        let earlier = Earlier { bookmark, not_before: cx.setup.present };
+        self.copy
+            .iter_mut()
+            .zip([earlier])
+            .for_each(|(copy, earlier)| copy.earlier = Some(Box::new(earlier)));
+    }
+}

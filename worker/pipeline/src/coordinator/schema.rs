@@ -1,0 +1,179 @@
+//! A table's plan and record, and how they follow DDL and edits.
+
+use std::sync::Arc;
+
+use tailrace_change::{Column, Fault, Lsn, Merge, TableDef};
+
+use super::context::Context;
+use super::joining::Joining;
+use super::state::Trigger;
+use super::table::Table;
+use crate::definition::Definition;
+use crate::history::{Heirs, Succession};
+use crate::plan::Plan;
+use crate::protocol::{Define, Order, Planned};
+use crate::record::Record;
+use crate::schema_action::SchemaAction;
+use crate::spool::Mark;
+
+pub struct Schema {
+    pub definition: Arc<Definition>,
+    pub record: Arc<Record>,
+    /// What the target has once its task has caught up. Empty before the first copy.
+    pub columns: Vec<Column>,
+    /// The first change from a table that took its name, until that one is copied.
+    pub succeeded_at: Option<Mark>,
+    /// Rises when the reader is to bind relations again.
+    pub generation: u64,
+}
+
+/// What a new plan means for a table. Nothing has been changed for it yet.
+pub struct Decision {
+    action: SchemaAction,
+    succession: Succession,
+    is_requested: bool,
+}
+
+impl Schema {
+    pub fn new(plan: Plan, record: Record, columns: Vec<Column>, heirs: Heirs) -> Self {
+        let definition = Definition::new(plan, &record, heirs);
+        Self { definition, record: Arc::new(record), columns, succeeded_at: None, generation: 0 }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.definition.plan
+    }
+
+    pub fn record_mut(&mut self) -> &mut Record {
+        Arc::make_mut(&mut self.record)
+    }
+
+    /// Whether a lake has rows of it that no copy would bring back.
+    pub fn keeps_history(&self) -> bool {
+        self.plan().keeps_history(&self.record)
+    }
+
+    pub fn add_namesake(&mut self, oid: u32) {
+        let until = self.record.predecessors.iter().map(|(_, until)| *until).max();
+        self.record_mut().predecessors.extend(until.map(|until| (oid, until)));
+    }
+
+    /// `doubt` says why the stored rows cannot be trusted. With `replaces`, they are to go anyway.
+    pub fn decide(
+        &self,
+        cx: &Context,
+        Planned { plan, gained_rows }: &Planned,
+        doubt: Option<&str>,
+        replaces: bool,
+    ) -> Result<Decision, Fault> {
+        let (record, state, name) = (&*self.record, &cx.setup.state, &plan.shape.name);
+        let is_requested = state.resync_is_due(name, &record.resyncs);
+        plan.check_key(record.adopted, record.partial && !is_requested)?;
+        let mut action =
+            record.schema_action(plan, cx.spec().on_schema_change, is_requested, doubt.map(String::from))?;
+        action.why = action.why.or(gained_rows.then(|| "a partition with rows was attached".into()));
+        let discards = replaces || state.discard_is_due(name, &record.resyncs);
+        let succession =
+            Succession::of(record, &self.columns, plan, discards).map_err(|risk| risk.fault(plan))?;
+        Ok(Decision { action, succession, is_requested })
+    }
+
+    /// Changes before `now` may still have the old shape.
+    pub fn follow(&mut self, mut plan: Plan, succession: &Succession, now: Lsn) {
+        plan.retain(succession.retained.clone());
+        let record = self.record_mut();
+        record.follow(&plan, now);
+        record.mixed = succession.mixed.clone();
+        if !succession.hidden.is_empty() {
+            record.dropped.retain(|name| !succession.hidden.contains(name));
+            let mut purge = record.purge.take().filter(|purge| !purge.done).unwrap_or_default();
+            purge.columns.extend(succession.hidden.iter().cloned());
+            record.purge = Some(purge);
+        }
+        let mut heirs = self.definition.heirs.clone();
+        for heir in heirs.values_mut() {
+            *heir = succession.heirs.get(heir).unwrap_or(heir).clone();
+        }
+        heirs.extend(succession.heirs.clone());
+        self.definition = Definition::new(plan, &self.record, heirs);
+        self.generation += 1;
+    }
+}
+
+impl Table {
+    /// Gives an admitted table a new plan, and has it copied again if that takes a copy.
+    pub(super) fn follow(&mut self, cx: &mut Context, plan: Plan, decision: Decision, now: Lsn) {
+        let Decision { action: SchemaAction { why, has_gap }, succession, is_requested } = decision;
+        let Some(schema) = &mut self.schema else { return };
+        let before = schema.record.clone();
+        if why.is_none() {
+            let joined = tailrace_capture::new_leaves(&before.shape, &plan.shape).map(|leaf| (leaf.oid, now));
+            schema.record_mut().empty_partitions.extend(joined);
+        }
+        let rejoined = before.has_gap_before(&plan) || plan.shape.slipped_out_since(&before.shape);
+        if rejoined && !matches!(self.joining, Joining::New) {
+            self.joining = Joining::Unproven;
+        }
+        self.forgets |= has_gap && cx.is_immediate();
+        self.gone_by = None;
+        // A copy may have read either side of the change, and a pipeline that only copies has nothing else to do.
+        if self.copy.is_some() || (!cx.streams() && !self.is_admitted) {
+            let otherwise = if cx.streams() {
+                Some("it was altered during its copy")
+            } else {
+                cx.is_immediate().then_some("the pipeline only copies")
+            };
+            self.need_copy(cx, why.or(otherwise.map(String::from)), succession.replaces);
+        } else if let Some(why) = why {
+            self.need_copy_unless_spared(cx, why, succession.replaces, is_requested || has_gap);
+        }
+        (self.takes_changes, self.is_admitted) = (true, true);
+        self.transition(Trigger::Return);
+        let keeps_gap = self.copy.as_ref().is_some_and(|copy| copy.keeps_gap);
+        let Some(schema) = &mut self.schema else { return };
+        if before.shape.oid != plan.shape.oid && (keeps_gap || cx.is_immediate()) {
+            schema.record_mut().predecessors.push((before.shape.oid, now));
+        }
+        schema.follow(plan, &succession, now);
+        if self.state.is_open() {
+            self.define(cx, succession);
+        }
+        self.note_columns();
+        self.note_work();
+    }
+
+    pub(super) fn note_columns(&mut self) {
+        let is_kept = self.keeps_stored_rows();
+        if let Some(schema) = self.schema.as_mut().filter(|_| is_kept) {
+            schema.columns = schema.plan().table.stored_columns();
+        }
+    }
+
+    /// Otherwise its copy will bring the columns along with the rows.
+    fn keeps_stored_rows(&self) -> bool {
+        let has_rows = self.schema.as_ref().is_some_and(|schema| !schema.columns.is_empty());
+        self.copy.as_ref().is_none_or(|copy| copy.keeps_gap || (copy.merge != Merge::Replace && has_rows))
+    }
+
+    /// The table as its task is to have it now.
+    pub(super) fn table_def(&self, schema: &Schema) -> TableDef {
+        let mut table = schema.record.table(schema.plan());
+        table.awaits_copy = self.copy.is_some();
+        // A key that repeated for a time must not keep out the copy that mends it, which checks the key itself.
+        table.checks_key &= !table.awaits_copy;
+        table
+    }
+
+    /// `succession` leads from the schema's columns, which the task has, to the plan.
+    pub(super) fn define(&mut self, cx: &mut Context, succession: Succession) {
+        let Some(schema) = self.schema.as_ref().filter(|_| self.keeps_stored_rows()) else { return };
+        let define = Define {
+            plan: schema.definition.plan.clone(),
+            table: self.table_def(schema),
+            rewrite: succession.rewrite.map(|past| (schema.columns.clone(), past)),
+            rekeys: succession.rekeys,
+            forgets: self.forgets,
+        };
+        self.order(cx, Order::Define(Box::new(define)));
+    }
+}

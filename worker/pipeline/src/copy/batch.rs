@@ -1,0 +1,251 @@
+//! Copies a set of tables under one snapshot, on several connections.
+//!
+//! When the snapshot's time is up, the table that is being read pauses at a page, and those after it are put off.
+//! Under the next snapshot the rows before that page are mended first: those whose keys have changed since are taken
+//! out, and read again if they still lie there. The others have not moved, so no row is missed or read twice.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::future::join_all;
+use tailrace_capture::{Chunk, CopyConnection, Cursor, ExportedSnapshot, KeyLookup, Split};
+use tailrace_change::{CopyWriter, Fault, Lsn, failpoint, internal};
+use tailrace_postgres::Endpoint;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::queue::Queue;
+use super::{RateLimiter, TableCopy};
+use crate::bookmark::Place;
+use crate::protocol::{CopyNews, Outcome};
+use crate::shaping::Shaper;
+use crate::source::waits::take_snapshot;
+use crate::status::Status;
+
+/// Each column of each worker has an encoder of some 150 KiB, which no budget can shrink.
+const OPEN_COLUMNS: usize = 1200;
+
+pub struct Batch {
+    pub copies: Vec<Arc<TableCopy>>,
+    /// It runs beside another batch, on one connection, and puts off the tables that are large.
+    pub only_small: bool,
+    /// How far the stream has come.
+    pub reached: watch::Receiver<Lsn>,
+}
+
+/// What all batches of one shard share.
+pub struct Copier {
+    pub endpoint: Endpoint,
+    pub limiter: RateLimiter,
+    /// Whether a stream follows, which the snapshot has to meet.
+    pub streams: bool,
+    /// For how long new chunks are begun. `None` if all must be read under one snapshot.
+    pub snapshot_time: Option<Duration>,
+    pub status: Status,
+}
+
+/// A connection, and the files that it is filling for one table.
+#[derive(Default)]
+struct Worker {
+    connection: Option<CopyConnection>,
+    open: Option<(Arc<TableCopy>, Box<dyn CopyWriter>, usize)>,
+}
+
+impl Copier {
+    /// Gives every copy that is still wanted an outcome.
+    pub async fn run(self: Arc<Self>, batch: Batch) {
+        tokio::select! {
+            outcome = self.copy_all(&batch) => if let Err(fault) = outcome {
+                batch.copies.iter().for_each(|copy| copy.settle(Err(fault.clone())));
+            },
+            _ = join_all(batch.copies.iter().map(|copy| copy.ended.cancelled())) => {}
+        }
+    }
+
+    async fn copy_all(self: Arc<Self>, batch: &Batch) -> Result<(), Fault> {
+        let mut snapshot = take_snapshot(&self.endpoint, self.streams, &self.status).await?;
+        let (mut queue, mut split) = (Queue::default(), Vec::new());
+        for copy in &batch.copies {
+            // A query that is given up would leave its answer on the connection that all the tables share.
+            match self.split(&mut snapshot, copy, batch.only_small).await {
+                Ok(Some(parts)) => split.push((copy, parts)),
+                Ok(None) => copy.settle(Ok(Outcome::PutOff { is_large: true })),
+                Err(fault) => {
+                    copy.settle(Err(fault));
+                    // The fault has ended the snapshot's transaction too.
+                    batch.copies.iter().for_each(|copy| copy.settle(Ok(Outcome::PutOff { is_large: false })));
+                    return Ok(());
+                }
+            }
+        }
+        for (copy, _) in &split {
+            copy.tell(CopyNews::Split { position: snapshot.position, may_pause: copy.may_pause() });
+        }
+        for (copy, Split { chunks, most_keys, .. }) in split {
+            if copy.attempt(self.mend(&snapshot, copy, most_keys, &batch.reached)).await.is_some() {
+                queue.add(copy.clone(), chunks);
+            }
+        }
+        queue.deadline = self.snapshot_time.map(|time| Instant::now() + time);
+
+        let widest = batch.copies.iter().map(|copy| copy.run.plan.table.columns.len()).fold(1, usize::max);
+        let most = if batch.only_small { 1 } else { self.limiter.workers };
+        let workers = most.min(queue.chunks()).min((OPEN_COLUMNS / widest).max(1));
+        let (position, snapshot, queue) =
+            (snapshot.position, Arc::new(snapshot), Arc::new(Mutex::new(queue)));
+        let mut tasks = JoinSet::new();
+        for _ in 0..workers {
+            let (copier, snapshot, queue) = (self.clone(), snapshot.clone(), queue.clone());
+            tasks.spawn(async move { copier.drive(&snapshot, &queue).await });
+        }
+        drop(snapshot);
+        while let Some(finished) = tasks.join_next().await {
+            finished.map_err(internal)?;
+        }
+
+        let left = queue.lock().unwrap_or_else(PoisonError::into_inner).take_left();
+        for (copy, cursor) in left {
+            if let Some(outcome) = copy.attempt(pause(&copy, position, cursor)).await {
+                copy.settle(Ok(outcome));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the table is too large for the batch.
+    async fn split(
+        &self,
+        snapshot: &mut ExportedSnapshot,
+        copy: &TableCopy,
+        only_small: bool,
+    ) -> Result<Option<Split>, Fault> {
+        let (plan, limiter) = (&copy.run.plan, &self.limiter);
+        let (columns, cursor) =
+            (plan.read_columns(), copy.run.from.as_ref().map(Place::cursor).unwrap_or_default());
+        let split = copy
+            .in_time(snapshot.split(&cursor, &plan.shape, &columns, limiter.workers, limiter.chunk_bytes()))
+            .await?;
+        if only_small && split.bytes > limiter.chunk_bytes() {
+            return Ok(None);
+        }
+        if copy.run.from.is_none() {
+            copy.counters.copied_rows.store(0, Ordering::Relaxed);
+            let never_pauses = split.chunks.len() == 1 || split.most_keys == Some(0) || only_small;
+            copy.touched.iter().filter(|_| never_pauses).for_each(|touched| touched.close());
+        }
+        copy.counters.estimated_rows.store(split.estimated_rows.unwrap_or(0), Ordering::Relaxed);
+        copy.unfinished.store(split.chunks.len(), Ordering::Relaxed);
+        Ok(Some(split))
+    }
+
+    /// Brings the rows that a copy has read under earlier snapshots up to this one.
+    async fn mend(
+        &self,
+        snapshot: &ExportedSnapshot,
+        copy: &TableCopy,
+        most_keys: Option<usize>,
+        reached: &watch::Receiver<Lsn>,
+    ) -> Result<(), Fault> {
+        let Some(from) = &copy.run.from else { return Ok(()) };
+        let (sink, plan) = (copy.sink().await?, &copy.run.plan);
+        let (saved, touched) = sink.resumable().zip(copy.touched.as_deref()).ok_or_else(cannot_go_on)?;
+        reached.clone().wait_for(|reached| *reached >= snapshot.position).await.map_err(internal)?;
+        let mut connection = copy.in_time(snapshot.connect(&self.endpoint)).await?;
+        let key: Vec<i16> = plan.key_columns().map(|column| column.attnum).collect();
+        let (most_keys, cursor) = (most_keys.filter(|most| *most > 0), from.cursor());
+        let mut lookup =
+            copy.in_time(KeyLookup::new(&mut connection, &plan.shape, &key, most_keys.is_some())).await?;
+        let (mut writer, columns) = (sink.clone().writer(snapshot.position), plan.read_columns());
+        for keys in touched.between(from.position, snapshot.position)? {
+            let keys = keys?;
+            saved.forget(&keys.before(plan)?).await?;
+            for keys in keys.after().chunks(most_keys.unwrap_or(usize::MAX)) {
+                if let Some(chunk) =
+                    copy.in_time(lookup.chunk(&mut connection, keys, &cursor, &columns)).await?
+                {
+                    self.read(&mut connection, &mut *writer, copy, &chunk, |_| ()).await?;
+                }
+            }
+        }
+        writer.close().await
+    }
+
+    async fn drive(&self, snapshot: &ExportedSnapshot, queue: &Mutex<Queue>) {
+        let mut worker = Worker::default();
+        loop {
+            let next = queue.lock().unwrap_or_else(PoisonError::into_inner).next(Instant::now());
+            let continues =
+                |copy: &Arc<TableCopy>| next.as_ref().is_some_and(|(next, _)| Arc::ptr_eq(copy, next));
+            if let Some((copy, writer, chunks)) = worker.open.take_if(|(copy, ..)| !continues(copy))
+                && copy.attempt(writer.close()).await.is_some()
+                && copy.unfinished.fetch_sub(chunks, Ordering::AcqRel) == chunks
+            {
+                copy.settle(Ok(Outcome::Whole(snapshot.position)));
+            }
+            let Some((copy, chunk)) = next else { return };
+            copy.attempt(self.copy(&mut worker, snapshot, &copy, &chunk)).await;
+        }
+    }
+
+    /// A chunk that fails or is cancelled takes the worker's connection and files with it.
+    async fn copy(
+        &self,
+        worker: &mut Worker,
+        snapshot: &ExportedSnapshot,
+        copy: &Arc<TableCopy>,
+        chunk: &Chunk,
+    ) -> Result<(), Fault> {
+        let (mut writer, chunks) = match worker.open.take() {
+            Some((_, writer, chunks)) => (writer, chunks),
+            None => (copy.sink().await?.writer(snapshot.position), 0),
+        };
+        let mut connection = match worker.connection.take() {
+            Some(connection) => connection,
+            None => copy.in_time(snapshot.connect(&self.endpoint)).await?,
+        };
+        let count = |rows| _ = copy.counters.copied_rows.fetch_add(rows, Ordering::Relaxed);
+        self.read(&mut connection, &mut *writer, copy, chunk, count).await?;
+        failpoint("copy-chunk-written");
+        *worker = Worker { connection: Some(connection), open: Some((copy.clone(), writer, chunks + 1)) };
+        Ok(())
+    }
+
+    async fn read(
+        &self,
+        connection: &mut CopyConnection,
+        writer: &mut dyn CopyWriter,
+        copy: &TableCopy,
+        chunk: &Chunk,
+        count: impl Fn(u64),
+    ) -> Result<(), Fault> {
+        let shaper = Shaper { plan: &copy.run.plan, counters: &copy.counters };
+        let mut builder = copy.run.plan.rows_builder();
+        let mut more = true;
+        while more {
+            more = copy.in_time(connection.read(chunk, &mut builder, self.limiter.batch_bytes())).await?;
+            let (rows, blemishes) = builder.finish()?;
+            for part in shaper.copied_in_parts(&rows, &blemishes) {
+                writer.write(part?).await?;
+            }
+            count(rows.num_rows() as u64);
+            if !copy.run.is_rehearsal {
+                self.status.lock().totals.copied_rows += rows.num_rows() as u64;
+            }
+            self.limiter.pay_for(connection.take_received()).await;
+        }
+        Ok(())
+    }
+}
+
+/// For a copy that has chunks left. With no cursor, it has not begun.
+async fn pause(copy: &TableCopy, position: Lsn, cursor: Option<Cursor>) -> Result<Outcome, Fault> {
+    let Some(cursor) = cursor else { return Ok(Outcome::PutOff { is_large: false }) };
+    let saved = copy.sink().await?.resumable().ok_or_else(cannot_go_on)?.save().await?;
+    Ok(Outcome::Paused(Place::new(position, cursor), saved))
+}
+
+fn cannot_go_on() -> Fault {
+    internal("a copy paused that cannot go on")
+}

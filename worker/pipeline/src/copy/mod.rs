@@ -1,0 +1,13 @@
+//! Reads tables' rows under a snapshot into the sinks that their tasks provide.
+
+mod batch;
+mod job;
+mod limiter;
+mod queue;
+mod scratch;
+mod touched;
+
+pub use self::batch::{Batch, Copier};
+pub use self::job::{TableCopy, Unsent};
+pub use self::limiter::RateLimiter;
+pub use self::touched::Touched;

@@ -1,0 +1,58 @@
+//! What lies between the reader and the destination for one table: its backlog, its task and its copy.
+
+use std::sync::Arc;
+
+use tailrace_change::{CopySink, TableName};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::copy::Touched;
+use crate::counters::TableCounters;
+use crate::spool::{Backlog, Kind, Stretch};
+use crate::tasks::TableTask;
+
+pub struct Outbound {
+    pub target: TableName,
+    pub counters: Arc<TableCounters>,
+    pub task: TableTask,
+    pub rows: Backlog,
+    /// The keys that have changed during its copy, for the spool.
+    pub keys: Backlog,
+    /// The same, for the copy. With those that an earlier worker spooled.
+    pub touched: Option<(Arc<Touched>, Vec<Stretch>)>,
+    /// Where its task puts the sink of its copy.
+    pub copy_sink: watch::Sender<Option<Arc<dyn CopySink>>>,
+    /// Ends the copy that is running.
+    pub copy: CancellationToken,
+}
+
+impl Outbound {
+    pub fn new(target: TableName, counters: Arc<TableCounters>, task: TableTask) -> Self {
+        let (rows, keys, touched, copy_sink, copy) = Default::default();
+        Self { target, counters, task, rows, keys, touched, copy_sink, copy }
+    }
+
+    pub fn backlog(&mut self, kind: Kind) -> &mut Backlog {
+        match kind {
+            Kind::Rows => &mut self.rows,
+            Kind::Keys => &mut self.keys,
+        }
+    }
+
+    pub fn cancel_copy(&mut self) {
+        self.copy.cancel();
+        self.copy_sink = watch::Sender::default();
+    }
+
+    /// Its task lets go of the target.
+    pub fn end(self) -> AbortOnDropHandle<()> {
+        self.copy.cancel();
+        self.task.end()
+    }
+
+    /// The target stays loaded, so that its index serves the next start.
+    pub fn abort(self) -> AbortOnDropHandle<()> {
+        self.task.abort()
+    }
+}

@@ -1,0 +1,227 @@
+//! One table in the reader: which relations are its own, and which of their columns go where.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tailrace_capture::pgoutput::{Relation, RowChange};
+use tailrace_capture::{Binding, ChangeBuilder, Transaction, align};
+use tailrace_change::{Fault, Lsn};
+use tailrace_crds::Mode;
+
+use super::identities::PartitionIdentities;
+use super::labels::StrangeLabels;
+use crate::copy::Touched;
+use crate::plan::Plan;
+use crate::protocol::{Feed, Finding};
+
+pub struct TableReader {
+    pub feed: Feed,
+    pub builder: ChangeBuilder,
+    /// How to read the relation that the stream last described.
+    pub route: Route,
+    /// The relation that `route` is for. Tables that had the name before come through it too.
+    routed: u32,
+    /// The same for its key alone.
+    pub key_binding: Binding,
+    pub touched: Option<Arc<Touched>>,
+    /// The stream's description of it, while that of a partition stands in.
+    pub own_relation: Option<Relation>,
+    pub identities: PartitionIdentities,
+    pub strange_labels: StrangeLabels,
+}
+
+pub enum Route {
+    Unbound,
+    Bound(Binding),
+    Ignored,
+}
+
+impl TableReader {
+    pub fn new(feed: Feed) -> Self {
+        Self {
+            builder: ChangeBuilder::new(feed.definition.plan.rows_builder()),
+            feed,
+            route: Route::Unbound,
+            routed: 0,
+            key_binding: Binding::new(Vec::new(), 0),
+            touched: None,
+            own_relation: None,
+            identities: PartitionIdentities::default(),
+            strange_labels: StrangeLabels::default(),
+        }
+    }
+
+    pub fn follow(&mut self, feed: Feed) {
+        if !Arc::ptr_eq(&feed.definition, &self.feed.definition) {
+            self.builder = ChangeBuilder::new(feed.definition.plan.rows_builder());
+        }
+        if feed.generation != self.feed.generation {
+            self.route = Route::Unbound;
+        }
+        self.feed = feed;
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.feed.definition.plan
+    }
+
+    pub fn wants(&self, commit: Lsn) -> bool {
+        self.feed.from.is_some_and(|from| commit >= from)
+    }
+
+    /// Whether it has this source now, and takes the transaction.
+    pub fn follows(&self, oid: u32, commit: Lsn) -> bool {
+        self.plan().shape.oid == oid && self.wants(commit) && !self.feed.record.retired
+    }
+
+    /// Whether the catalog has shown another table in its name since this commit.
+    pub fn is_in_swap(&self, commit: Lsn) -> bool {
+        self.feed.record.predecessors.iter().any(|(_, until)| commit < *until)
+    }
+
+    /// Whether the relation has its name, and is not known to have had it.
+    pub fn is_displaced_by(&self, relation: &Relation) -> bool {
+        let shape = &self.plan().shape;
+        (shape.name == relation.name && shape.oid != relation.oid && self.feed.keeps_history)
+            && self.feed.record.predecessors.iter().all(|(oid, _)| *oid != relation.oid)
+    }
+
+    /// Whether the relation is this table under another name, and no copy would mend what it takes from that.
+    pub fn is_renamed(&self, relation: &Relation) -> bool {
+        let (plan, feed) = (self.plan(), &self.feed);
+        (plan.shape.oid == relation.oid && plan.shape.name != relation.name)
+            && (feed.keeps_history || plan.table.messages.is_some())
+            && !feed.record.retired
+    }
+
+    /// Whether a change of the relation is this table's. Around a swap, that is while the relation has its name.
+    pub fn takes(&self, oid: u32, relations: &HashMap<u32, Relation>, commit: Lsn) -> bool {
+        let shape = &self.plan().shape;
+        let has_name = || relations.get(&oid).is_some_and(|relation| relation.name == shape.name);
+        self.wants(commit)
+            && match self.is_in_swap(commit) {
+                true => has_name(),
+                false => {
+                    oid == shape.oid && (!(self.feed.record.retired && self.feed.keeps_history) || has_name())
+                }
+            }
+    }
+
+    pub fn is_routed(&self, oid: u32) -> bool {
+        self.routed == oid && !matches!(self.route, Route::Unbound)
+    }
+
+    /// `None` is a TRUNCATE. Says by how many bytes the builder has grown.
+    pub fn push(&mut self, within: &Transaction, change: Option<&RowChange>) -> Result<usize, Fault> {
+        let Route::Bound(binding) = &self.route else { return Ok(0) };
+        let before = self.builder.bytes();
+        match change {
+            Some(change) => self.builder.push(binding, within, change)?,
+            None => self.builder.push_truncate(within),
+        }
+        if let Some((touched, change)) = self.touched.as_ref().zip(change) {
+            touched.push(&self.key_binding, within, change)?;
+        }
+        Ok(self.builder.bytes() - before)
+    }
+
+    /// False if the catalog has to explain the relation.
+    pub fn bind(&mut self, oid: u32, relation: &Relation) -> Result<bool, Finding> {
+        (self.route, self.routed) = (Route::Unbound, oid);
+        let (is_retired, is_own) = (self.feed.record.retired, oid == self.plan().shape.oid);
+        // The catalog can no longer explain it, and no copy will bring these changes back.
+        if (is_retired || !is_own) && self.feed.keeps_history {
+            if !is_own || !self.bind_exactly(relation) {
+                self.bind_loosely(relation);
+            }
+            return Ok(true);
+        }
+        let mut is_bound = self.bind_exactly(relation);
+        if !is_bound && is_retired && self.plan().table.messages.is_some() {
+            self.bind_loosely(relation);
+            is_bound = true;
+        }
+        if is_retired && !(is_bound && relation.name == self.plan().shape.name) {
+            self.route = Route::Ignored;
+            return Err(Finding::Unexplained);
+        }
+        Ok(is_bound)
+    }
+
+    /// Routes the relation if a known shape has exactly its columns, and its old rows say enough.
+    fn bind_exactly(&mut self, relation: &Relation) -> bool {
+        let earlier = self.feed.record.earlier.iter().rev().map(|earlier| &earlier.shape);
+        let shape = std::iter::once(&self.plan().shape).chain(earlier).find(|shape| shape.explains(relation));
+        let inputs = shape.map(|shape| {
+            let named = |name: &String| shape.columns.iter().find(|column| column.name == *name);
+            Vec::from_iter(
+                relation.columns.iter().map(|column| self.plan().input_of(named(&column.name)?.attnum)),
+            )
+        });
+        let Some(mut inputs) = inputs.filter(|inputs| self.identifies_rows(relation, inputs)) else {
+            return false;
+        };
+        self.fill_by_name(relation, &mut inputs);
+        self.route_to(inputs);
+        true
+    }
+
+    /// For the changes before a copy that no known shape explains: by the columns' order, or else by their names.
+    pub fn bind_loosely(&mut self, relation: &Relation) {
+        let input_of = |name: &String| self.plan().inputs.iter().position(|input| input.column.name == *name);
+        let shape = &self.plan().shape;
+        // The changes of a successor, or in another tool's slot, may be older than every shape that is known.
+        let is_bracketed = relation.oid == shape.oid
+            && self.feed.record.predecessors.is_empty()
+            && !self.feed.record.partial;
+        let oldest = self.feed.record.earlier.first().map_or(shape, |earlier| &earlier.shape);
+        let mut inputs: Vec<_> = match align(oldest, shape, relation).filter(|_| is_bracketed) {
+            Some(attnums) => attnums.into_iter().map(|attnum| self.plan().input_of(attnum)).collect(),
+            None => relation.columns.iter().map(|column| input_of(&column.name)).collect(),
+        };
+        for (input, column) in inputs.iter_mut().zip(&relation.columns) {
+            input.take_if(|_| self.plan().entry.exclude_columns.contains(&column.name));
+        }
+        self.fill_by_name(relation, &mut inputs);
+        let usable = self.plan().table.mode == Mode::Changelog || self.identifies_rows(relation, &inputs);
+        if usable { self.route_to(inputs) } else { self.route = Route::Ignored }
+    }
+
+    /// No copy mends a message, so a value that has no column yet goes to the one that had its name, or has it now.
+    fn fill_by_name(&self, relation: &Relation, inputs: &mut [Option<usize>]) {
+        if self.plan().table.messages.is_none() {
+            return;
+        }
+        for (at, column) in relation.columns.iter().enumerate() {
+            let earlier = self.feed.record.earlier.iter().rev().map(|earlier| &earlier.shape);
+            let namesakes = (earlier.chain([&self.plan().shape]))
+                .filter_map(|shape| shape.columns.iter().find(|known| known.name == column.name));
+            let input = namesakes
+                .filter_map(|known| self.plan().input_of(known.attnum))
+                .find(|input| !inputs.contains(&Some(*input)));
+            inputs[at] = inputs[at].or(input);
+        }
+    }
+
+    fn route_to(&mut self, inputs: Vec<Option<usize>>) {
+        let read = inputs.into_iter().map(|input| input.filter(|&input| self.plan().inputs[input].is_read));
+        let mut binding = Binding::new(read.collect(), self.plan().inputs.len());
+        binding.unsupplied_are_absent = self.plan().table.messages.is_some();
+        self.key_binding = binding.narrowed_to(&self.plan().key_inputs());
+        self.route = Route::Bound(binding);
+    }
+
+    fn identifies_rows(&self, relation: &Relation, inputs: &[Option<usize>]) -> bool {
+        let plan = self.plan();
+        // A root's identity says nothing of what its partitions log, so each of their changes is judged by itself.
+        let is_root = plan.shape.partitioned && relation.oid == plan.shape.oid;
+        if plan.needs_full_identity.is_some() && !relation.full_identity && !is_root {
+            return false;
+        }
+        let is_sent = |&output: &usize| {
+            let position = inputs.iter().position(|input| *input == Some(plan.outputs[output].reads[0]));
+            position.is_some_and(|position| is_root || relation.columns[position].in_identity)
+        };
+        !plan.applies_old_images() || plan.table.key.iter().all(is_sent)
+    }
+}

@@ -1,0 +1,16 @@
+//! Makes changes durable that their table has not committed, so that the slot need not hold them.
+//!
+//! Each table has a [`Backlog`] in memory. When a table is late, its backlog goes into an object, together with those of
+//! the other late tables. The pipeline's progress then says which objects continue which table.
+
+mod backlog;
+mod columns;
+mod listing;
+mod object;
+mod objects;
+
+pub use self::backlog::{Backlog, Batch, Body, Entry, Gauge, Mark, mark};
+pub use self::columns::{pack, unpack};
+pub use self::listing::{Spooled, SpooledKeys, SpooledRows, Stretch};
+pub use self::object::{Draft, Kind, Location};
+pub use self::objects::{Spool, Written};

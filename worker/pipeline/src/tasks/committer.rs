@@ -1,0 +1,59 @@
+//! Publishes prepared commits while the stream goes on.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use tailrace_change::{Checkpoint, TableName, failpoint};
+use tokio::time::Instant;
+
+use super::{Groups, Ticket};
+use crate::destination::{Delivery, Destination, LONGEST_GROUP_WAIT};
+use crate::protocol::Pace;
+use crate::status::Status;
+
+/// How long a commit of all tables waits for one that is catching up.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+
+pub type CommitTicket = Ticket<(TableName, Checkpoint), ()>;
+
+pub struct Committer {
+    delivery: Delivery,
+    groups: Groups<(TableName, Checkpoint), ()>,
+}
+
+impl Committer {
+    pub fn new(destination: Destination, status: Status) -> Self {
+        let delivery = destination.delivery();
+        let publish = move |tables: Vec<(TableName, Checkpoint)>| {
+            let (destination, status) = (destination.clone(), status.clone());
+            let publishing = async move {
+                failpoint("before-commit");
+                let started = Instant::now();
+                let outcomes = destination.publish(tables).await;
+                if outcomes.iter().any(Result::is_ok) {
+                    failpoint("after-commit");
+                    tracing::debug!(tables = outcomes.len(), took = ?started.elapsed(), "committed");
+                    let totals = &mut status.lock().totals;
+                    (totals.commits, totals.last_commit) = (totals.commits + 1, started.elapsed());
+                }
+                outcomes
+            };
+            publishing.boxed()
+        };
+        Self { delivery, groups: Groups::new(publish) }
+    }
+
+    pub fn ticket(&mut self, pace: Pace) -> CommitTicket {
+        match (self.delivery, pace) {
+            (Delivery::ByTable, _) | (Delivery::Immediate, Pace::Behind) => self.groups.alone(),
+            (Delivery::Immediate, Pace::InStep) => self.groups.join(None),
+            (Delivery::Together, Pace::InStep) => self.groups.join(Some(LONGEST_GROUP_WAIT)),
+            (Delivery::Together, Pace::Behind) => self.groups.join(Some(CATCH_UP_WAIT)),
+        }
+    }
+
+    /// Ends the tickets of one checkpoint.
+    pub fn close(&mut self) {
+        self.groups.close();
+    }
+}

@@ -1,0 +1,292 @@
+//! A table's task: it carries out the coordinator's orders for one target, one after another.
+//!
+//! After a fault it drops every order until it is told to open the target again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, new_null_array};
+use futures::TryStreamExt;
+use tailrace_change::{
+    Changes, CopySink, Event as Change, Fault, Lsn, Op, TableDef, TableName, arrow_schema, failpoint,
+    internal,
+};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::committer::CommitTicket;
+use super::write::{Piece, WriteTicket};
+use crate::copy::Touched;
+use crate::counters::TableCounters;
+use crate::destination::Destination;
+use crate::history::{Risk, rewritten};
+use crate::protocol::{Answer, Apply, BeginCopy, Commit, Define, Epoch, Event, Loaded, Order, TableId};
+use crate::spool::{Kind, Spool, Stretch};
+
+/// What all tasks of one shard use.
+pub struct Shared {
+    pub destination: Destination,
+    pub spool: Arc<Spool>,
+    /// Each holds a segment in memory.
+    pub spool_readers: Semaphore,
+    pub events: mpsc::UnboundedSender<Event>,
+    /// Told whenever a task is through with a piece of its backlog.
+    pub applied: Notify,
+    /// How often an idle table's compaction is looked at.
+    pub idle_interval: Duration,
+}
+
+pub enum Job {
+    Order(Order),
+    Write(Piece, Apply, Option<WriteTicket>),
+    /// With where the sink goes, and the keys that an earlier worker spooled for the copy.
+    BeginCopy(Box<BeginCopy>, watch::Sender<Option<Arc<dyn CopySink>>>, Option<(Arc<Touched>, Vec<Stretch>)>),
+    Commit(Box<Commit>, CommitTicket),
+    /// Finishes the target's compaction.
+    Finish(oneshot::Sender<Result<(), Fault>>),
+}
+
+pub struct TableTask {
+    jobs: mpsc::UnboundedSender<(Epoch, Job)>,
+    epoch: Arc<AtomicU64>,
+    handle: AbortOnDropHandle<()>,
+}
+
+impl TableTask {
+    /// `former` had the same target, and has to be through with it first.
+    pub fn spawn(
+        id: TableId,
+        target: TableName,
+        counters: Arc<TableCounters>,
+        shared: Arc<Shared>,
+        former: Option<AbortOnDropHandle<()>>,
+    ) -> Self {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let epoch = Arc::<AtomicU64>::default();
+        let runner =
+            Runner { id, target, counters, shared, epoch: 0, is_open: false, has_uncommitted: false };
+        let latest = epoch.clone();
+        let running = async move {
+            if let Some(former) = former {
+                drop(former.await);
+            }
+            runner.run(queue, &latest).await;
+        };
+        Self { jobs, epoch, handle: AbortOnDropHandle::new(tokio::spawn(running.in_current_span())) }
+    }
+
+    pub fn give(&self, job: Job) {
+        // The task ends only with this.
+        drop(self.jobs.send((self.epoch.load(Ordering::Relaxed), job)));
+    }
+
+    pub fn reset(&self, epoch: Epoch) {
+        self.epoch.store(epoch, Ordering::Relaxed);
+    }
+
+    pub fn abort(self) -> AbortOnDropHandle<()> {
+        self.handle.abort();
+        self.handle
+    }
+
+    /// Has it let go of the target, once the job that it is at has ended.
+    pub fn end(self) -> AbortOnDropHandle<()> {
+        self.reset(Epoch::MAX);
+        self.handle
+    }
+}
+
+pub(super) enum Halt {
+    Fault(Fault),
+    LacksValues,
+}
+
+impl From<Fault> for Halt {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+pub(super) struct Runner {
+    id: TableId,
+    pub target: TableName,
+    pub counters: Arc<TableCounters>,
+    pub shared: Arc<Shared>,
+    /// Of the last opening.
+    epoch: Epoch,
+    is_open: bool,
+    pub has_uncommitted: bool,
+}
+
+impl Runner {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<(Epoch, Job)>, latest: &AtomicU64) {
+        let mut is_settled = false;
+        loop {
+            let next = tokio::time::timeout(self.shared.idle_interval, queue.recv()).await;
+            self.is_open &= self.epoch == latest.load(Ordering::Relaxed);
+            let outcome = match next {
+                Ok(None) => return self.shared.destination.sink().close(&self.target),
+                Ok(Some((epoch, Job::Order(Order::Open)))) if epoch == latest.load(Ordering::Relaxed) => {
+                    (self.epoch, is_settled) = (epoch, false);
+                    self.open().await
+                }
+                Ok(Some((epoch, job))) if self.is_open && epoch == self.epoch => {
+                    // Compaction needs the table's columns, and must not meet a copy.
+                    is_settled =
+                        matches!(job, Job::Commit(..)) || (is_settled && matches!(job, Job::Write(..)));
+                    Box::pin(self.work(job)).await
+                }
+                Err(_) if self.is_open && is_settled => self.compact(false).await.map_err(Halt::Fault),
+                _ => Ok(()),
+            };
+            if let Err(halt) = outcome {
+                self.is_open = false;
+                self.answer(match halt {
+                    Halt::Fault(fault) => Answer::Failed(fault),
+                    Halt::LacksValues => Answer::LacksValues,
+                });
+            }
+        }
+    }
+
+    fn answer(&self, answer: Answer) {
+        // With no receiver, this task is about to be ended.
+        drop(self.shared.events.send(Event::Answer(self.id, self.epoch, answer)));
+    }
+
+    async fn open(&mut self) -> Result<(), Halt> {
+        let loaded = Loaded::read(self.shared.destination.sink().open(&self.target).await?)?;
+        (self.is_open, self.has_uncommitted) = (true, false);
+        self.answer(Answer::Opened(Box::new(loaded)));
+        Ok(())
+    }
+
+    async fn work(&mut self, job: Job) -> Result<(), Halt> {
+        match job {
+            Job::Write(piece, apply, ticket) => self.write(piece, &apply, ticket).await?,
+            Job::Order(Order::Define(define)) => self.define(*define).await?,
+            Job::Order(Order::StartEmpty(table, merge, position)) => {
+                self.shared.destination.sink().begin_copy(&table).await?;
+                self.finish_copy(merge, position).await?;
+            }
+            Job::Order(Order::FinishCopy(merge, position)) => self.finish_copy(merge, position).await?,
+            Job::Order(Order::Open | Order::BeginCopy(_) | Order::Commit(_)) => {
+                Err(internal("an order lacks its means"))?
+            }
+            Job::BeginCopy(begin, sink, keys) => {
+                let (copy, is_resumed) = self.begin_copy(&begin, keys).await?;
+                sink.send_replace(Some(copy));
+                self.answer(Answer::CopyBegun { copy: begin.copy, is_resumed });
+            }
+            Job::Commit(commit, ticket) => self.commit(*commit, ticket).await?,
+            Job::Finish(reply) => drop(reply.send(self.compact(true).await)),
+        }
+        Ok(())
+    }
+
+    async fn define(
+        &mut self,
+        Define { plan, table, rewrite, rekeys, forgets }: Define,
+    ) -> Result<(), Fault> {
+        let destination = &self.shared.destination;
+        if forgets {
+            destination.sink().begin_copy(&table).await?;
+        }
+        if let Some(((stored, past), tables)) = rewrite.zip(destination.tables()) {
+            tracing::info!(table = %plan.shape.name, "writing its history again, with other columns");
+            let rewrite =
+                |rows: &RecordBatch| rewritten(&plan, &past, &stored, rows).map_err(|risk| risk.fault(&plan));
+            self.has_uncommitted = true;
+            tables.rewrite(&table, &rewrite).await?;
+        }
+        self.has_uncommitted |= destination.sink().define(&table).await? || forgets;
+        if let Some(tables) = destination.tables().filter(|_| rekeys)
+            && let Some(key) = tables.repeated_key(&self.target).await?
+        {
+            return Err(Risk::of_repeated(&key).fault(&plan));
+        }
+        Ok(())
+    }
+
+    /// Whether it goes on from a bookmark, too.
+    async fn begin_copy(
+        &mut self,
+        BeginCopy { table, saved, truncates_at, .. }: &BeginCopy,
+        keys: Option<(Arc<Touched>, Vec<Stretch>)>,
+    ) -> Result<(Arc<dyn CopySink>, bool), Fault> {
+        let destination = &self.shared.destination;
+        if let Some((saved, tables)) = saved.as_ref().zip(destination.tables())
+            && let Some(copy) = tables.resume_copy(table, saved).await?
+        {
+            if let Some((touched, stretches)) = keys {
+                for stretch in &stretches {
+                    let mut segments =
+                        self.shared.spool.replay(&self.target, Kind::Keys, stretch, stretch.commits.clone());
+                    while let Some((_, keys)) = segments.try_next().await? {
+                        touched.restore(&keys.changes)?;
+                    }
+                }
+            }
+            return Ok((copy, true));
+        }
+        let copy = destination.sink().begin_copy(table).await?;
+        if let Some(position) = truncates_at {
+            let truncation = vec![(self.target.clone(), truncation(table, *position)?)];
+            destination.write(truncation).await.into_iter().try_for_each(|written| written.map(drop))?;
+        }
+        Ok((copy, false))
+    }
+
+    async fn finish_copy(&mut self, merge: tailrace_change::Merge, position: Lsn) -> Result<(), Fault> {
+        self.has_uncommitted = true;
+        match self.shared.destination.tables() {
+            Some(tables) => tables.finish_copy(&self.target, merge, position).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn commit(
+        &mut self,
+        Commit { checkpoint, is_forced, then_purges, .. }: Commit,
+        ticket: CommitTicket,
+    ) -> Result<(), Fault> {
+        let (shared, is_needed) = (self.shared.clone(), is_forced || self.has_uncommitted);
+        let tables = shared.destination.tables();
+        if let Some(tables) = tables.filter(|_| is_needed) {
+            tables.prepare(&self.target, checkpoint.clone()).await?;
+        }
+        match is_needed {
+            true => ticket.submit((self.target.clone(), checkpoint)).await?,
+            false => drop(ticket),
+        }
+        self.has_uncommitted = false;
+        self.answer(Answer::Committed(is_needed));
+        if then_purges {
+            failpoint("before-purge");
+            shared.spool.erase_earlier(&self.target).await?;
+            if let Some(tables) = tables {
+                tables.purge(&self.target).await?;
+            }
+            self.answer(Answer::Purged);
+        }
+        self.compact(false).await
+    }
+
+    async fn compact(&self, to_the_end: bool) -> Result<(), Fault> {
+        match self.shared.destination.tables().filter(|_| !self.has_uncommitted) {
+            Some(tables) => tables.compact(&self.target, to_the_end).await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// Its transaction id of zero shows that it comes from no transaction.
+fn truncation(table: &TableDef, position: Lsn) -> Result<Changes, Fault> {
+    let nulls = table.columns.iter().map(|column| new_null_array(&column.ty.arrow(), 1)).collect();
+    let rows = RecordBatch::try_new(arrow_schema(&table.columns), nulls).map_err(internal)?;
+    let event =
+        Change { op: Op::Truncate, key_only: false, commit: position, seq: 0, xid: 0, committed_at: 0 };
+    Ok(Changes { rows, events: vec![event], absent: Vec::new() })
+}
