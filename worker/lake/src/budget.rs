@@ -71,7 +71,7 @@ impl Pool {
 
     /// A holder that may have one of this many parts, at most.
     pub fn share(self: &Arc<Self>, parts: usize) -> Share {
-        Share { pool: self.clone(), most: self.limit / parts.max(1), bytes: 0 }
+        Share { pool: self.clone(), least: 0, most: self.limit / parts.max(1), bytes: 0 }
     }
 
     pub fn used(&self) -> usize {
@@ -86,11 +86,17 @@ impl Pool {
 
 pub(crate) struct Share {
     pool: Arc<Pool>,
+    least: usize,
     most: usize,
     bytes: usize,
 }
 
 impl Share {
+    pub fn at_least(mut self, bytes: usize) -> Self {
+        self.least = bytes;
+        self
+    }
+
     pub fn set(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         // The sums wrap, so adding a wrapped difference subtracts.
@@ -103,7 +109,7 @@ impl Share {
     pub fn allowance(&self) -> usize {
         let Pool { limit, holders, .. } = &*self.pool;
         let left = limit.saturating_sub(self.pool.used().saturating_sub(self.bytes));
-        left.max(limit / 8 / (holders.load(Ordering::Relaxed) + 1)).min(self.most)
+        left.max(limit / 8 / (holders.load(Ordering::Relaxed) + 1)).min(self.most).max(self.least)
     }
 }
 

@@ -141,6 +141,7 @@ impl Contents {
     }
 
     async fn catch_up(&mut self, index: TableIndex) -> Result<TableIndex, Fault> {
+        self.files.forget_leaving();
         let fields = self.matched_fields();
         index.catch_up(&self.files, &fields, &self.layout.storage, &self.budget).await
     }

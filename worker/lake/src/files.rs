@@ -85,6 +85,8 @@ pub(crate) struct Delta {
 #[derive(Default)]
 pub(crate) struct Files {
     entries: BTreeMap<FileId, Entry>,
+    /// Those that leave with a delta whose commit is not yet confirmed. The index still has their rows.
+    leaving: BTreeMap<FileId, Entry>,
     cleared: bool,
     unused: Vec<String>,
 }
@@ -93,8 +95,8 @@ impl Files {
     /// Becomes the files that are stored. One keeps its id if an index that had its rows still has all that are
     /// live. Returns the ids of the others.
     pub fn reload(&mut self, stored: Vec<(DataFile, RoaringBitmap)>) -> Vec<FileId> {
-        let earlier = std::mem::take(self).entries;
-        let by_path = earlier.iter().filter_map(|(id, entry)| {
+        let Self { entries, leaving, .. } = std::mem::take(self);
+        let by_path = entries.iter().chain(&leaving).filter_map(|(id, entry)| {
             let file = entry.file()?;
             Some(((file.path.as_str(), file.rows, file.bytes), (*id, entry)))
         });
@@ -172,7 +174,7 @@ impl Files {
 
     /// Whether the row is live, or would be after a rollback.
     pub fn is_indexed(&self, Location { file, row }: Location) -> bool {
-        let entry = self.entries.get(&file);
+        let entry = self.entries.get(&file).or_else(|| self.leaving.get(&file));
         entry.is_some_and(|entry| {
             entry.is_live(row) || entry.pending.contains(row) || entry.in_flight.contains(row)
         })
@@ -194,8 +196,14 @@ impl Files {
         self.entries.values_mut().for_each(|entry| entry.superseded.clear());
     }
 
+    /// For an index that is about to read files, and will miss those that are leaving.
+    pub fn forget_leaving(&mut self) {
+        self.leaving.clear();
+    }
+
     /// The last delta is committed.
     pub fn confirm(&mut self) {
+        self.leaving.clear();
         self.entries.values_mut().for_each(|entry| entry.in_flight.clear());
     }
 
@@ -211,7 +219,10 @@ impl Files {
     /// Makes a closed file leave the table with the next commit.
     pub fn delete_all(&mut self, id: FileId) {
         if let Some(entry) = self.entries.get_mut(&id) {
-            entry.deleted.insert_range(0..entry.file().map_or(0, |file| file.rows as u32));
+            let mut all = RoaringBitmap::new();
+            all.insert_range(0..entry.file().map_or(0, |file| file.rows as u32));
+            entry.pending |= &all - &entry.deleted;
+            entry.deleted = all;
             entry.deletes_grew = true;
         }
     }
@@ -233,13 +244,13 @@ impl Files {
             unused: std::mem::take(&mut self.unused),
             ..Delta::default()
         };
-        self.entries.retain(|_, entry| {
+        let emptied = self.entries.extract_if(.., |_, entry| {
             entry.in_flight |= std::mem::take(&mut entry.pending);
             let grew = std::mem::take(&mut entry.deletes_grew);
             let Some(file) =
                 entry.file().filter(|_| grew || matches!(entry.stage, Stage::Written(_))).cloned()
             else {
-                return true;
+                return false;
             };
             let emptied = entry.deleted.len() >= file.rows;
             match std::mem::replace(&mut entry.stage, Stage::Committed(file.clone())) {
@@ -251,8 +262,9 @@ impl Files {
             if grew && !emptied {
                 delta.deletes.push((file.path, entry.deleted.clone()));
             }
-            !emptied
+            emptied
         });
+        self.leaving.extend(emptied);
         delta
     }
 }

@@ -32,6 +32,8 @@ mod storage;
 mod table;
 mod table_index;
 mod target;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod writer;
 

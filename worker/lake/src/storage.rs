@@ -40,6 +40,13 @@ impl Storage {
         Ok(Self::with_access(Access::new(s3.cloned().unwrap_or_default(), secrets)?))
     }
 
+    #[cfg(test)]
+    pub(crate) fn over(root: &str, store: Arc<dyn ObjectStore>) -> Self {
+        let storage = Self::new(root, None, &Secrets::default()).unwrap();
+        storage.0.stores.lock().unwrap().insert(root.to_owned(), store);
+        storage
+    }
+
     fn with_access(access: Access) -> Self {
         Self(
             Arc::new(Shared { access, stores: Mutex::default(), folders: Default::default() }),

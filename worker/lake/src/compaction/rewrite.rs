@@ -15,6 +15,9 @@ use crate::reader::{DataFileReader, live_rows};
 use crate::writer::{Placed, TableWriter};
 use crate::{DataFile, Layout, Lineage, NewFile};
 
+/// With less, a bin might become as many files as it had, and compaction would never end.
+const LEAST_WRITER_BYTES: usize = 8 << 20;
+
 pub(super) struct Input {
     pub id: FileId,
     pub file: DataFile,
@@ -73,7 +76,7 @@ impl Rewrite {
         let index = self.indexed.as_ref().map(|_| KeyIndex::new(resources.scratch.clone(), indexes.share(4)));
         let mut done = Rewritten { inputs: Vec::new(), outputs: Vec::new(), index };
         for bin in std::mem::take(&mut self.bins) {
-            let mut writer = TableWriter::new(layout.clone(), compaction_writers.share(2));
+            let mut writer = TableWriter::new(layout.clone(), compaction_writers.share(2).at_least(LEAST_WRITER_BYTES));
             for mut input in bin {
                 self.copy(&mut input, &layout, &mut writer, &mut done.index).await?;
                 done.inputs.push(input);

@@ -1,0 +1,120 @@
+//! The lake as a whole, over a format and a store that are in memory.
+
+mod fake_format;
+mod fake_store;
+mod isolation;
+mod model;
+mod reopening;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::util::display::array_value_to_string;
+use futures::TryStreamExt;
+use tailrace_change::{
+    Changes, Checkpoint, Column, Event, Fault, Lsn, Op, Opened, Scalar, Sink, SourceIdentity, TableDef,
+    TableName, TableSink, arrow_schema,
+};
+use tailrace_crds::Mode;
+
+use self::fake_format::FakeFormat;
+use crate::{Lake, Resources, Rewriting};
+
+const AMPLE: usize = 64 << 20;
+
+fn new_lake(rewriting: Rewriting, index_bytes: usize, writer_bytes: usize) -> (Arc<FakeFormat>, Lake) {
+    let format = Arc::new(FakeFormat::new(rewriting));
+    let resources = Resources { scratch: std::env::temp_dir(), index_bytes, writer_bytes, copy_writers: 1 };
+    (format.clone(), Lake::new(format, fake_format::PIPELINE.into(), resources))
+}
+
+fn columns() -> Vec<Column> {
+    let column =
+        |(name, scalar): (&str, Scalar)| Column { name: name.into(), ty: scalar.into(), origin: name.into() };
+    [("id", Scalar::Long), ("body", Scalar::String)].map(column).into()
+}
+
+fn table(name: &str, mode: Mode) -> TableDef {
+    TableDef {
+        source: TableName::new("public", name),
+        target: TableName::new("public", name),
+        columns: columns(),
+        retained: 0,
+        key: vec![0],
+        key_required: true,
+        key_per_partition: false,
+        match_whole_row: false,
+        upsert: false,
+        checks_key: false,
+        awaits_copy: false,
+        mode,
+        lsn_offset: 0,
+        partition_by: Vec::new(),
+        properties: Default::default(),
+        messages: None,
+    }
+}
+
+/// With no body, an update leaves it as it was and an old image has only its key.
+type Change = (Op, Option<i64>, Option<String>);
+
+/// One transaction.
+fn changes(lsn: u64, all: &[Change]) -> Changes {
+    let ids: ArrayRef = Arc::new(Int64Array::from_iter(all.iter().map(|(_, id, _)| *id)));
+    let bodies: ArrayRef = Arc::new(StringArray::from_iter(all.iter().map(|(.., body)| body.as_deref())));
+    let event = |((op, _, body), seq): (&Change, u64)| {
+        let key_only = matches!(op, Op::Before | Op::Delete) && body.is_none();
+        Event { op: *op, key_only, commit: Lsn(lsn), seq, xid: 1, committed_at: 0 }
+    };
+    let absent = all.iter().enumerate().filter(|(_, (op, _, body))| *op == Op::Update && body.is_none());
+    Changes {
+        rows: RecordBatch::try_new(arrow_schema(&columns()), vec![ids, bodies]).unwrap(),
+        events: all.iter().zip(0..).map(event).collect(),
+        absent: absent.map(|(row, _)| (row, 1)).collect(),
+    }
+}
+
+fn each(op: Op, ids: impl IntoIterator<Item = i64>, body: &str) -> Changes {
+    changes(1, &Vec::from_iter(ids.into_iter().map(|id| (op, Some(id), Some(body.to_owned())))))
+}
+
+fn checkpoint(lsn: u64) -> Checkpoint {
+    let source =
+        SourceIdentity { system_id: "1".into(), timeline: 1, database: "db".into(), timeline_start: None };
+    Checkpoint { source, table: "t".into(), position: Lsn(lsn), detail: Default::default() }
+}
+
+async fn open(lake: &Lake, table: &TableDef) -> Opened {
+    let opened = lake.open(&table.target).await.unwrap();
+    lake.define(table).await.unwrap();
+    opened
+}
+
+async fn publish(lake: &Lake, table: &TableDef) -> Result<(), Fault> {
+    lake.publish(std::slice::from_ref(&table.target)).await.remove(0)
+}
+
+async fn commit(lake: &Lake, table: &TableDef, lsn: u64) -> Result<(), Fault> {
+    lake.prepare(&table.target, checkpoint(lsn)).await?;
+    publish(lake, table).await
+}
+
+/// The committed rows as another process reads them, sorted, each as its values but for `_changed_at`.
+async fn stored_rows(format: &FakeFormat, table: &TableDef) -> Vec<String> {
+    let resources =
+        Resources { scratch: std::env::temp_dir(), index_bytes: 0, writer_bytes: 0, copy_writers: 1 };
+    let reader = Lake::new(Arc::new(format.other_process()), fake_format::PIPELINE.into(), resources);
+    reader.open(&table.target).await.unwrap();
+    let (schema, batches) = reader.scan(&table.target).await.unwrap();
+    let shown = schema.fields().iter().filter(|field| field.name() != "_changed_at").count();
+    let mut rows = Vec::new();
+    for batch in batches.try_collect::<Vec<_>>().await.unwrap() {
+        for row in 0..batch.num_rows() {
+            let values =
+                batch.columns()[..shown].iter().map(|column| array_value_to_string(column, row).unwrap());
+            rows.push(values.collect::<Vec<_>>().join(" "));
+        }
+    }
+    rows.sort();
+    rows
+}
