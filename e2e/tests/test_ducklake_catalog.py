@@ -237,6 +237,19 @@ def test_a_trickle_leaves_few_files_snapshots_and_inlined_rows(source, table, la
 
 
 @on_sqlite
+def test_duckdb_does_not_take_the_pipelines_own_objects_for_orphans(source, table, lake, pipeline):
+    pipeline.configure(destination={"ducklake": {"inlineRowLimit": 0}}).run_once()
+    [live] = map(Path, lake.parquet_files())
+    own = live.parents[2] / "_tailrace/default/other"
+    paths = [own / "spool/0-1", own / "progress/000000000001.json", own / "orphan.parquet"]
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("x")
+    lake.sql("CALL ducklake_delete_orphaned_files('lake', cleanup_all => true)")
+    assert [path.exists() for path in paths] == [True, True, False]
+
+
+@on_sqlite
 def test_only_old_orphans_are_removed(source, table, lake, pipeline):
     pipeline.configure(destination={"ducklake": {"inlineRowLimit": 0}}).run_once()
     [live] = map(Path, lake.parquet_files())

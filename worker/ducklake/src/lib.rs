@@ -20,6 +20,8 @@ mod options;
 mod partition;
 mod statistics;
 mod table;
+#[cfg(test)]
+mod tests;
 mod value;
 mod watch;
 
@@ -246,7 +248,7 @@ impl Format for DuckLake {
         let table = &mut shared.lock().await.table;
         let Some(id) = table.id else { return Ok(()) };
         self.maintainer.follow(target, id);
-        if let Some(at) = self.watch.touched_after(id, table.seen_at).filter(|_| table.seal.is_some()) {
+        if let Some(at) = self.watch.touched_after(id, table.seen_at).filter(|_| table.marker.is_some()) {
             let transaction = self.catalog.database.read().await?;
             table.require_unchanged(&transaction, &self.catalog).await?;
             transaction.commit().await?;

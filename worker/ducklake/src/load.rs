@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parquet::basic::Compression;
 use roaring::RoaringBitmap;
 use tailrace_change::{Fault, TableName};
-use tailrace_lake::{DataFile, Layout, Storage, Stored, positions};
+use tailrace_lake::{DataFile, Layout, Storage, Stored, position_deletes};
 
 use crate::catalog::sql::{Row, identifier};
 use crate::catalog::{Catalog, Found, Transaction};
@@ -15,7 +15,7 @@ use crate::columns::{self, Columns};
 use crate::failure::{damaged, tables_collide};
 use crate::partition::{Keys, Terms};
 use crate::statistics::TableStatistics;
-use crate::table::{FileRecord, Home, Part, Place, Seal, Table, altered_at, folded, inlined_tables};
+use crate::table::{CommitMarker, FileRecord, Home, Part, Place, Table, altered_at, folded, inlined_tables};
 use crate::{CONCURRENCY, inlined, options};
 
 /// A live data file, and the path of its delete file.
@@ -38,9 +38,12 @@ pub async fn load(
     };
     let mut table =
         Table::new(name, &place, storage, options::read(&transaction, place.schema_id, Some(id)).await?);
-    let (owner, seal) =
-        if found == Found::Ready { Seal::read(&transaction, id).await?.unzip() } else { (None, None) };
-    if let Some((schema, theirs)) = seal.as_ref().map(|seal| seal.target.clone())
+    let (owner, marker) = if found == Found::Ready {
+        CommitMarker::read(&transaction, id).await?.unzip()
+    } else {
+        (None, None)
+    };
+    if let Some((schema, theirs)) = marker.as_ref().map(|marker| marker.target.clone())
         && let theirs = (TableName { schema, name: theirs })
         && theirs != *name
         && folded(&theirs) == folded(name)
@@ -69,10 +72,10 @@ pub async fn load(
             (columns.unreadable.is_none() && columns.fields == table.fields).then(|| name.clone());
         inlined.push((name, columns, transaction.query(&query).await?));
     }
-    let was_written_to = match &seal {
-        Some(seal) => {
-            has_inserts_after(&transaction, id, seal.snapshot).await?
-                || has_unexplained_rows(&transaction, id, seal.snapshot).await?
+    let was_written_to = match &marker {
+        Some(marker) => {
+            has_inserts_after(&transaction, id, marker.snapshot).await?
+                || has_unexplained_rows(&transaction, id, marker.snapshot).await?
         }
         None => false,
     };
@@ -86,8 +89,9 @@ pub async fn load(
     }
     let files = parts.iter().map(|(file, part)| (file.clone(), part.deleted.clone())).collect();
     table.parts = parts.into_iter().map(|(file, part)| (file.path, part)).collect();
-    table.tampered = seal.as_ref().is_some_and(|seal| was_written_to || seal.rows != Some(table.live_rows()));
-    let state = seal.as_ref().map(|seal| seal.state.clone());
+    table.tampered =
+        marker.as_ref().is_some_and(|marker| was_written_to || marker.rows != Some(table.live_rows()));
+    let state = marker.as_ref().map(|marker| marker.state.clone());
     let stored = Stored {
         fields: table.fields.clone(),
         storage,
@@ -97,7 +101,7 @@ pub async fn load(
         tampered: table.tampered,
         unreadable,
     };
-    Ok(Some((Table { seal, ..table }, stored)))
+    Ok(Some((Table { marker, ..table }, stored)))
 }
 
 impl Table {
@@ -203,7 +207,8 @@ async fn read_deletes(
 ) -> Result<(DataFile, Part), Fault> {
     let mut deleted: RoaringBitmap = record.inlined_deletes.keys().collect();
     if let Some(path) = delete_file {
-        let by_path = positions::decode(storage.read(&path).await?).map_err(|cause| damaged(&path, cause))?;
+        let by_path =
+            position_deletes::decode(storage.read(&path).await?).map_err(|cause| damaged(&path, cause))?;
         let filed = by_path.into_values().fold(RoaringBitmap::new(), |all, positions| all | positions);
         record.has_doubled_deletes = !deleted.is_disjoint(&filed);
         deleted |= filed;

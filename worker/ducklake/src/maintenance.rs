@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::{StreamExt, stream};
-use tailrace_change::{Fault, Reason, TableName};
+use tailrace_change::{Fault, TableName};
 use tailrace_crds::Maintenance;
 use tailrace_lake::Storage;
 use tokio::sync::Notify;
@@ -141,10 +141,10 @@ impl Shared {
         transaction.commit().await?;
         if self.catalog.database.readers_have_caught_up().await? {
             for (id, folder) in &tables {
-                match self.forget_expired(*id, folder).await {
-                    // The other tables would each wait as long.
-                    Err(fault) if fault.reason == Reason::DestinationUnreachable => return Err(fault),
-                    outcome => warn_of(outcome),
+                if let Err(fault) = self.forget_expired(*id, folder).await {
+                    // If it is the catalog that fails, the other tables would each wait as long.
+                    self.catalog.database.run_alone("SELECT 1").await?;
+                    warn_of(Err(fault));
                 }
             }
         }

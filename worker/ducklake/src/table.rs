@@ -15,11 +15,11 @@ use crate::inlined;
 use crate::options::{self, Options};
 use crate::partition::{Keys, Terms};
 
-pub const SEAL_VERSION: u32 = 1;
+pub const MARKER_VERSION: u32 = 1;
 
 /// What each commit stores beside the table, where snapshot expiry does not reach.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Seal {
+pub struct CommitMarker {
     pub version: u32,
     /// As the pipeline spells it.
     pub target: (String, String),
@@ -29,20 +29,20 @@ pub struct Seal {
     pub state: String,
 }
 
-impl Seal {
+impl CommitMarker {
     /// With the pipeline that wrote it.
     pub async fn read(transaction: &Transaction<'_>, table_id: i64) -> Result<Option<(String, Self)>, Fault> {
         let query = format!("SELECT pipeline, record FROM {COMMIT_MARKERS} WHERE table_id = {table_id}");
         let Some(row) = transaction.first(&query).await? else { return Ok(None) };
         let what = format!("the record of table {table_id} in {COMMIT_MARKERS}");
-        Ok(Some((row.get(0)?, read_versioned(&what, row.text(1).unwrap_or_default(), SEAL_VERSION)?)))
+        Ok(Some((row.get(0)?, read_versioned(&what, row.text(1).unwrap_or_default(), MARKER_VERSION)?)))
     }
 }
 
 #[derive(Clone)]
 pub enum Home {
     File(FileRecord),
-    /// The catalog table, and the id of the row at each position.
+    /// The catalog table, and the id of the row at each row position.
     Inlined(String, Vec<i64>),
 }
 
@@ -51,7 +51,7 @@ pub struct FileRecord {
     pub id: i64,
     /// The id and first snapshot of the live delete file.
     pub delete_file: Option<(i64, i64)>,
-    /// The snapshot that deleted each position.
+    /// The snapshot that deleted each row position.
     pub inlined_deletes: BTreeMap<u32, i64>,
     /// Whether some of those are in the delete file too, so that `count(*)` takes them off twice.
     pub has_doubled_deletes: bool,
@@ -140,7 +140,7 @@ pub struct Table {
     pub inlined_table: Option<String>,
     /// By path.
     pub parts: HashMap<String, Part>,
-    pub seal: Option<Seal>,
+    pub marker: Option<CommitMarker>,
     pub tampered: bool,
     /// Whether it has column statistics of its own, which DuckDB may have made too narrow.
     pub has_bounds: bool,
@@ -173,7 +173,7 @@ impl Table {
             altered_at: 0,
             inlined_table: None,
             parts: HashMap::new(),
-            seal: None,
+            marker: None,
             tampered: false,
             has_bounds: false,
             seen_at: -1,
@@ -205,7 +205,7 @@ impl Table {
         let can_inline = inlined::can_inline(&catalog.database.dialect, &fields);
         let needs_repair = self.has_bounds || self.files().any(|(_, file)| file.has_doubled_deletes);
         Ok(Layout {
-            uncommitted: self.seal.is_none() || needs_repair || self.differs_from(&fields, &terms.keys),
+            uncommitted: self.marker.is_none() || needs_repair || self.differs_from(&fields, &terms.keys),
             fields,
             partitioner: Arc::new(terms),
             storage: self.storage.clone(),
@@ -252,8 +252,8 @@ impl Table {
         let Some(id) = place.table_id else {
             return self.id.map_or(Ok(()), |_| Err(conflict(&self.name, "dropped")));
         };
-        let sealed_at = Seal::read(transaction, id).await?.map(|(_, seal)| seal.snapshot);
-        if sealed_at.is_some() && sealed_at != self.seal.as_ref().map(|seal| seal.snapshot) {
+        let marked_at = CommitMarker::read(transaction, id).await?.map(|(_, marker)| marker.snapshot);
+        if marked_at.is_some() && marked_at != self.marker.as_ref().map(|marker| marker.snapshot) {
             return Err(fenced(&self.name));
         }
         if self.id != Some(id) || altered_at(transaction, id).await? != self.altered_at {

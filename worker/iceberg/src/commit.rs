@@ -13,13 +13,13 @@ use uuid::Uuid;
 
 use crate::Context;
 use crate::catalog::Outcome;
+use crate::commit_marker::CommitMarker;
 use crate::deletes::{self, Covered, Deleted};
 use crate::evolve::{Evolved, Shape, evolve, unchanged};
 use crate::failure::{conflict, inadmissible};
 use crate::listing::{FileKey, Listing, is_data, key};
 use crate::partition::{Terms, is_stranded, literals, typed};
-use crate::properties::{Properties, SEAL, STATE};
-use crate::seal::Seal;
+use crate::properties::{COMMIT_MARKER, Properties, STATE};
 use crate::summary::summarize;
 use crate::table::{Table, live_rows};
 use crate::{manifests, statistics};
@@ -64,7 +64,10 @@ impl Table {
                     doubt = fault;
                     tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
                     match catalog.load(&self.name, Some(&self.version)).await? {
-                        Some(latest) if Seal::of(&latest.metadata)?.is_some_and(|seal| seal.commit == id) => {
+                        Some(latest)
+                            if CommitMarker::of(&latest.metadata)?
+                                .is_some_and(|marker| marker.commit == id) =>
+                        {
                             catalog.complete(&latest).await?;
                             latest
                         }
@@ -100,9 +103,10 @@ impl Table {
         let current = files.snapshot.as_ref().or(table.current_snapshot().map(AsRef::as_ref));
         // A compaction must not vouch for rows that another engine wrote.
         let vouches = change.progress.is_some() || !self.tampered;
-        let seal = Seal::new(id, current, vouches.then(|| live_rows(&files.listing, &files.covered)));
+        let marker =
+            CommitMarker::new(id, current, vouches.then(|| live_rows(&files.listing, &files.covered)));
         let mut properties =
-            Properties::from([(SEAL.into(), serde_json::to_string(&seal).map_err(internal)?)]);
+            Properties::from([(COMMIT_MARKER.into(), serde_json::to_string(&marker).map_err(internal)?)]);
         if let Some(progress) = &change.progress {
             properties.extend(self.prepared.properties.clone());
             properties.insert(STATE.into(), progress.state.clone());

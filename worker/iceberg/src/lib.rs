@@ -9,20 +9,20 @@
 mod catalog;
 mod check;
 mod commit;
+mod commit_marker;
 mod deletes;
 mod evolve;
 mod failure;
 mod listing;
+mod maintenance;
 mod manifests;
 mod names;
 mod partition;
 mod properties;
 mod schema;
-mod seal;
 mod statistics;
 mod summary;
 mod table;
-mod upkeep;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -40,8 +40,9 @@ use tailrace_lake::{
 
 use crate::catalog::Catalog;
 use crate::commit::{Change, Progress};
+use crate::commit_marker as seal;
+use crate::maintenance::{Maintained, Policy};
 use crate::table::Table;
-use crate::upkeep::{Maintained, Policy};
 
 /// What all of a pipeline's tables share.
 struct Context {
@@ -165,7 +166,7 @@ impl Format for Iceberg {
         };
         let (mut table, stored) = Table::load(target, version).await?;
         if let Some(earlier) = earlier {
-            table.inherit_ledger(&mut *earlier.lock().await);
+            table.inherit_gc_queue(&mut *earlier.lock().await);
         }
         self.remember(table);
         Ok(Some(stored))

@@ -11,8 +11,8 @@ pub type Properties = HashMap<String, String>;
 
 pub const OWNER: &str = "tailrace.pipeline";
 pub const STATE: &str = "tailrace.state";
-/// A [`crate::seal::Seal`].
-pub const SEAL: &str = "tailrace.seal";
+/// A [`crate::commit_marker::CommitMarker`].
+pub const COMMIT_MARKER: &str = "tailrace.seal";
 pub const DELETE_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
 pub const GC_ENABLED: &str = "gc.enabled";
 const CODEC: &str = "write.parquet.compression-codec";

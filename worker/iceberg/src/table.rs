@@ -10,16 +10,16 @@ use tailrace_lake::{DataFile, Field, Layout, Lineage, Partition, Stored, Wanted,
 use crate::Context;
 use crate::catalog::Version;
 use crate::commit::Change;
+use crate::commit_marker::CommitMarker;
 use crate::deletes::{self, Covered};
 use crate::evolve::{Shape, evolve};
 use crate::failure::{conflict, fenced, inadmissible, unreadable};
 use crate::listing::{Listing, is_data};
+use crate::maintenance::GcQueue;
 use crate::names::table_location;
 use crate::partition::{self, Terms};
 use crate::properties::{self, OWNER, Properties, STATE};
 use crate::schema::{iceberg_schema, lake_field, scalar};
-use crate::seal::Seal;
-use crate::upkeep::Ledger;
 
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 
@@ -31,7 +31,7 @@ pub struct Table {
     pub covered: HashMap<String, Covered>,
     pub tampered: bool,
     pub prepared: Prepared,
-    pub ledger: Ledger,
+    pub gc_queue: GcQueue,
     /// What its next commit holds.
     pub staged: Option<Change>,
 }
@@ -79,7 +79,7 @@ impl Table {
             files,
             owner: version.property(OWNER).map(str::to_owned),
             state: version.property(STATE).map(str::to_owned),
-            tampered: Seal::of(table)?.is_some_and(|seal| seal.is_broken(table, &listing, rows)),
+            tampered: CommitMarker::of(table)?.is_some_and(|marker| marker.is_broken(table, &listing, rows)),
             unreadable: why_unreadable(table, &listing),
         };
         let (name, tampered) = (name.clone(), stored.tampered);
@@ -91,7 +91,7 @@ impl Table {
                 covered,
                 tampered,
                 prepared: Prepared::default(),
-                ledger: Ledger::default(),
+                gc_queue: GcQueue::default(),
                 staged: None,
             },
             stored,
@@ -180,7 +180,7 @@ impl Table {
         bounded.map(|file| file.file_path().to_owned()).collect()
     }
 
-    /// Moves on to `latest`, unless what changed bears on the rows, their positions or the field ids.
+    /// Moves on to `latest`, unless what changed bears on the rows, their row positions or the field ids.
     pub async fn rebase(&mut self, latest: Option<Version>) -> Result<(), Fault> {
         let Some(latest) = latest else {
             return if self.version.location.is_none() {

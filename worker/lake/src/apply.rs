@@ -11,12 +11,12 @@ use futures::TryStreamExt;
 use tailrace_change::{Changes, Event, Fault, Op, Reason, TableDef, Written, describe_key, internal};
 use tailrace_crds::{Mode, resync_command};
 
+use crate::collapse::{Collapsed, Earlier, collapse_by_key};
 use crate::columns::{conform, memory_schema};
 use crate::contents::Contents;
 use crate::files::Location;
 use crate::marks::{Mark, mark_columns};
 use crate::reader::{BATCH_BYTES, Sizes, cut};
-use crate::trace::{Earlier, Trace, trace};
 
 /// Where a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ enum Source {
 struct Run<'a> {
     rows: RecordBatch,
     events: &'a [Event],
-    trace: Trace,
+    collapsed: Collapsed,
     /// For each column that has gaps, the source of each row's value.
     sources: Vec<(usize, Vec<Source>)>,
     /// Of the run's own values in those columns.
@@ -120,18 +120,18 @@ impl Contents {
         }
 
         written.ambiguous |= self.is_ambiguous(&rows, events).await?;
-        let trace = trace(mode, self.table.upsert, events, &self.fingerprints(&rows)?);
-        let sources = self.sources(&trace, &rows, events, &absent);
-        let found = self.look_up(&trace, &sources).await?;
+        let collapsed = collapse_by_key(mode, self.table.upsert, events, &self.fingerprints(&rows)?);
+        let sources = self.sources(&collapsed, &rows, events, &absent);
+        let found = self.look_up(&collapsed, &sources).await?;
         let gappy_sizes = sources.iter().map(|(column, _)| Sizes::of(rows.column(*column))).collect();
-        let run = Run { rows, events, trace, sources, gappy_sizes, found };
+        let run = Run { rows, events, collapsed, sources, gappy_sizes, found };
         if self.table.checks_key && !self.table.upsert {
             self.require_new_keys(&run).await?;
         }
 
         let (mut complete, mut incomplete) = (Vec::new(), Vec::new());
         for (row, letter) in
-            run.trace.output.iter().enumerate().filter_map(|(row, letter)| Some((row, (*letter)?)))
+            run.collapsed.output.iter().enumerate().filter_map(|(row, letter)| Some((row, (*letter)?)))
         {
             match run.gap_in(row) {
                 // The row was never here, so there is nothing to mark as deleted.
@@ -162,7 +162,7 @@ impl Contents {
     async fn require_new_keys(&mut self, run: &Run<'_>) -> Result<(), Fault> {
         let repeated = |table: &TableDef, row| Err(repeated_key(table, &run.rows, &table.key, row));
         let mut stored = Vec::new();
-        for &(row, met) in &run.trace.replaced {
+        for &(row, met) in &run.collapsed.replaced {
             match met {
                 Earlier::Row(other) if run.events[other].op.is_new_image() => {
                     return repeated(&self.table, row);
@@ -189,7 +189,7 @@ impl Contents {
     /// A value that PostgreSQL did not send is the one that the row had before.
     fn sources(
         &self,
-        trace: &Trace,
+        collapsed: &Collapsed,
         rows: &RecordBatch,
         events: &[Event],
         absent: &HashSet<(usize, usize)>,
@@ -214,7 +214,7 @@ impl Contents {
             let mut sources = Vec::with_capacity(events.len());
             for (row, event) in events.iter().enumerate() {
                 let inherits = (soft_delete && lacks(event, row, column)) || absent.contains(&(row, column));
-                sources.push(match trace.earlier[row] {
+                sources.push(match collapsed.earlier[row] {
                     _ if !inherits => Source::Row(row),
                     Earlier::Row(earlier) => sources[earlier],
                     Earlier::Stored(lookup) => Source::Stored(lookup),
@@ -229,11 +229,11 @@ impl Contents {
     /// Finds the stored rows that the changes met, and deletes them unless the table keeps every version.
     async fn look_up(
         &mut self,
-        trace: &Trace,
+        collapsed: &Collapsed,
         sources: &[(usize, Vec<Source>)],
     ) -> Result<Vec<Option<Location>>, Fault> {
         if self.table.mode != Mode::Changelog {
-            let found = self.find(&trace.lookups).await?;
+            let found = self.find(&collapsed.lookups).await?;
             let mut replaced: Vec<Location> = found.iter().flatten().copied().collect();
             replaced.sort_unstable();
             replaced.into_iter().for_each(|at| self.files.delete(at));
@@ -244,8 +244,8 @@ impl Contents {
             _ => None,
         });
         let needed: BTreeSet<usize> = needed.collect();
-        let keys: Vec<u128> = needed.iter().map(|&lookup| trace.lookups[lookup]).collect();
-        let mut found = vec![None; trace.lookups.len()];
+        let keys: Vec<u128> = needed.iter().map(|&lookup| collapsed.lookups[lookup]).collect();
+        let mut found = vec![None; collapsed.lookups.len()];
         for (lookup, at) in needed.into_iter().zip(self.find(&keys).await?) {
             found[lookup] = at;
         }
@@ -315,7 +315,7 @@ impl Contents {
         let mut columns: Vec<ArrayRef> = columns.collect::<Result<_, _>>().map_err(internal)?;
         let mark = |&row: &usize| {
             let Event { commit, seq, committed_at, .. } = run.events[row];
-            Mark { op: run.trace.output[row].unwrap_or_default(), lsn: commit, seq, at: committed_at }
+            Mark { op: run.collapsed.output[row].unwrap_or_default(), lsn: commit, seq, at: committed_at }
         };
         columns.extend(mark_columns(&self.table, rows.iter().map(mark)));
         self.append(&conform(&self.schema, &columns, rows.len())?).await

@@ -100,8 +100,8 @@ impl ResumableCopy for TableCopy {
 }
 
 impl CopySink for TableCopy {
-    fn writer(self: Arc<Self>, position: Lsn) -> Box<dyn CopyWriter> {
-        let mark = Mark::of_copy("r", position, 0);
+    fn writer(self: Arc<Self>, lsn: Lsn) -> Box<dyn CopyWriter> {
+        let mark = Mark::of_copy("r", lsn, 0);
         let share = self.budget.copy_writers.share(self.budget.resources.copy_writers);
         Box::new(Writer { files: TableWriter::new(self.layout.clone(), share), copy: self, mark })
     }

@@ -107,7 +107,7 @@ pub struct NewFile {
 pub struct Stored {
     pub fields: Vec<Field>,
     pub storage: Storage,
-    /// Live data files, each with its deleted positions.
+    /// Live data files, each with its deleted row positions.
     pub files: Vec<(DataFile, RoaringBitmap)>,
     /// The id of the pipeline that made or took over the table.
     pub owner: Option<String>,
@@ -128,7 +128,7 @@ pub struct Commit {
     pub added: Vec<NewFile>,
     /// Paths of data files that leave the table, along with their deletes.
     pub removed: Vec<String>,
-    /// For each live or added file whose deletes grew: its path, and all its deleted positions.
+    /// For each live or added file whose deletes grew: its path, and all its deleted row positions.
     pub deletes: Vec<(String, RoaringBitmap)>,
     /// Stored with the table so that it outlives snapshot expiry.
     pub state: String,

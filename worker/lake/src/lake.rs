@@ -203,10 +203,10 @@ impl TableSink for Lake {
         call.end(outcome)
     }
 
-    async fn finish_copy(&self, name: &TableName, merge: Merge, position: Lsn) -> Result<(), Fault> {
+    async fn finish_copy(&self, name: &TableName, merge: Merge, lsn: Lsn) -> Result<(), Fault> {
         let target = self.target(name)?;
         let mut call = target.call().await?;
-        let finish = Box::pin(call.table().finish_copy(merge, position, &self.budget));
+        let finish = Box::pin(call.table().finish_copy(merge, lsn, &self.budget));
         let outcome = self.budget.requests.run(finish).await;
         call.end(outcome)
     }

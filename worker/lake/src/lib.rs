@@ -1,13 +1,13 @@
 //! What the lake formats share: Parquet files, the key index, and applying changes with position deletes.
 //!
 //! ```text
-//! Changes -> trace -> key index -> deleted positions -\
-//!                  \-> new rows -> data files ---------> Format::commit
+//! Changes -> collapse by key -> key index -> position deletes -\
+//!                            \-> new rows -> data files ---------> Format::commit
 //! ```
 
 mod apply;
 mod budget;
-mod carry;
+mod collapse;
 mod columns;
 mod compaction;
 mod compression;
@@ -25,8 +25,9 @@ mod marks;
 mod names;
 mod notes;
 mod own_folder;
-pub mod positions;
+pub mod position_deletes;
 mod reader;
+mod rewrite;
 mod spool;
 mod storage;
 mod table;
@@ -34,7 +35,6 @@ mod table_index;
 mod target;
 #[cfg(test)]
 mod tests;
-mod trace;
 mod writer;
 
 pub use budget::Resources;

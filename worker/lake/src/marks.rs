@@ -19,9 +19,9 @@ pub(crate) struct Mark {
 
 impl Mark {
     /// A copy sorts after every transaction that it holds, and before the first that it lacks.
-    pub fn of_copy(op: &'static str, position: Lsn, seq: u64) -> Self {
+    pub fn of_copy(op: &'static str, lsn: Lsn, seq: u64) -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self { op, lsn: Lsn(position.0.saturating_sub(1)), seq, at: now.as_micros() as i64 }
+        Self { op, lsn: Lsn(lsn.0.saturating_sub(1)), seq, at: now.as_micros() as i64 }
     }
 }
 

@@ -108,7 +108,7 @@ impl DataFileReader {
     }
 }
 
-/// The positions of a file's rows that are not deleted.
+/// The row positions of a file's rows that are not deleted.
 pub(crate) fn live_rows(file: &DataFile, deleted: &RoaringBitmap) -> RoaringBitmap {
     let mut live = RoaringBitmap::new();
     live.insert_range(0..file.rows as u32);

@@ -14,7 +14,6 @@ use tailrace_change::{
 use tailrace_crds::Mode;
 
 use crate::budget::Budget;
-use crate::carry::{Carry, OldRows};
 use crate::columns::{Columns, conform, continues, memory_schema, wanted};
 use crate::compaction::{Compactor, copy_on_write};
 use crate::contents::Contents;
@@ -22,6 +21,7 @@ use crate::copy::TableCopy;
 use crate::files::Files;
 use crate::marks::{Mark, mark_columns};
 use crate::reader::{DataFileReader, live_rows};
+use crate::rewrite::{Keep, OldRows};
 use crate::table_index::TableIndex;
 use crate::{Commit, Field, Format, Layout, Storage, Stored};
 
@@ -177,7 +177,7 @@ impl Table {
         if !in_place {
             let old = OldRows { files: contents.files.closed(), fields };
             contents.clear().await?;
-            contents.carry(old, Carry::All, None).await?;
+            contents.rewrite_old(old, Keep::All, None).await?;
         } else {
             contents.inherit_index(index);
         }
@@ -223,12 +223,7 @@ impl Table {
         self.copy.insert(Arc::new(copy)).clone()
     }
 
-    pub async fn finish_copy(
-        &mut self,
-        merge: Merge,
-        position: Lsn,
-        budget: &Arc<Budget>,
-    ) -> Result<(), Fault> {
+    pub async fn finish_copy(&mut self, merge: Merge, lsn: Lsn, budget: &Arc<Budget>) -> Result<(), Fault> {
         let copy = self.copy.take().ok_or_else(|| internal("no copy was begun"))?;
         let table = &copy.table;
         let replaces = merge == Merge::Replace || (merge == Merge::Refresh && table.mode == Mode::Mirror);
@@ -248,19 +243,21 @@ impl Table {
             contents.clear().await?;
         }
         contents.files.absorb(copy.take_files().await);
-        let start = Mark::of_copy("t", position, 0);
+        let start = Mark::of_copy("t", lsn, 0);
         // An old row has what its copy lacks: the time of its last change, and the values of retained columns.
         let keeps_unchanged = table.mode == Mode::SoftDelete || table.retained > 0;
         match merge {
             _ if files_stay || replaces => {}
-            _ if changelog => contents.carry(old, Carry::All, None).await?,
-            Merge::Underlay if table.match_whole_row => contents.carry_over_twins(old, comparable).await?,
-            Merge::Underlay => contents.carry(old, Carry::Displacing, None).await?,
+            _ if changelog => contents.rewrite_old(old, Keep::All, None).await?,
+            Merge::Underlay if table.match_whole_row => contents.rewrite_over_twins(old, comparable).await?,
+            Merge::Underlay => contents.rewrite_old(old, Keep::Displacing, None).await?,
             Merge::Refresh | Merge::Overlay | Merge::Replace => {
                 if keeps_unchanged {
-                    contents.carry_unchanged(&mut old).await?;
+                    contents.rewrite_unchanged(&mut old).await?;
                 }
-                contents.carry(old, Carry::Unmatched, (merge == Merge::Refresh).then_some(start.at)).await?;
+                contents
+                    .rewrite_old(old, Keep::Unmatched, (merge == Merge::Refresh).then_some(start.at))
+                    .await?;
             }
         }
         if changelog && merge == Merge::Refresh {

@@ -17,7 +17,7 @@ use crate::{Layout, NewFile, Partition};
 
 /// An encoder costs about this much, so fewer rows wait as they are.
 const WAITING_BYTES: usize = 1 << 20;
-/// Positions are 32 bits.
+/// Row positions are 32 bits.
 const FILE_ROWS: u32 = 1 << 30;
 const CONCURRENT_CLOSES: usize = 8;
 

@@ -16,7 +16,7 @@ use crate::{columns, inlined};
 impl Table {
     /// Schedules the files for deletion. After a fault the table is not to be used again.
     pub async fn purge(&mut self, catalog: &Catalog, run: &mut OwnRun) -> Result<(), Fault> {
-        let Some(id) = self.id.filter(|_| self.seal.is_some()) else { return Ok(()) };
+        let Some(id) = self.id.filter(|_| self.marker.is_some()) else { return Ok(()) };
         let transaction = catalog.database.write().await?;
         let mut snapshot = run.begin(&transaction).await?;
         self.require_unchanged(&transaction, catalog).await?;
@@ -38,7 +38,7 @@ impl Table {
         ));
         TableStatistics::read(&transaction, id).await?.write(&mut snapshot.script, id);
         (self.altered_at, self.seen_at, self.has_bounds) = (at, at, false);
-        self.write_seal(catalog, &mut snapshot, id, None)?;
+        self.write_marker(catalog, &mut snapshot, id, None)?;
         let mut guard = run.guard.clone();
         OwnRun::complete(&transaction, catalog, &mut snapshot, &mut guard, None).await?;
         run.end(transaction, &snapshot, guard).await

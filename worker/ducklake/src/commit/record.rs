@@ -12,7 +12,7 @@ use crate::catalog::sql::{identifier, list, nullable, path_below, quote};
 use crate::catalog::{COMMIT_MARKERS, Catalog, Transaction};
 use crate::inlined;
 use crate::statistics::{FileStatistics, TableStatistics};
-use crate::table::{FileRecord, Home, Part, SEAL_VERSION, Seal, Table};
+use crate::table::{CommitMarker, FileRecord, Home, MARKER_VERSION, Part, Table};
 
 /// One table's share of a snapshot.
 struct Recorder<'a> {
@@ -56,31 +56,31 @@ impl Table {
         self.has_bounds = false;
 
         self.tampered &= compacts;
-        self.write_seal(catalog, snapshot, id, change.state.clone())
+        self.write_marker(catalog, snapshot, id, change.state.clone())
     }
 
     /// Without a `state`, the stored one stays.
-    pub(super) fn write_seal(
+    pub(super) fn write_marker(
         &mut self,
         catalog: &Catalog,
         snapshot: &mut Snapshot,
         id: i64,
         state: Option<String>,
     ) -> Result<(), Fault> {
-        let seal = Seal {
-            version: SEAL_VERSION,
+        let marker = CommitMarker {
+            version: MARKER_VERSION,
             target: (self.name.schema.clone(), self.name.name.clone()),
             snapshot: snapshot.id,
             rows: (!self.tampered).then(|| self.live_rows()),
-            state: state.or(self.seal.take().map(|seal| seal.state)).unwrap_or_default(),
+            state: state.or(self.marker.take().map(|marker| marker.state)).unwrap_or_default(),
         };
         snapshot.script.push(format!(
             "INSERT INTO {COMMIT_MARKERS} VALUES ({id}, {}, {})
              ON CONFLICT (table_id) DO UPDATE SET pipeline = excluded.pipeline, record = excluded.record",
             quote(&catalog.pipeline),
-            quote(&serde_json::to_string(&seal).map_err(internal)?)
+            quote(&serde_json::to_string(&marker).map_err(internal)?)
         ));
-        self.seal = Some(seal);
+        self.marker = Some(marker);
         Ok(())
     }
 }
@@ -214,7 +214,7 @@ impl Recorder<'_> {
         self.note(&["deleted_from_table", "inlined_insert"], "rewrite_delete");
     }
 
-    /// A data file has one delete file at a time, and no position is both there and inlined.
+    /// A data file has one delete file at a time, and no row position is both there and inlined.
     fn replace_delete_file(&mut self, file: &mut FileRecord, Filed { all, history }: &Filed) {
         self.note_file_delete();
         let at = self.snapshot.id;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 use tailrace_change::{Fault, Lsn, internal};
-use tailrace_lake::{INLINE_BACKLOG, Layout, NewFile, positions};
+use tailrace_lake::{INLINE_BACKLOG, Layout, NewFile, position_deletes};
 
 use crate::catalog::Dialect;
 use crate::table::{Home, Table};
@@ -19,7 +19,7 @@ pub struct Change {
     pub layout: Layout,
     pub added: Vec<NewFile>,
     pub removed: Vec<String>,
-    /// All deleted positions, by path.
+    /// All deleted row positions, by path.
     pub deletes: BTreeMap<String, RoaringBitmap>,
     /// Both None for a compaction.
     pub state: Option<String>,
@@ -112,12 +112,16 @@ impl Table {
             let deleted_at =
                 |position| file.inlined_deletes.get(&position).map_or(first, |&at| at.max(first));
             let (name, id) = SNAPSHOT_COLUMN;
-            let content =
-                positions::encode(DELETE_FIELD_IDS, &path, &part.deleted, Some((name, id, &deleted_at)));
+            let content = position_deletes::encode(
+                DELETE_FIELD_IDS,
+                &path,
+                &part.deleted,
+                Some((name, id, &deleted_at)),
+            );
             history = Some((write(&part.deleted, content).await?, first, last.max(first)));
         }
         let deleted = &change.deletes[&path];
-        let all = write(deleted, positions::encode(DELETE_FIELD_IDS, &path, deleted, None)).await?;
+        let all = write(deleted, position_deletes::encode(DELETE_FIELD_IDS, &path, deleted, None)).await?;
         Ok((path, Filed { all, history }))
     }
 }

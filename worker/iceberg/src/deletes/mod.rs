@@ -1,6 +1,6 @@
-//! Deleted positions: in a Parquet file for each data file under format 2, and in deletion vectors under 3.
+//! Deleted row positions: in a Parquet file for each data file under format 2, and in deletion vectors under 3.
 
-mod positions;
+mod position_deletes;
 mod vectors;
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ use crate::catalog::Version;
 use crate::failure::unreadable;
 use crate::listing::{CONCURRENCY, Listing, is_data};
 
-/// All the deleted positions of one data file.
+/// All the deleted row positions of one data file.
 pub struct Deleted {
     pub path: String,
     pub partition: Struct,
@@ -63,7 +63,7 @@ pub async fn write(
     let written = stream::iter(deleted).map(|deleted| {
         let path = new_path("parquet");
         async move {
-            let encoded = tokio::task::spawn_blocking(move || positions::encode(&path, &deleted));
+            let encoded = tokio::task::spawn_blocking(move || position_deletes::encode(&path, &deleted));
             let (content, entry) = encoded.await.map_err(internal)??;
             version.storage.write(entry.file_path(), content.into()).await.map(|()| entry)
         }
@@ -113,6 +113,7 @@ async fn read_one(storage: &Storage, file: &DataFile) -> Result<HashMap<String, 
         return vectors::read(storage, file).await.map(|found| [found].into());
     }
     let content = storage.read(file.file_path()).await?;
-    let decoded = tokio::task::spawn_blocking(|| positions::decode(content)).await.map_err(internal)?;
+    let decoded =
+        tokio::task::spawn_blocking(|| position_deletes::decode(content)).await.map_err(internal)?;
     decoded.map_err(|error| unreadable(file.file_path(), error))
 }

@@ -48,7 +48,7 @@ pub fn encode(path: &str, deleted: Vec<Deleted>) -> Result<(Vec<u8>, Vec<DataFil
     Ok((content, entries))
 }
 
-/// The data file's path, and its deleted positions.
+/// The data file's path, and its deleted row positions.
 pub async fn read(storage: &Storage, file: &DataFile) -> Result<(String, RoaringBitmap), Fault> {
     let uri = file.file_path();
     let place = file.content_offset().zip(file.content_size_in_bytes()).zip(file.referenced_data_file());

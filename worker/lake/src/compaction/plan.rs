@@ -10,7 +10,7 @@ const FAN_IN: u64 = 8;
 const TINY_BYTES: u64 = 256 << 10;
 /// A file is rewritten once one row in this many is deleted. Each percent of deleted rows slows DuckDB by about a tenth,
 /// and is written again with every commit that adds to it.
-const DELETED_SHARE: u64 = 30;
+const DELETE_RATIO: u64 = 30;
 /// Fewer deleted rows do not slow a reader, whatever their share.
 const FEW_DELETED: u64 = 1000;
 /// A compaction stops at this many target sizes, so that small files do not wait long for the next.
@@ -36,8 +36,8 @@ impl Candidate {
             / u128::from(self.rows.max(1))) as u64
     }
 
-    fn is_worn(&self) -> bool {
-        self.misleads || (self.deleted >= FEW_DELETED && self.deleted * DELETED_SHARE >= self.rows)
+    fn is_over_delete_ratio(&self) -> bool {
+        self.misleads || (self.deleted >= FEW_DELETED && self.deleted * DELETE_RATIO >= self.rows)
     }
 
     /// None for a file that is large enough.
@@ -54,8 +54,9 @@ pub(super) fn compaction(files: &[Candidate], target: u64) -> Vec<Vec<Candidate>
         *counts.entry(tier).or_default() += 1;
     }
     let is_crowded = |file: &Candidate| file.tier(target).is_some_and(|tier| counts[&tier] >= FAN_IN);
-    let mut bins = pack(files.iter().copied().filter(|file| file.is_worn() || is_crowded(file)), target);
-    bins.retain(|bin| bin.len() > 1 || bin.iter().any(Candidate::is_worn));
+    let mut bins =
+        pack(files.iter().copied().filter(|file| file.is_over_delete_ratio() || is_crowded(file)), target);
+    bins.retain(|bin| bin.len() > 1 || bin.iter().any(Candidate::is_over_delete_ratio));
     let bytes = |bin: &Vec<Candidate>| bin.iter().map(Candidate::live_bytes).sum::<u64>();
     bins.sort_by_key(bytes);
     let mut taken = 0;
@@ -120,7 +121,7 @@ mod tests {
         })]
 
         #[test]
-        fn compaction_ends_with_few_small_files_and_no_worn_one(
+        fn compaction_ends_with_few_small_files_and_none_over_the_delete_ratio(
             shapes in prop::collection::vec((0u128..3, 0u32..22, 0u64..100), 0..300),
             target in (12u32..28).prop_map(|bits| 1u64 << bits),
         ) {
@@ -138,7 +139,7 @@ mod tests {
                     files.push(file(bin[0].partition.1, bin.iter().map(|file| file.rows - file.deleted).sum(), 0));
                 }
             }
-            prop_assert!(!files.iter().any(Candidate::is_worn));
+            prop_assert!(!files.iter().any(Candidate::is_over_delete_ratio));
             let small = files.iter().filter(|file| file.partition.1 == 0 && file.live_bytes() < target / 2);
             prop_assert!(small.count() <= 28);
         }

@@ -76,7 +76,8 @@ impl Rewrite {
         let index = self.indexed.as_ref().map(|_| KeyIndex::new(resources.scratch.clone(), indexes.share(4)));
         let mut done = Rewritten { inputs: Vec::new(), outputs: Vec::new(), index };
         for bin in std::mem::take(&mut self.bins) {
-            let mut writer = TableWriter::new(layout.clone(), compaction_writers.share(2).at_least(LEAST_WRITER_BYTES));
+            let mut writer =
+                TableWriter::new(layout.clone(), compaction_writers.share(2).at_least(LEAST_WRITER_BYTES));
             for mut input in bin {
                 self.copy(&mut input, &layout, &mut writer, &mut done.index).await?;
                 done.inputs.push(input);

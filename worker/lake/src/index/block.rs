@@ -1,7 +1,7 @@
 //! Packs a few sorted entries, which can then be searched without unpacking them.
 //!
 //! Each of an entry's four numbers has a lane. A lane holds how far its numbers lie above a straight line, in as many
-//! bytes as the farthest needs, so keys and positions that count up take none. The lines follow the lanes.
+//! bytes as the farthest needs, so keys and row positions that count up take none. The lines follow the lanes.
 
 use crate::files::{FileId, Location};
 

@@ -1,4 +1,4 @@
-//! Follows a run of changes, to learn which rows come out of it and which earlier row each change met.
+//! Collapses a run of changes by key, to learn which rows come out of it and which earlier row each change met.
 
 use std::collections::HashMap;
 
@@ -12,11 +12,11 @@ pub(crate) enum Earlier {
     None,
     /// One of this run.
     Row(usize),
-    /// An index into [`Trace::lookups`].
+    /// An index into [`Collapsed::lookups`].
     Stored(usize),
 }
 
-pub(crate) struct Trace {
+pub(crate) struct Collapsed {
     /// For each change, the letter of the row that it leaves in the table, if it leaves one.
     pub output: Vec<Option<&'static str>>,
     pub earlier: Vec<Earlier>,
@@ -26,27 +26,27 @@ pub(crate) struct Trace {
     pub replaced: Vec<(usize, Earlier)>,
 }
 
-struct Tracer {
-    trace: Trace,
+struct Collapser {
+    collapsed: Collapsed,
     /// The newest row with each key, and under each row the one before it.
     newest: HashMap<u128, usize, RandomState>,
     below: Vec<Option<usize>>,
     keeps_earlier: bool,
 }
 
-impl Tracer {
+impl Collapser {
     fn put(&mut self, key: u128, row: usize, letter: &'static str) {
-        self.trace.output[row] = Some(letter);
+        self.collapsed.output[row] = Some(letter);
         self.below[row] = self.newest.insert(key, row);
     }
 
     fn take(&mut self, key: u128) -> Earlier {
         let Some(row) = self.newest.remove(&key) else {
-            self.trace.lookups.push(key);
-            return Earlier::Stored(self.trace.lookups.len() - 1);
+            self.collapsed.lookups.push(key);
+            return Earlier::Stored(self.collapsed.lookups.len() - 1);
         };
         if !self.keeps_earlier {
-            self.trace.output[row] = None;
+            self.collapsed.output[row] = None;
             self.newest.extend(self.below[row].map(|below| (key, below)));
         }
         Earlier::Row(row)
@@ -54,10 +54,10 @@ impl Tracer {
 }
 
 /// `events` holds a TRUNCATE only in a changelog. With `upsert`, a new key replaces any row that has it.
-pub(crate) fn trace(mode: Mode, upsert: bool, events: &[Event], keys: &[u128]) -> Trace {
+pub(crate) fn collapse_by_key(mode: Mode, upsert: bool, events: &[Event], keys: &[u128]) -> Collapsed {
     let count = events.len();
-    let mut tracer = Tracer {
-        trace: Trace {
+    let mut collapser = Collapser {
+        collapsed: Collapsed {
             output: vec![None; count],
             earlier: vec![Earlier::None; count],
             lookups: Vec::new(),
@@ -72,28 +72,28 @@ pub(crate) fn trace(mode: Mode, upsert: bool, events: &[Event], keys: &[u128]) -
         let moved_from =
             row.checked_sub(1).filter(|&before| events[before].op == Op::Before && keys[before] != key);
         match (event.op, moved_from) {
-            (Op::Truncate, _) => tracer.trace.output[row] = Some("t"),
+            (Op::Truncate, _) => collapser.collapsed.output[row] = Some("t"),
             (Op::Before, _) if keys.get(row + 1) == Some(&key) => {}
             (Op::Before | Op::Delete, _) => {
-                tracer.trace.earlier[row] = tracer.take(key);
+                collapser.collapsed.earlier[row] = collapser.take(key);
                 if mode != Mode::Mirror {
-                    tracer.put(key, row, "d");
+                    collapser.put(key, row, "d");
                 }
             }
             (Op::Update, None) => {
-                tracer.trace.earlier[row] = tracer.take(key);
-                tracer.put(key, row, "u");
+                collapser.collapsed.earlier[row] = collapser.take(key);
+                collapser.put(key, row, "u");
             }
             (Op::Update | Op::Insert, _) => {
                 if upsert {
-                    let met = tracer.take(key);
-                    tracer.trace.replaced.push((row, met));
+                    let met = collapser.take(key);
+                    collapser.collapsed.replaced.push((row, met));
                 }
-                tracer.trace.earlier[row] =
-                    moved_from.map_or(Earlier::None, |before| tracer.trace.earlier[before]);
-                tracer.put(key, row, "c");
+                collapser.collapsed.earlier[row] =
+                    moved_from.map_or(Earlier::None, |before| collapser.collapsed.earlier[before]);
+                collapser.put(key, row, "c");
             }
         }
     }
-    tracer.trace
+    collapser.collapsed
 }

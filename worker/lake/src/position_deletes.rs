@@ -1,4 +1,4 @@
-//! Parquet files that list the deleted positions of a data file.
+//! Parquet files that list the deleted row positions of a data file.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::ColumnDescPtr;
 use roaring::RoaringBitmap;
 
-/// A third column, with its name, its field id and its value for each position.
+/// A third column, with its name, its field id and its value for each row position.
 pub type Extra<'a> = (&'a str, i32, &'a (dyn Fn(u32) -> i64 + Sync));
 
 pub fn encode(

@@ -7,8 +7,8 @@ use iceberg::spec::{Operation, Snapshot, SnapshotRef};
 use tailrace_change::Fault;
 
 use crate::catalog::Version;
+use crate::commit_marker::ancestry;
 use crate::listing::{Manifest, manifest_list};
-use crate::seal::ancestry;
 
 /// Fewer than for a commit, which this must not slow.
 const CONCURRENCY: usize = 4;

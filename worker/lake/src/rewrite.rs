@@ -27,7 +27,7 @@ pub(crate) struct OldRows {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Carry {
+pub(crate) enum Keep {
     All,
     /// All, and each displaces a row that matches it.
     Displacing,
@@ -43,23 +43,28 @@ impl Contents {
             fields: self.layout.fields.iter().cloned().map(Some).collect(),
         };
         self.clear().await?;
-        self.carry(old, Carry::All, Some(at)).await
+        self.rewrite_old(old, Keep::All, Some(at)).await
     }
 
     /// With `deleted_at`, rows that are not yet marked as deleted become so.
-    pub async fn carry(&mut self, old: OldRows, which: Carry, deleted_at: Option<i64>) -> Result<(), Fault> {
-        // Carried rows must not be matched by later ones, so they join the table only at the end.
-        let mut carried = self.empty_twin();
+    pub async fn rewrite_old(
+        &mut self,
+        old: OldRows,
+        which: Keep,
+        deleted_at: Option<i64>,
+    ) -> Result<(), Fault> {
+        // Rewritten rows must not be matched by later ones, so they join the table only at the end.
+        let mut rewritten = self.empty_twin();
         let read: Vec<Field> = old.fields.iter().flatten().cloned().collect();
         for (_, file, deleted) in &old.files {
             let reader = DataFileReader::open(&self.layout.storage, file).await?;
             let mut batches = reader.read(&read, &live_rows(file, deleted))?;
             while let Some(rows) = batches.try_next().await? {
                 let mut rows = self.convert(&rows, &old.fields)?;
-                if which != Carry::All {
+                if which != Keep::All {
                     let keys = self.fingerprints(&rows)?;
                     let found = self.find(&keys).await?;
-                    if which == Carry::Displacing {
+                    if which == Keep::Displacing {
                         found.into_iter().flatten().for_each(|at| self.files.delete(at));
                     } else {
                         // Another writer may have left a key twice, and the source's row replaces both.
@@ -76,28 +81,28 @@ impl Contents {
                 if let Some(at) = deleted_at {
                     rows = self.as_deleted(&rows, at)?;
                 }
-                carried.append(&rows).await?;
+                rewritten.append(&rows).await?;
             }
         }
-        self.files.add(carried.writer.close().await?);
+        self.files.add(rewritten.writer.close().await?);
         self.drop_index();
         Ok(())
     }
 
-    /// Carries all rows, and each displaces one that has its values in `columns`.
-    pub async fn carry_over_twins(&mut self, old: OldRows, columns: Vec<usize>) -> Result<(), Fault> {
+    /// Rewrites all rows, and each displaces one that has its values in `columns`.
+    pub async fn rewrite_over_twins(&mut self, old: OldRows, columns: Vec<usize>) -> Result<(), Fault> {
         let table = self.match_by(columns);
-        self.carry(old, Carry::Displacing, None).await?;
+        self.rewrite_old(old, Keep::Displacing, None).await?;
         self.table = table;
         Ok(())
     }
 
     /// Takes out of `old` the rows that the table has with the same values, and puts them in the place of those.
-    pub async fn carry_unchanged(&mut self, old: &mut OldRows) -> Result<(), Fault> {
+    pub async fn rewrite_unchanged(&mut self, old: &mut OldRows) -> Result<(), Fault> {
         let marks = self.table.columns.len();
         let deleted_mark = (self.table.mode == Mode::SoftDelete).then_some(marks);
         let table = self.match_by(self.table.live_columns().chain(deleted_mark).collect());
-        let mut carried = self.empty_twin();
+        let mut rewritten = self.empty_twin();
         let read: Vec<Field> = old.fields.iter().flatten().cloned().collect();
         for (_, file, deleted) in &mut old.files {
             let live = live_rows(file, deleted);
@@ -115,10 +120,10 @@ impl Contents {
                     }
                 }
                 let unchanged = BooleanArray::from_iter(found.iter().map(|at| Some(at.is_some())));
-                carried.append(&filter_record_batch(&rows, &unchanged).map_err(internal)?).await?;
+                rewritten.append(&filter_record_batch(&rows, &unchanged).map_err(internal)?).await?;
             }
         }
-        self.files.add(carried.writer.close().await?);
+        self.files.add(rewritten.writer.close().await?);
         self.table = table;
         self.drop_index();
         Ok(())
@@ -186,12 +191,12 @@ impl Contents {
             };
             column
                 .filter(|column| !field.required || column.null_count() == 0)
-                .ok_or_else(|| self.misfit(field))
+                .ok_or_else(|| self.conversion_error(field))
         });
         conform(&self.schema, &columns.collect::<Result<Vec<_>, _>>()?, rows.num_rows())
     }
 
-    fn misfit(&self, field: &Field) -> Fault {
+    fn conversion_error(&self, field: &Field) -> Fault {
         let (target, key) = (&self.table.target, if field.required { " and part of the key" } else { "" });
         let keep = if field.required {
             String::new()

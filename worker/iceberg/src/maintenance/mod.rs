@@ -20,9 +20,9 @@ use tokio::sync::Mutex;
 pub use self::schedule::Maintained;
 use crate::Context;
 use crate::catalog::{Outcome, Version};
+use crate::commit_marker::ancestry;
 use crate::evolve::unchanged;
 use crate::properties::{GC_ENABLED, OWNER, STATE};
-use crate::seal::ancestry;
 use crate::table::Table;
 
 const DAY_MS: i64 = 86_400_000;
@@ -58,11 +58,11 @@ impl Policy {
     }
 }
 
-/// What upkeep remembers of one table.
+/// The files of one table that wait for deletion, and when it was last maintained.
 #[derive(Default)]
-pub struct Ledger {
+pub struct GcQueue {
     /// Files, with the time from which they may be removed.
-    trash: Vec<(i64, Vec<String>)>,
+    files: Vec<(i64, Vec<String>)>,
     swept_ms: i64,
     /// How many snapshots the last pass left, which tags and branches may keep above the limit.
     snapshots_left: usize,
@@ -70,7 +70,7 @@ pub struct Ledger {
 
 impl Table {
     /// Goes on with the queue of an earlier load, unless the table may have gone back to files that are in it.
-    pub fn inherit_ledger(&mut self, earlier: &mut Self) {
+    pub fn inherit_gc_queue(&mut self, earlier: &mut Self) {
         let (old, new) = (&earlier.version.metadata, &self.version.metadata);
         let descends = ancestry(new, new.current_snapshot_id())
             .any(|at| Some(at.snapshot_id()) == old.current_snapshot_id());
@@ -79,13 +79,13 @@ impl Table {
             && descends
             && !self.tampered
         {
-            self.ledger = std::mem::take(&mut earlier.ledger);
+            self.gc_queue = std::mem::take(&mut earlier.gc_queue);
         }
     }
 
     pub fn has_too_many_snapshots(&self, policy: &Policy) -> bool {
         self.version.metadata.snapshots().len()
-            > policy.max_snapshots.max(self.ledger.snapshots_left + policy.max_snapshots / 10)
+            > policy.max_snapshots.max(self.gc_queue.snapshots_left + policy.max_snapshots / 10)
     }
 }
 
@@ -105,35 +105,35 @@ async fn maintain(context: &Context, policy: &Policy, shared: &Mutex<Table>) -> 
     table.rebase(latest).await?;
     context.catalog.complete(&table.version).await?;
     let snapshots = table.version.metadata.snapshots().len();
-    table.ledger.snapshots_left = snapshots;
+    table.gc_queue.snapshots_left = snapshots;
     if table.version.is_off(GC_ENABLED) {
         return Ok(());
     }
     let due = expiry::expired(&table.version.metadata, policy, now_ms())?;
     let expired = expire(context, &mut table, due).await?;
-    let (version, sweep) = (table.version.clone(), now_ms() - table.ledger.swept_ms >= DAY_MS);
+    let (version, sweep) = (table.version.clone(), now_ms() - table.gc_queue.swept_ms >= DAY_MS);
     if sweep {
-        table.ledger.swept_ms = now_ms();
+        table.gc_queue.swept_ms = now_ms();
     }
     drop(table);
 
     if !expired.is_empty() {
         let files = garbage::of_expired(&version, &expired).await?;
-        shared.lock().await.ledger.trash.push((removable_from(&version, policy), files));
+        shared.lock().await.gc_queue.files.push((removable_from(&version, policy), files));
     }
     if sweep {
         let before = policy.started_ms.load(Ordering::Relaxed).min(now_ms() - ORPHAN_AGE_MS);
         let old = garbage::old_files(&version, before).await?;
         let files = garbage::orphans(&version, old).await?;
-        shared.lock().await.ledger.trash.push((removable_from(&version, policy), files));
+        shared.lock().await.gc_queue.files.push((removable_from(&version, policy), files));
     }
     let due: Vec<String> = {
-        let trash = &mut shared.lock().await.ledger.trash;
-        trash.extract_if(.., |(from, _)| *from <= now_ms()).flat_map(|(_, files)| files).collect()
+        let queued = &mut shared.lock().await.gc_queue.files;
+        queued.extract_if(.., |(from, _)| *from <= now_ms()).flat_map(|(_, files)| files).collect()
     };
     let deleted = version.storage.delete(&due).await;
     if deleted.is_err() {
-        shared.lock().await.ledger.trash.push((0, due));
+        shared.lock().await.gc_queue.files.push((0, due));
     }
     deleted
 }
@@ -158,7 +158,7 @@ async fn expire(
     };
     table.rebase(Some(version)).await?;
     let metadata = &table.version.metadata;
-    table.ledger.snapshots_left = metadata.snapshots().len();
+    table.gc_queue.snapshots_left = metadata.snapshots().len();
     Ok(expired.into_iter().filter(|old| metadata.snapshot_by_id(old.snapshot_id()).is_none()).collect())
 }
 

@@ -36,7 +36,7 @@ impl Table {
         }
         let version = &self.version;
         context.catalog.complete(version).await?;
-        files.extend(self.ledger.trash.drain(..).flat_map(|(_, files)| files));
+        files.extend(self.gc_queue.files.drain(..).flat_map(|(_, files)| files));
         files.extend(garbage::old_files(version, i64::MAX).await?);
         let mut files = garbage::orphans(version, files).await?;
         let log = version.metadata.metadata_log().iter().map(|old| old.metadata_file.clone());

@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 use tailrace_change::{Fault, read_versioned};
 
 use crate::listing::Listing;
-use crate::properties::SEAL;
+use crate::properties::COMMIT_MARKER;
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Seal {
+pub struct CommitMarker {
     version: u32,
     /// The same in every attempt at one commit.
     pub commit: String,
@@ -20,15 +20,15 @@ pub struct Seal {
     rows: Option<u64>,
 }
 
-impl Seal {
+impl CommitMarker {
     pub fn new(commit: &str, snapshot: Option<&Snapshot>, rows: Option<u64>) -> Self {
         let snapshot = snapshot.map(|snapshot| (snapshot.snapshot_id(), snapshot.sequence_number()));
         Self { version: VERSION, commit: commit.to_owned(), snapshot, rows }
     }
 
     pub fn of(table: &TableMetadata) -> Result<Option<Self>, Fault> {
-        let what = format!("the property {SEAL} of {}", table.location());
-        table.properties().get(SEAL).map(|text| read_versioned(&what, text, VERSION)).transpose()
+        let what = format!("the property {COMMIT_MARKER} of {}", table.location());
+        table.properties().get(COMMIT_MARKER).map(|text| read_versioned(&what, text, VERSION)).transpose()
     }
 
     /// Whether another engine may have changed rows since, in a table that now has `rows` in `listing`.
