@@ -15,7 +15,7 @@ FUZZ_SECONDS ?= 60
 INSTALL_TARGET_DIR ?= target
 
 .NOTPARALLEL:
-.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-patroni test-spark test-upgrade test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
+.PHONY: help build demo demo-cluster test lint test-unit test-e2e test-cluster test-console test-ducklake test-install test-matrix test-outages test-patroni test-spark test-upgrade test-debezium soak fuzz bench bench-rabbitmq bench-aging bench-operator chart install-yaml prerequisites
 
 help: ## List the targets
 	@sed -n 's/^\([a-z2-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -77,6 +77,10 @@ test-install: prerequisites build ## The release archive and `cargo install`, wh
 
 test-matrix: prerequisites ## test-e2e on each of PG_MAJORS
 	for major in $(PG_MAJORS); do PG_MAJOR=$$major $(MAKE) test-e2e || exit; done
+
+test-outages: prerequisites build ## A failed table, and a catalog that is down, for five minutes each under pgbench
+	@$(INSTALL) postgres s3 readers
+	cd e2e && OUTAGE_SECONDS=300 OUTAGE_INTERVAL=10s $(PYTHON) -m pytest --capture no tests/test_outages.py $(ARGS)
 
 test-patroni: prerequisites build ## Switchovers and failovers of a Patroni cluster, under load
 	@$(INSTALL) postgres readers patroni

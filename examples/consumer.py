@@ -34,7 +34,9 @@ channel.basic_qos(prefetch_count=200)
 for delivery, properties, body in channel.consume(queue):
     change = json.loads(body)
     lsn, ordinal = json.loads(change["source"]["sequence"])
-    place = [properties.app_id, int(lsn), int(ordinal or -1)]
+    # Order holds within each table of a pipeline.
+    stream = "{} {schema}.{table}".format(properties.app_id, **change["source"])
+    place = [stream, int(lsn), int(ordinal or -1)]
     with db:  # The id and the change commit together, and only then is the message acknowledged.
         if db.execute("insert or ignore into seen values (?, ?, ?, ?)", [*place, properties.message_id]).rowcount:
             # If the broker refused this one at first, those that overtook it now follow again, and count again.

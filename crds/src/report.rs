@@ -10,7 +10,7 @@ use crate::{Class, Fault, Lsn, Reason, ResyncState, ResyncStatus};
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkerReport {
     pub phase: WorkerPhase,
-    /// Of class `Stall` while stalled, and `Retry` while retrying.
+    /// Of class `Stall` while stalled, and `Retry` while retrying. See also [`Self::showing_table_fault`].
     pub fault: Option<Fault>,
     pub warnings: Vec<Fault>,
     /// All that was committed before this position, DDL and copies too, is in the destination.
@@ -38,7 +38,7 @@ impl WorkerReport {
     }
 
     /// Whether checkpoints go on. They do while a copy waits for the source's open transactions.
-    pub fn makes_rounds(&self) -> bool {
+    pub fn is_checkpointing(&self) -> bool {
         match &self.fault {
             Some(fault) => (self.phase, fault.reason) == (WorkerPhase::Copying, Reason::SourceBusy),
             None => self.phase > WorkerPhase::Starting,
@@ -47,7 +47,7 @@ impl WorkerReport {
 
     /// A worker that is still starting may not have looked at its spool yet.
     pub fn known_spool_bytes(&self) -> Option<u64> {
-        Some(self.spool_bytes).filter(|bytes| *bytes > 0 || self.makes_rounds())
+        Some(self.spool_bytes).filter(|bytes| *bytes > 0 || self.is_checkpointing())
     }
 
     /// Records a fault that keeps every table's changes from flowing.
@@ -57,6 +57,21 @@ impl WorkerReport {
         for table in self.tables.iter_mut().filter(|table| table.state == TableState::Streaming) {
             table.state = TableState::Stopped;
         }
+    }
+
+    /// For `/status`, where `fault` is the one field that a simple client has to watch.
+    pub fn showing_table_fault(mut self) -> Self {
+        let of_tables = self.tables.iter().filter_map(|table| table.fault.as_ref());
+        self.fault = self.fault.or(of_tables.min_by_key(|fault| fault.class != Class::Stall).cloned());
+        self
+    }
+
+    /// Undoes that, so that `fault` concerns every table.
+    pub fn hiding_table_fault(mut self) -> Self {
+        let is_one_tables =
+            self.phase > WorkerPhase::Starting && self.tables.iter().any(|table| table.fault == self.fault);
+        self.fault.take_if(|_| is_one_tables);
+        self
     }
 
     /// Without its messages and fixes, which may quote a row or name a server.

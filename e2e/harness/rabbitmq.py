@@ -172,14 +172,17 @@ def assert_rebuilds(source: Source, messages: list[Message]) -> None:
     It expects no keyless table to be updated, and no value whose JSON differs from PostgreSQL's own.
     """
     tables: dict[str, dict[str, Row]] = defaultdict(dict)
-    last = (0, 0)
+    copied = {message.json["source"]["table"] for message in messages if message.json["source"]["snapshot"] != "false"}
+    # A table that is copied keeps its own order, and the others keep theirs together.
+    last: dict[str | None, tuple[int, int]] = defaultdict(lambda: (0, 0))
     for message in first_deliveries(messages):
         envelope, key = message.json, message.headers.get("tailrace.key", message.id)
         rows = tables["{schema}.{table}".format(**envelope["source"])]
         commit, ordinal = json.loads(envelope["source"]["sequence"])
         position = (int(commit), int(ordinal or -1))
-        assert position >= last, f"{message.id} came after {last}"
-        last = position
+        stream = envelope["source"]["table"] if envelope["source"]["table"] in copied else None
+        assert position >= last[stream], f"{message.id} came after {last[stream]}"
+        last[stream] = position
         if envelope["op"] == "t":
             rows.clear()
         elif envelope["op"] == "d":

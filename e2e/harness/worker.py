@@ -25,6 +25,7 @@ def parse_lsn(text: str) -> int:
 class Worker:
     def __init__(self, command: list[str], env: dict[str, str], log_path: Path, source: Source) -> None:
         self.source = source
+        self.command = command
         self.port = free_port()
         self.log_path = log_path
         with log_path.open("wb") as log:
@@ -107,7 +108,22 @@ class Worker:
         assert code == -signal.SIGABRT, f"expected an abort, got exit {code}:\n{self.log[-4000:]}"
 
     def wait_stall(self, reason: str) -> str:
-        """Expects exit 1 with this reason and a fix, and returns the log from the reason on."""
+        """Expects exit 1 with this reason and a fix, and returns the log from the reason on.
+
+        A worker that goes on with its other tables is stopped instead, once one has failed for the reason.
+        """
+
+        def failed_alone() -> Report | None:
+            status = {} if "--once" in self.command else self.status()
+            faults = [table["fault"] for table in status.get("tables", []) if "fault" in table]
+            fault = next((fault for fault in faults if fault["reason"] == reason), None)
+            return fault if status.get("phase") == "Degraded" else None
+
+        wait_for(lambda: not self.running or failed_alone(), f"a stall with {reason}")
+        if fault := failed_alone():
+            self.process.terminate()
+            self.wait_exit()
+            return f"{reason}: {fault['message']}\n  fix: {fault['fix']}\n"
         code, log = self.wait_exit(), self.log
         assert code == 1 and f"{reason}: " in log, f"expected {reason}, got exit {code}:\n{log[-4000:]}"
         said = log[log.rindex(f" {reason}: ") + 1 :]

@@ -88,18 +88,24 @@ def test_a_damaged_state_dir_is_only_a_cache(lake, pipeline, bank):
     bank.assert_exact(lake)
 
 
-def test_a_full_scratch_disk_is_reported_and_loses_nothing(lake, pipeline, bank):
-    pipeline.state_dir.mkdir()
+def test_a_full_scratch_disk_is_reported_and_loses_nothing(source, lake, pipeline):
+    source.execute("create table t (id int primary key, n int); insert into t select generate_series(1, 3000), 0")
+    pipeline.configure(source={"copy": {"maxBytesPerSecond": "8Ki", "parallelism": 1}}).state_dir.mkdir()
     # The small disk is mounted for the worker alone, and reached from here through /proc.
     mount = 'mount -t tmpfs -o size=4m tmpfs "$0" && { cat /dev/zero > "$0/filler" 2>&-; exec "$@"; }'
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(pipeline.state_dir)]
-    with bank.busy():
-        # Changes wait on the disk for as long as their table is being copied.
-        worker = pipeline.start(wrapper=wrapper, failpoints="copy-chunk-written=sleep(500)")
-        assert "--state-dir" in worker.wait_fault("ScratchFull")["fix"]
+    worker = pipeline.start(wrapper=wrapper)
+
+    def is_full():
+        # The keys that change wait on the disk for as long as their table is being copied.
+        source.execute("update t set n = n + 1 where id = 1")
+        return "ScratchFull" in worker.log
+
+    worker.wait(is_full, "the full disk")
+    assert worker.metric("faults_total") > 0 and "scratch disk" in worker.log
     Path(f"/proc/{worker.process.pid}/root{pipeline.state_dir}/filler").unlink()
     worker.wait_synced()
-    bank.assert_exact(lake)
+    assert_mirrors(source, lake)
 
 
 def test_a_transaction_larger_than_memory_lands_whole_in_one_commit(source, lake, pipeline):

@@ -70,7 +70,7 @@ def test_a_stalled_worker_says_so_in_its_status_and_to_check(source, lake, pipel
     worker = pipeline.start_synced("--wait-on-stall")
     source.execute("insert into t values (987654321, 'NaN')")
     assert "987654321" in worker.wait_fault("UnrepresentableValue")["message"]
-    assert (worker.status()["phase"], worker.table("public.t")["state"]) == ("Stalled", "Stopped")
+    assert (worker.status()["phase"], worker.table("public.t")["state"]) == ("Degraded", "Failed")
     worker.wait(lambda: check(pipeline), "check to know of the stall")
     assert "on public.t," in only_error(pipeline, "UnrepresentableValue").message
 
@@ -124,7 +124,7 @@ def test_with_a_token_only_its_bearer_reads_messages(source, pipeline):
     worker.wait_fault("UnrepresentableValue")
     for headers in ({}, {"Authorization": "Bearer another"}, {"Authorization": f"Bearer {digest}"}):
         said = worker.get("/status", headers)[1]
-        assert json.loads(said)["phase"] == "Stalled" and "987654321" not in said
+        assert json.loads(said)["fault"]["reason"] == "UnrepresentableValue" and "987654321" not in said
     assert "987654321" in worker.get("/status", {"Authorization": "Bearer the token"})[1]
     assert "987654321" not in worker.get("/metrics")[1]
 

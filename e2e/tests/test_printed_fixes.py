@@ -29,6 +29,7 @@ TESTED_IN = {
     "DestinationUnwritable": "test_store_faults.py",
     "Fenced": "test_two_workers.py",
     "ScratchFull": "test_crashes.py",
+    "SpoolFull": "test_spool.py",
     "Interrupted": "test_copy.py",
     "BrokerBlocked": "test_rabbitmq_faults.py",
     "MessageUnroutable": "test_rabbitmq_faults.py",

@@ -72,7 +72,7 @@ def test_a_keyless_table_is_transformed_as_a_multiset(source, lake, pipeline):
     assert_selects(source, lake, transform)
 
 
-def test_check_reports_every_bad_transform_and_no_row_moves(source, lake, pipeline):
+def test_check_reports_every_bad_transform_and_only_the_sound_table_moves(source, lake, pipeline):
     bad = {
         "joined": "select id from joined join notes using (id)",
         "summed": "select id, sum(n) as total from dual",
@@ -85,8 +85,8 @@ def test_check_reports_every_bad_transform_and_no_row_moves(source, lake, pipeli
     checked = pipeline.call("check", expect=1)
     for name in bad:
         assert f"InvalidTransform: the transform of public.{name}" in checked.stdout + checked.stderr
-    pipeline.start("--wait-on-stall").wait_fault("InvalidTransform")
-    assert (lake.tables(), source.slots()) == ([], [])
+    pipeline.run_to_stall("InvalidTransform")
+    assert [table.name for table in lake.tables()] == ["notes"]
 
 
 def test_a_transform_must_keep_the_key_unless_the_mode_needs_none(source, lake, pipeline):

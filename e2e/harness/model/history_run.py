@@ -150,7 +150,7 @@ class HistoryRun(Run):
         for table in self.followed.values():
             self.owe(table, GAP)
         if self.consumer:
-            self.consumer.position = 0
+            self.consumer.positions.clear()
 
     def edit_entry(self) -> None:
         self.supervisor.reap()

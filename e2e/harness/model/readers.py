@@ -76,12 +76,12 @@ def _records(arrow: pa.Table, table: Table) -> list[Record]:
 
 
 class Consumer:
-    """Drops repeated ids, and expects the rest in the order of their commits."""
+    """Drops repeated ids, and expects each table's others in the order of their commits."""
 
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
         self.seen: set[str] = set()
-        self.position = 0
+        self.positions: dict[str, int] = {}
 
     def take(self, tables: dict[str, Table]) -> dict[str, list[Record]]:
         records = defaultdict(list)
@@ -91,8 +91,9 @@ class Consumer:
             self.seen.add(message.id)
             source = message.json["source"]
             position = int(json.loads(source["sequence"])[0])
-            assert position >= self.position, f"{message.id} came after the commit at {self.position}"
-            self.position = position
+            last = self.positions.get(source["table"], 0)
+            assert position >= last, f"{message.id} came after the commit at {last}"
+            self.positions[source["table"]] = position
             records[source["table"]].append(_record(message, tables[source["table"]]))
         return records
 

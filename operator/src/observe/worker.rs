@@ -92,5 +92,7 @@ async fn fetch(address: SocketAddr, token: &str, http: &reqwest::Client) -> Resu
             return Err(format!("its report is larger than {} MiB", MAX_REPORT_BYTES >> 20));
         }
     }
-    serde_json::from_slice(&body).map_err(|error| format!("its report cannot be read: {error}"))
+    serde_json::from_slice(&body)
+        .map(WorkerReport::hiding_table_fault)
+        .map_err(|error| format!("its report cannot be read: {error}"))
 }

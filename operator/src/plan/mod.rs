@@ -114,7 +114,7 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
 }
 
 fn worker_is_checkpointing(seen: &Observed) -> bool {
-    seen.current_report().is_some_and(WorkerReport::makes_rounds)
+    seen.current_report().is_some_and(WorkerReport::is_checkpointing)
 }
 
 fn run_worker(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> WorkerStep {

@@ -41,7 +41,7 @@ pub fn status(pipeline: &CdcPipeline, seen: &Observed) -> CdcPipelineStatus {
         // The worker is gone, and its last report was of a copy under way.
         (status.tables, status.table_counts) = (Vec::new(), None);
     } else if let Some(report) = seen.current_report()
-        && (!report.tables.is_empty() || report.makes_rounds())
+        && (!report.tables.is_empty() || report.is_checkpointing())
     {
         (status.tables, status.table_counts) = (listed(&report.tables), Some(counted(&report.tables)));
     }

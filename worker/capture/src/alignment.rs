@@ -1,13 +1,13 @@
-//! Tells which columns a Relation message lists, when it shows the table between two shapes that are known.
+//! Tells which columns a Relation message lists, when it shows the table between two schemas that are known.
 //!
-//! It lists them in the order of their numbers. New ones come last, and one that both shapes have was always
+//! It lists them in the order of their numbers. New ones come last, and one that both schemas have was always
 //! there. Names and types decide the rest: which of the dropped ones were still there.
 
 use crate::pgoutput::{Relation, RelationColumn};
-use crate::shape::Shape;
+use crate::schema::TableSchema;
 
 /// The attribute number of each of the relation's columns. `None` if it cannot lie between the two.
-pub fn align(older: &Shape, newer: &Shape, relation: &Relation) -> Option<Vec<i16>> {
+pub fn align(older: &TableSchema, newer: &TableSchema, relation: &Relation) -> Option<Vec<i16>> {
     let added = older.attribute_count + 1..=newer.attribute_count;
     let candidates: Vec<i16> =
         older.columns.iter().map(|column| column.attnum).chain(added.clone()).collect();
@@ -16,7 +16,7 @@ pub fn align(older: &Shape, newer: &Shape, relation: &Relation) -> Option<Vec<i1
     let mut ways: Vec<Option<(u32, Vec<i16>)>> = vec![None; width + 1];
     ways[0] = Some((0, Vec::new()));
     for attnum in candidates {
-        let known = [older, newer].map(|shape| shape.column(attnum));
+        let known = [older, newer].map(|schema| schema.column(attnum));
         let likeness = |listed: &RelationColumn| {
             let has_name = known.iter().flatten().any(|column| column.name == listed.name);
             let has_type = known.iter().flatten().any(|column| column.type_oid == listed.type_oid);

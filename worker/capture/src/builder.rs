@@ -12,7 +12,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use tailrace_change::{ColumnType, Fault, Scalar, internal};
 
 use crate::binary::{self, exactly};
-use crate::text::{self, DATE_BOUNDS, Misfit, Moment, TIME_BOUNDS, TIMESTAMP_BOUNDS};
+use crate::text::{self, ConversionError, DATE_BOUNDS, Moment, TIME_BOUNDS, TIMESTAMP_BOUNDS};
 use crate::types::ValueType;
 
 /// A value that stands as NULL because the lake's type cannot hold it.
@@ -20,7 +20,7 @@ use crate::types::ValueType;
 pub struct Unfit {
     pub row: usize,
     pub column: usize,
-    pub cause: Misfit,
+    pub cause: ConversionError,
     /// As PostgreSQL sent it.
     pub value: Vec<u8>,
 }
@@ -38,7 +38,7 @@ pub struct AtBound {
 
 /// The values of a batch that did not land as they were, or that could be taken for such.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Blemishes {
+pub struct ConversionErrors {
     pub unfit: Vec<Unfit>,
     pub at_bounds: Vec<AtBound>,
 }
@@ -48,7 +48,7 @@ pub struct RowsBuilder {
     columns: Vec<ColumnBuilder>,
     rows: usize,
     bytes: usize,
-    blemishes: Blemishes,
+    errors: ConversionErrors,
 }
 
 impl RowsBuilder {
@@ -62,7 +62,7 @@ impl RowsBuilder {
             columns,
             rows: 0,
             bytes: 0,
-            blemishes: Blemishes::default(),
+            errors: ConversionErrors::default(),
         }
     }
 
@@ -99,7 +99,7 @@ impl RowsBuilder {
         &mut self,
         column: usize,
         value: Option<&[u8]>,
-        push: impl FnOnce(&mut ColumnBuilder, &[u8]) -> Result<Fit, Misfit>,
+        push: impl FnOnce(&mut ColumnBuilder, &[u8]) -> Result<Fit, ConversionError>,
     ) {
         let builder = &mut self.columns[column];
         self.bytes += 8;
@@ -108,10 +108,10 @@ impl RowsBuilder {
         match push(builder, value) {
             Ok(Fit::Exact) => {}
             Ok(Fit::AtBound { bound, clamped }) => {
-                self.blemishes.at_bounds.push(AtBound { row: self.rows, column, bound, clamped });
+                self.errors.at_bounds.push(AtBound { row: self.rows, column, bound, clamped });
             }
             Err(cause) => {
-                self.blemishes.unfit.push(Unfit { row: self.rows, column, cause, value: value.into() })
+                self.errors.unfit.push(Unfit { row: self.rows, column, cause, value: value.into() })
             }
         }
     }
@@ -121,13 +121,13 @@ impl RowsBuilder {
     }
 
     /// Leaves the builder empty.
-    pub fn finish(&mut self) -> Result<(RecordBatch, Blemishes), Fault> {
+    pub fn finish(&mut self) -> Result<(RecordBatch, ConversionErrors), Fault> {
         let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         self.bytes = 0;
         let columns = self.columns.iter_mut().map(ColumnBuilder::finish).collect();
         let rows =
             RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(internal)?;
-        Ok((rows, std::mem::take(&mut self.blemishes)))
+        Ok((rows, std::mem::take(&mut self.errors)))
     }
 }
 
@@ -166,7 +166,7 @@ impl ColumnBuilder {
     }
 
     /// What does not fit, be it the value or one element, is pushed as NULL.
-    fn push(&mut self, text: &[u8]) -> Result<Fit, Misfit> {
+    fn push(&mut self, text: &[u8]) -> Result<Fit, ConversionError> {
         let Some(list) = &mut self.list else {
             return self.values.push(text).inspect_err(|_| self.values.push_null());
         };
@@ -262,7 +262,7 @@ impl ScalarBuilder {
         }
     }
 
-    fn push(&mut self, text: &[u8]) -> Result<Fit, Misfit> {
+    fn push(&mut self, text: &[u8]) -> Result<Fit, ConversionError> {
         match self {
             Self::Boolean(builder) => builder.append_value(text::boolean(text)?),
             Self::SmallInt(builder) => builder.append_value(text::integer(text)?),
@@ -285,13 +285,15 @@ impl ScalarBuilder {
                 }));
             }
             Self::String(builder) => builder.append_value(text::string(text)?),
-            Self::Uuid(builder) => builder.append_value(text::uuid(text)?).map_err(|_| Misfit::Syntax)?,
+            Self::Uuid(builder) => {
+                builder.append_value(text::uuid(text)?).map_err(|_| ConversionError::Syntax)?
+            }
             Self::Binary(builder) => builder.append_value(text::bytea(text)?),
         }
         Ok(Fit::Exact)
     }
 
-    fn push_binary(&mut self, bytes: &[u8]) -> Result<Fit, Misfit> {
+    fn push_binary(&mut self, bytes: &[u8]) -> Result<Fit, ConversionError> {
         match self {
             Self::Boolean(builder) => builder.append_value(exactly(bytes)? != [0]),
             Self::SmallInt(builder) => builder.append_value(i16::from_be_bytes(exactly(bytes)?)),
@@ -314,7 +316,7 @@ impl ScalarBuilder {
                 }));
             }
             Self::String(builder) => builder.append_value(text::string(bytes)?),
-            Self::Uuid(builder) => builder.append_value(bytes).map_err(|_| Misfit::Syntax)?,
+            Self::Uuid(builder) => builder.append_value(bytes).map_err(|_| ConversionError::Syntax)?,
             Self::Binary(builder) => builder.append_value(bytes),
         }
         Ok(Fit::Exact)

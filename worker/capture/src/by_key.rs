@@ -7,12 +7,12 @@ use tailrace_change::{Fault, internal};
 use tailrace_crds::{quote_ident, quote_literal};
 
 use crate::copy::{Chunk, CopyConnection, Cursor, Source};
-use crate::shape::Shape;
+use crate::schema::TableSchema;
 use crate::wire::Row;
 
 /// Finds each row of a table at most once, however many keys are equal to its own.
 pub struct KeyLookup<'a> {
-    shape: &'a Shape,
+    schema: &'a TableSchema,
     /// The key's columns, quoted.
     names: Vec<String>,
     /// Compares them with the row `asked`.
@@ -25,10 +25,10 @@ pub struct KeyLookup<'a> {
 }
 
 impl<'a> KeyLookup<'a> {
-    /// `key` has the columns of the shape's key, in any order. With `prunes` it is to be asked for few keys at once.
+    /// `key` has the columns of the schema's key, in any order. With `prunes` it is to be asked for few keys at once.
     pub async fn new(
         connection: &mut CopyConnection,
-        shape: &'a Shape,
+        schema: &'a TableSchema,
         key: &[i16],
         prunes: bool,
     ) -> Result<Self, Fault> {
@@ -43,8 +43,8 @@ impl<'a> KeyLookup<'a> {
                  (SELECT format_type(coalesce(nullif(typbasetype, 0), oid), -1) FROM pg_type WHERE oid = atttypid)
              FROM unnest(ARRAY{key:?}) WITH ORDINALITY asked(attnum, place) JOIN pg_attribute USING (attnum)
              WHERE attrelid = {} ORDER BY place",
-            shape.oid,
-            index = shape.key_oid.unwrap_or(0),
+            schema.oid,
+            index = schema.key_oid.unwrap_or(0),
         );
         let (mut names, mut comparisons, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for (row, place) in connection.query(&sql).await?.into_iter().zip(1..) {
@@ -57,7 +57,7 @@ impl<'a> KeyLookup<'a> {
             names.push(name);
         }
         Ok(Self {
-            shape,
+            schema,
             names,
             equality: comparisons.join(" AND "),
             constants: prunes.then_some(constants),
@@ -73,7 +73,7 @@ impl<'a> KeyLookup<'a> {
         cursor: &Cursor,
         columns: &[(&str, usize)],
     ) -> Result<Option<Chunk>, Fault> {
-        let asked = Source::whole(self.shape).rows(self.shape, &[self.has_one_of(keys)]);
+        let asked = Source::whole(self.schema).rows(self.schema, &[self.has_one_of(keys)]);
         let rows =
             connection.query(&format!("SELECT tableoid, ctid, {} {asked}", self.names.join(", "))).await?;
         let mut new = Vec::new();
@@ -86,7 +86,7 @@ impl<'a> KeyLookup<'a> {
                 new.push(row[2..].iter().flatten().map(String::as_str).collect());
             }
         }
-        Ok((!new.is_empty()).then(|| Chunk::matching(self.shape, columns, self.has_one_of(&new))))
+        Ok((!new.is_empty()).then(|| Chunk::matching(self.schema, columns, self.has_one_of(&new))))
     }
 
     fn has_one_of(&self, keys: &[Vec<&str>]) -> String {

@@ -1,4 +1,4 @@
-//! Reads [`Shape`]s from the catalog, taking no lock on the tables unless they have a row filter.
+//! Reads [`TableSchema`]s from the catalog, taking no lock on the tables unless they have a row filter.
 
 mod indirect;
 
@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Row};
 
 use self::indirect::Indirect;
-use crate::shape::{Comparison, Leaf, Shape, SourceColumn};
+use crate::schema::{Comparison, Leaf, SourceColumn, TableSchema};
 use crate::types::{TYPES_SQL, Types};
 
 /// Walks from each table down to the tables that hold its rows.
@@ -71,22 +71,22 @@ const COLUMNS_SQL: &str = "
            xmin::text::bigint, attgenerated::text
     FROM pg_attribute WHERE attrelid = ANY($1) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum";
 
-/// The shapes of those tables that exist, all at one instant. With no publication, every column counts.
+/// The schemas of those tables that exist, all at one instant. With no publication, every column counts.
 pub async fn describe(
     endpoint: &Endpoint,
     client: &Client,
     publication: Option<&str>,
     oids: &[u32],
-) -> Result<HashMap<u32, Shape>, Fault> {
-    let shapes = read_shapes(client, publication, oids).await.map_err(|error| endpoint.fault(&error))?;
-    crate::types::require_same_money_locale(&shapes).map(|()| shapes)
+) -> Result<HashMap<u32, TableSchema>, Fault> {
+    let schemas = read_shapes(client, publication, oids).await.map_err(|error| endpoint.fault(&error))?;
+    crate::types::require_same_money_locale(&schemas).map(|()| schemas)
 }
 
 async fn read_shapes(
     client: &Client,
     publication: Option<&str>,
     oids: &[u32],
-) -> Result<HashMap<u32, Shape>, Error> {
+) -> Result<HashMap<u32, TableSchema>, Error> {
     client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     let version = client.query_typed("SELECT current_setting('server_version_num')::int", &[]).await?;
     let version = version.first().map_or(0, |row| row.get(0));
@@ -101,13 +101,13 @@ async fn read_shapes(
     client.batch_execute("COMMIT").await?;
 
     let (leaves, columns) = (by_table(&leaves), by_table(&columns));
-    let shapes = tables.iter().map(|table| {
+    let schemas = tables.iter().map(|table| {
         let oid = table.get(0);
         let [leaves, columns] = [&leaves, &columns].map(|rows| rows.get(&oid).copied().unwrap_or_default());
-        let shape = assemble(table, leaves, columns, &types, publication.is_some());
-        (oid, Shape { comparison: comparisons.remove(&oid), ..shape })
+        let schema = assemble(table, leaves, columns, &types, publication.is_some());
+        (oid, TableSchema { comparison: comparisons.remove(&oid), ..schema })
     });
-    Ok(indirect.complete(shapes.collect()))
+    Ok(indirect.complete(schemas.collect()))
 }
 
 fn by_table(rows: &[Row]) -> HashMap<u32, &[Row]> {
@@ -115,13 +115,13 @@ fn by_table(rows: &[Row]) -> HashMap<u32, &[Row]> {
     rows.chunk_by(|a, b| table(a) == table(b)).map(|rows| (table(&rows[0]), rows)).collect()
 }
 
-fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streamed: bool) -> Shape {
+fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streamed: bool) -> TableSchema {
     let has_toast = leaves.iter().any(|leaf| leaf.get(4));
     let backfilled: BTreeSet<&str> = leaves.iter().flat_map(|leaf| leaf.get::<_, Vec<&str>>(5)).collect();
     let column_list: Option<Vec<i16>> = table.get(9);
     let leaf =
         |row: &Row| Leaf { oid: row.get(1), filenode: row.get(2), attached_by: row.get::<_, i64>(3) as u32 };
-    let mut shape = Shape {
+    let mut schema = TableSchema {
         oid: table.get(0),
         name: TableName { schema: table.get(1), name: table.get(2) },
         columns: Vec::new(),
@@ -146,7 +146,7 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
             (None, generated) => !streamed || (generated == "s" && table.get(10)),
         };
         if published {
-            shape.columns.push(SourceColumn {
+            schema.columns.push(SourceColumn {
                 attnum,
                 name: name.to_owned(),
                 type_oid,
@@ -159,10 +159,10 @@ fn assemble(table: &Row, leaves: &[Row], columns: &[Row], types: &Types, streame
                 spelling: types.spelling(type_oid),
             });
         } else if column_list.is_none() {
-            shape.unpublished_generated.push(name.to_owned());
+            schema.unpublished_generated.push(name.to_owned());
         }
     }
-    shape
+    schema
 }
 
 /// A position that every transaction committed so far lies before.
@@ -216,9 +216,9 @@ const STAMP_SQL: &str = "
           UNION ALL SELECT xmin FROM pg_publication
           UNION ALL SELECT xmin FROM pg_publication_rel) rows";
 
-/// Differs after nearly any DDL that bears on which tables are followed, or on these ones' shapes. It is far
+/// Differs after nearly any DDL that bears on which tables are followed, or on these ones' schemas. It is far
 /// cheaper than [`describe`], and proves nothing.
-pub async fn catalog_stamp(endpoint: &Endpoint, client: &Client, oids: &[u32]) -> Result<String, Fault> {
+pub async fn catalog_version(endpoint: &Endpoint, client: &Client, oids: &[u32]) -> Result<String, Fault> {
     let row = client.query_typed_one(STAMP_SQL, &[(&oids, Type::OID_ARRAY)]).await;
     Ok(row.map_err(|error| endpoint.fault(&error))?.get(0))
 }

@@ -18,7 +18,7 @@ use self::connection::Origin;
 use self::partitions::Layout;
 use crate::charset::Charset;
 use crate::replication::ReplicationConnection;
-use crate::shape::Shape;
+use crate::schema::TableSchema;
 use crate::wire::Wire;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -43,14 +43,14 @@ pub struct Cursor {
 
 impl Cursor {
     /// Where a copy stands that has only these chunks left.
-    pub fn before<'a>(shape: &Shape, chunks: impl IntoIterator<Item = &'a Chunk>) -> Self {
+    pub fn before<'a>(schema: &TableSchema, chunks: impl IntoIterator<Item = &'a Chunk>) -> Self {
         let mut partitions = BTreeMap::new();
         for chunk in chunks {
             for &oid in &chunk.source.leaves {
                 partitions.entry(oid).or_insert(chunk.first_page);
             }
         }
-        Self { page: partitions.remove(&shape.oid).unwrap_or(PAST_ALL_PAGES), partitions }
+        Self { page: partitions.remove(&schema.oid).unwrap_or(PAST_ALL_PAGES), partitions }
     }
 
     pub(crate) fn page_in(&self, leaf: u32) -> u64 {
@@ -83,24 +83,24 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn whole(shape: &Shape) -> Self {
+    pub(crate) fn whole(schema: &TableSchema) -> Self {
         Self {
-            name: shape.name.quoted(),
-            oid: shape.oid,
-            partitioned: shape.partitioned,
+            name: schema.name.quoted(),
+            oid: schema.oid,
+            partitioned: schema.partitioned,
             leaves: Vec::new(),
             repeatable: true,
         }
     }
 
     /// The rows that are published and meet the conditions, in which the table is `t`.
-    pub(crate) fn rows(&self, shape: &Shape, conditions: &[String]) -> String {
+    pub(crate) fn rows(&self, schema: &TableSchema, conditions: &[String]) -> String {
         let only = if self.partitioned { "" } else { "ONLY " };
         let conditions: String = conditions.iter().map(|condition| format!(" AND {condition}")).collect();
         format!(
             "FROM {only}{} t WHERE ({}){conditions}",
             self.name,
-            shape.row_filter.as_deref().unwrap_or("true")
+            schema.row_filter.as_deref().unwrap_or("true")
         )
     }
 }
@@ -121,7 +121,7 @@ pub struct Chunk {
 
 impl Chunk {
     fn new(
-        shape: &Shape,
+        schema: &TableSchema,
         source: Source,
         columns: &[(&str, usize)],
         conditions: &[String],
@@ -129,8 +129,8 @@ impl Chunk {
     ) -> Self {
         let list = columns.iter().map(|(name, _)| quote_ident(name)).collect::<Vec<_>>().join(", ");
         Self {
-            select: format!("SELECT {list} {}", source.rows(shape, conditions)),
-            probe: format!("SELECT {list} {}", source.rows(shape, &["false".into()])),
+            select: format!("SELECT {list} {}", source.rows(schema, conditions)),
+            probe: format!("SELECT {list} {}", source.rows(schema, &["false".into()])),
             sorted: false,
             columns: columns.iter().map(|(_, column)| *column).collect(),
             source,
@@ -139,8 +139,8 @@ impl Chunk {
     }
 
     /// A few rows, which an index may find.
-    pub(crate) fn matching(shape: &Shape, columns: &[(&str, usize)], condition: String) -> Self {
-        let chunk = Self::new(shape, Source::whole(shape), columns, &[condition], 0);
+    pub(crate) fn matching(schema: &TableSchema, columns: &[(&str, usize)], condition: String) -> Self {
+        let chunk = Self::new(schema, Source::whole(schema), columns, &[condition], 0);
         Self { select: format!("{} ORDER BY t.tableoid, t.ctid", chunk.select), sorted: true, ..chunk }
     }
 
@@ -194,12 +194,12 @@ impl ExportedSnapshot {
     /// The chunks and the estimate of [`Self::split`], for a whole table.
     pub async fn chunks(
         &mut self,
-        shape: &Shape,
+        schema: &TableSchema,
         columns: &[(&str, usize)],
         parallelism: usize,
         most_bytes: u64,
     ) -> Result<(Vec<Chunk>, Option<u64>), Fault> {
-        let split = self.split(&Cursor::default(), shape, columns, parallelism, most_bytes).await?;
+        let split = self.split(&Cursor::default(), schema, columns, parallelism, most_bytes).await?;
         Ok((split.chunks, split.estimated_rows))
     }
 
@@ -209,29 +209,29 @@ impl ExportedSnapshot {
     pub async fn split(
         &mut self,
         from: &Cursor,
-        shape: &Shape,
+        schema: &TableSchema,
         columns: &[(&str, usize)],
         parallelism: usize,
         most_bytes: u64,
     ) -> Result<Split, Fault> {
         let mut holder = self.holder.lock().await;
         self.origin.lines.note_use()?;
-        let layout = Layout::read(&mut holder, shape).await?;
+        let layout = Layout::read(&mut holder, schema).await?;
         let even_share = layout.bytes() / (parallelism.max(1) as u64 * 4);
         let chunk_bytes = even_share.max(SMALLEST_CHUNK_BYTES).min(most_bytes);
         let mut chunks = Vec::new();
-        for part in layout.parts(&mut holder, shape, from, parallelism).await? {
+        for part in layout.parts(&mut holder, schema, from, parallelism).await? {
             let step = part.pages.div_ceil(part.bytes.div_ceil(chunk_bytes).max(1)).max(1);
             for start in (part.first_page..part.pages.max(part.first_page + 1)).step_by(step as usize) {
                 let mut conditions = part.conditions.clone();
                 conditions.extend((start > 0).then(|| format!("ctid >= '({start},0)'")));
                 conditions
                     .extend((start + step < part.pages).then(|| format!("ctid < '({},0)'", start + step)));
-                chunks.push(Chunk::new(shape, part.source.clone(), columns, &conditions, start));
+                chunks.push(Chunk::new(schema, part.source.clone(), columns, &conditions, start));
             }
         }
         if chunks.is_empty() {
-            chunks.push(Chunk::new(shape, Source::whole(shape), columns, &["false".into()], 0));
+            chunks.push(Chunk::new(schema, Source::whole(schema), columns, &["false".into()], 0));
         }
         Ok(Split {
             chunks,

@@ -2,7 +2,7 @@
 
 use tailrace_change::{Changes, Event, Fault, Lsn, Op};
 
-use crate::builder::{Blemishes, RowsBuilder};
+use crate::builder::{ConversionErrors, RowsBuilder};
 use crate::pgoutput::{Datum, Malformed, RowChange, Tuple};
 
 /// The transaction that the stream is in.
@@ -156,9 +156,9 @@ impl ChangeBuilder {
     }
 
     /// Leaves the builder empty.
-    pub fn finish(&mut self) -> Result<(Changes, Blemishes), Fault> {
-        let (rows, blemishes) = self.rows.finish()?;
+    pub fn finish(&mut self) -> Result<(Changes, ConversionErrors), Fault> {
+        let (rows, errors) = self.rows.finish()?;
         let (events, absent) = (std::mem::take(&mut self.events), std::mem::take(&mut self.absent));
-        Ok((Changes { rows, events, absent }, blemishes))
+        Ok((Changes { rows, events, absent }, errors))
     }
 }

@@ -1,14 +1,14 @@
-//! Decides whether rows can have changed between two shapes of a table with nothing in the stream to show it.
+//! Decides whether rows can have changed between two schemas of a table with nothing in the stream to show it.
 
 use tailrace_change::Scalar;
 use tokio_postgres::types::Type;
 
-use crate::shape::{Leaf, Shape, SourceColumn};
+use crate::schema::{Leaf, SourceColumn, TableSchema};
 
 /// Why the stream alone cannot take a right copy of `old` to a right copy of `new`.
 ///
 /// The partitions in [`new_leaves`] are the caller's to judge: they matter only if they hold rows.
-pub fn drift(old: &Shape, new: &Shape) -> Option<String> {
+pub fn drift(old: &TableSchema, new: &TableSchema) -> Option<String> {
     if old.oid != new.oid {
         return Some("another table has taken its name".into());
     }
@@ -54,11 +54,11 @@ pub fn drift(old: &Shape, new: &Shape) -> Option<String> {
 
 /// Within a run of only additions, or only drops, the number of columns in a Relation message tells which
 /// they are. Once the two mix, a name can have stood for several columns.
-pub fn mixes_adds_and_drops(old: &Shape, new: &Shape) -> bool {
+pub fn mixes_adds_and_drops(old: &TableSchema, new: &TableSchema) -> bool {
     new.attribute_count > old.attribute_count && old.columns.iter().any(|c| new.column(c.attnum).is_none())
 }
 
-pub fn new_leaves<'a>(old: &'a Shape, new: &'a Shape) -> impl Iterator<Item = &'a Leaf> {
+pub fn new_leaves<'a>(old: &'a TableSchema, new: &'a TableSchema) -> impl Iterator<Item = &'a Leaf> {
     new.leaves.iter().filter(|leaf| old.leaves.iter().all(|before| before.oid != leaf.oid))
 }
 

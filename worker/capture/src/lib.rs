@@ -15,17 +15,17 @@ mod drift;
 mod objects;
 pub mod pgoutput;
 mod replication;
-mod shape;
+mod schema;
 pub mod text;
 mod types;
 mod visibility;
 mod wire;
 
 pub use alignment::align;
-pub use builder::{AtBound, Blemishes, RowsBuilder, Unfit};
+pub use builder::{AtBound, ConversionErrors, RowsBuilder, Unfit};
 pub use by_key::KeyLookup;
 pub use catalog::{
-    any_has_rows, catalog_stamp, describe, next_transaction, oldest_transaction, reachable_position,
+    any_has_rows, catalog_version, describe, next_transaction, oldest_transaction, reachable_position,
     wal_position,
 };
 pub use copy::{Chunk, CopyConnection, Cursor, ExportedSnapshot, Split};
@@ -33,7 +33,7 @@ pub use decoder::{Binding, ChangeBuilder, Transaction};
 pub use drift::{drift, mixes_adds_and_drops, new_leaves};
 pub use objects::{object_type, objects_named};
 pub use replication::{Frame, Frames, ReplicationConnection, ReplicationStream, ServerNews};
-pub use shape::{Leaf, Shape, SourceColumn};
+pub use schema::{Leaf, SourceColumn, TableSchema};
 pub use types::ValueType;
-pub use visibility::{retain_invisible, server_start};
+pub use visibility::{money_locale, retain_invisible, server_start};
 pub use wire::Row;

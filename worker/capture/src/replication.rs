@@ -107,10 +107,16 @@ impl ReplicationConnection {
         let (acknowledged, wanted) = watch::channel(Lsn(0));
         let (allowed, to_acknowledge) = watch::channel(Lsn(0));
         let (seen, server) = watch::channel(Ok(ServerProgress::default()));
-        let pump =
-            Pump { wire: self.wire, charset, read_ahead: self.read_ahead, deliver, to_acknowledge, silence };
-        let pump = tokio::spawn(pump.run(keep_lookout(lookout, wanted, allowed, seen)));
-        Ok(ReplicationStream { frames, acknowledged, server, pump: AbortOnDropHandle::new(pump) })
+        let wal_reader = WalReader {
+            wire: self.wire,
+            charset,
+            read_ahead: self.read_ahead,
+            deliver,
+            to_acknowledge,
+            silence,
+        };
+        let wal_reader = tokio::spawn(wal_reader.run(keep_lookout(lookout, wanted, allowed, seen)));
+        Ok(ReplicationStream { frames, acknowledged, server, wal_reader: AbortOnDropHandle::new(wal_reader) })
     }
 
     /// Makes a temporary slot for its snapshot, which lasts until the next command here.
@@ -182,7 +188,7 @@ pub struct ReplicationStream {
     frames: mpsc::UnboundedReceiver<Result<Frames, Fault>>,
     acknowledged: watch::Sender<Lsn>,
     server: ServerNews,
-    pump: AbortOnDropHandle<()>,
+    wal_reader: AbortOnDropHandle<()>,
 }
 
 impl ReplicationStream {
@@ -203,7 +209,7 @@ impl ReplicationStream {
     /// Sends the last acknowledgement and releases the slot.
     pub async fn close(self) {
         drop(self.acknowledged);
-        let _ = tokio::time::timeout(Duration::from_secs(5), self.pump).await;
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.wal_reader).await;
     }
 }
 
@@ -229,7 +235,7 @@ async fn keep_lookout(
     }
 }
 
-struct Pump {
+struct WalReader {
     wire: Wire,
     charset: Option<Charset>,
     read_ahead: usize,
@@ -238,11 +244,11 @@ struct Pump {
     silence: Duration,
 }
 
-impl Pump {
+impl WalReader {
     async fn run(mut self, lookout: impl Future<Output = Option<Fault>>) {
         let outcome = tokio::select! {
             biased;
-            outcome = self.pump() => outcome,
+            outcome = self.read() => outcome,
             Some(fault) = lookout => Err(fault),
         };
         match outcome {
@@ -251,7 +257,7 @@ impl Pump {
         }
     }
 
-    async fn pump(&mut self) -> Result<(), Fault> {
+    async fn read(&mut self) -> Result<(), Fault> {
         let room = Arc::new(Semaphore::new(self.read_ahead));
         let mut status = tokio::time::interval(STATUS_INTERVAL);
         status.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -14,7 +14,7 @@ pub(crate) const TIMESTAMP_BOUNDS: [i64; 2] =
 
 /// Why a value has no place in its column's lake type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum ConversionError {
     NotANumber,
     OutOfRange,
     Dimensions,
@@ -23,7 +23,7 @@ pub enum Misfit {
     Syntax,
 }
 
-impl std::fmt::Display for Misfit {
+impl std::fmt::Display for ConversionError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::NotANumber => "NaN has no decimal value",
@@ -43,21 +43,21 @@ pub enum Moment<T> {
     Clamped(T),
 }
 
-pub fn boolean(text: &[u8]) -> Result<bool, Misfit> {
+pub fn boolean(text: &[u8]) -> Result<bool, ConversionError> {
     match text {
         b"t" => Ok(true),
         b"f" => Ok(false),
-        _ => Err(Misfit::Syntax),
+        _ => Err(ConversionError::Syntax),
     }
 }
 
-pub fn string(text: &[u8]) -> Result<&str, Misfit> {
-    std::str::from_utf8(text).map_err(|_| Misfit::NotUtf8)
+pub fn string(text: &[u8]) -> Result<&str, ConversionError> {
+    std::str::from_utf8(text).map_err(|_| ConversionError::NotUtf8)
 }
 
 /// Rust reads `NaN`, `Infinity` and `-0` as PostgreSQL writes them.
-pub fn float<T: std::str::FromStr>(text: &[u8]) -> Result<T, Misfit> {
-    string(text)?.parse().map_err(|_| Misfit::Syntax)
+pub fn float<T: std::str::FromStr>(text: &[u8]) -> Result<T, ConversionError> {
+    string(text)?.parse().map_err(|_| ConversionError::Syntax)
 }
 
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
@@ -65,20 +65,20 @@ fn split_sign(text: &[u8]) -> (bool, &[u8]) {
 }
 
 /// One to 19 digits, which always fit.
-fn digits(text: &[u8]) -> Result<u64, Misfit> {
+fn digits(text: &[u8]) -> Result<u64, ConversionError> {
     if text.is_empty() || text.len() > 19 {
-        return Err(Misfit::Syntax);
+        return Err(ConversionError::Syntax);
     }
     text.iter().try_fold(0u64, |value, byte| match byte.wrapping_sub(b'0') {
         digit @ 0..=9 => Ok(value.wrapping_mul(10).wrapping_add(digit.into())),
-        _ => Err(Misfit::Syntax),
+        _ => Err(ConversionError::Syntax),
     })
 }
 
-pub fn integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T, Misfit> {
+pub fn integer<T: TryFrom<i128>>(text: &[u8]) -> Result<T, ConversionError> {
     let (negative, text) = split_sign(text);
     let magnitude = i128::from(digits(text)?);
-    T::try_from(if negative { -magnitude } else { magnitude }).map_err(|_| Misfit::OutOfRange)
+    T::try_from(if negative { -magnitude } else { magnitude }).map_err(|_| ConversionError::OutOfRange)
 }
 
 fn split_fraction(text: &[u8]) -> (&[u8], &[u8]) {
@@ -86,19 +86,19 @@ fn split_fraction(text: &[u8]) -> (&[u8], &[u8]) {
 }
 
 /// The unscaled value.
-pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, Misfit> {
+pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, ConversionError> {
     if text == b"NaN" {
-        return Err(Misfit::NotANumber);
+        return Err(ConversionError::NotANumber);
     }
     let (negative, text) = split_sign(text);
     let (whole, fraction) = split_fraction(text);
     if whole.is_empty() {
-        return Err(Misfit::Syntax);
+        return Err(ConversionError::Syntax);
     }
     let whole = if whole == b"0" { &[] } else { whole };
     let (precision, scale) = (usize::from(precision.min(38)), usize::from(scale));
     if fraction.len() > scale || whole.len() + scale > precision {
-        return Err(Misfit::OutOfRange);
+        return Err(ConversionError::OutOfRange);
     }
     let mut value = 0i128;
     for part in whole.chunks(18).chain(fraction.chunks(18)) {
@@ -110,16 +110,16 @@ pub fn decimal(text: &[u8], precision: u8, scale: u8) -> Result<i128, Misfit> {
     Ok(if negative { -value } else { value })
 }
 
-fn two_digits(tens: u8, ones: u8) -> Result<i64, Misfit> {
+fn two_digits(tens: u8, ones: u8) -> Result<i64, ConversionError> {
     digits(&[tens, ones]).map(|value| value as i64)
 }
 
 /// Days since 1970 of `Y-MM-DD` in the proleptic Gregorian calendar.
-fn days(text: &[u8], before_christ: bool) -> Result<i64, Misfit> {
-    let [year @ .., b'-', m1, m2, b'-', d1, d2] = text else { return Err(Misfit::Syntax) };
+fn days(text: &[u8], before_christ: bool) -> Result<i64, ConversionError> {
+    let [year @ .., b'-', m1, m2, b'-', d1, d2] = text else { return Err(ConversionError::Syntax) };
     let (month, day) = (two_digits(*m1, *m2)?, two_digits(*d1, *d2)?);
     if year.len() > 7 || !(1..=12).contains(&month) || !(1..=31).contains(&day) {
-        return Err(Misfit::Syntax);
+        return Err(ConversionError::Syntax);
     }
     let year = digits(year)? as i64;
     let year = if before_christ { 1 - year } else { year };
@@ -130,15 +130,15 @@ fn days(text: &[u8], before_christ: bool) -> Result<i64, Misfit> {
 }
 
 /// Microseconds since midnight of `HH:MM:SS[.ffffff]`.
-fn clock(text: &[u8]) -> Result<i64, Misfit> {
-    let [h1, h2, b':', m1, m2, b':', s1, s2, rest @ ..] = text else { return Err(Misfit::Syntax) };
+fn clock(text: &[u8]) -> Result<i64, ConversionError> {
+    let [h1, h2, b':', m1, m2, b':', s1, s2, rest @ ..] = text else { return Err(ConversionError::Syntax) };
     let seconds = two_digits(*h1, *h2)? * 3600 + two_digits(*m1, *m2)? * 60 + two_digits(*s1, *s2)?;
     let micros = match rest {
         [] => 0,
         [b'.', fraction @ ..] if fraction.len() <= 6 => {
             digits(fraction)? * 10u64.pow(6 - fraction.len() as u32)
         }
-        _ => return Err(Misfit::Syntax),
+        _ => return Err(ConversionError::Syntax),
     };
     Ok(seconds * 1_000_000 + micros as i64)
 }
@@ -147,27 +147,27 @@ fn split_era(text: &[u8]) -> (&[u8], bool) {
     text.strip_suffix(b" BC").map_or((text, false), |text| (text, true))
 }
 
-pub fn date(text: &[u8]) -> Result<Moment<i32>, Misfit> {
+pub fn date(text: &[u8]) -> Result<Moment<i32>, ConversionError> {
     match text {
         b"infinity" => Ok(Moment::Clamped(DATE_BOUNDS[1])),
         b"-infinity" => Ok(Moment::Clamped(DATE_BOUNDS[0])),
         _ => {
             let (text, before_christ) = split_era(text);
-            days(text, before_christ)?.try_into().map(Moment::Exact).map_err(|_| Misfit::OutOfRange)
+            days(text, before_christ)?.try_into().map(Moment::Exact).map_err(|_| ConversionError::OutOfRange)
         }
     }
 }
 
-pub fn time(text: &[u8]) -> Result<Moment<i64>, Misfit> {
+pub fn time(text: &[u8]) -> Result<Moment<i64>, ConversionError> {
     match clock(text)? {
         DAY_MICROS => Ok(Moment::Clamped(TIME_BOUNDS[0])),
         micros @ ..DAY_MICROS => Ok(Moment::Exact(micros)),
-        _ => Err(Misfit::Syntax),
+        _ => Err(ConversionError::Syntax),
     }
 }
 
 /// Microseconds since 1970, with or without the zone `+00`.
-pub fn timestamp(text: &[u8]) -> Result<Moment<i64>, Misfit> {
+pub fn timestamp(text: &[u8]) -> Result<Moment<i64>, ConversionError> {
     match text {
         b"infinity" => return Ok(Moment::Clamped(TIMESTAMP_BOUNDS[1])),
         b"-infinity" => return Ok(Moment::Clamped(TIMESTAMP_BOUNDS[0])),
@@ -175,31 +175,32 @@ pub fn timestamp(text: &[u8]) -> Result<Moment<i64>, Misfit> {
     }
     let (text, before_christ) = split_era(text);
     let text = text.strip_suffix(b"+00").unwrap_or(text);
-    let space = text.iter().position(|&byte| byte == b' ').ok_or(Misfit::Syntax)?;
+    let space = text.iter().position(|&byte| byte == b' ').ok_or(ConversionError::Syntax)?;
     let (day, time) = (days(&text[..space], before_christ)?, clock(&text[space + 1..])?);
     let micros = day.checked_mul(DAY_MICROS).and_then(|midnight| midnight.checked_add(time));
     // Readers take the greatest value for infinity.
-    micros.filter(|&micros| micros < i64::MAX).map(Moment::Exact).ok_or(Misfit::OutOfRange)
+    micros.filter(|&micros| micros < i64::MAX).map(Moment::Exact).ok_or(ConversionError::OutOfRange)
 }
 
-pub fn uuid(text: &[u8]) -> Result<[u8; 16], Misfit> {
-    uuid::Uuid::try_parse_ascii(text).map(uuid::Uuid::into_bytes).map_err(|_| Misfit::Syntax)
+pub fn uuid(text: &[u8]) -> Result<[u8; 16], ConversionError> {
+    uuid::Uuid::try_parse_ascii(text).map(uuid::Uuid::into_bytes).map_err(|_| ConversionError::Syntax)
 }
 
-pub fn bytea(text: &[u8]) -> Result<Vec<u8>, Misfit> {
-    hex::decode(text.strip_prefix(b"\\x").ok_or(Misfit::Syntax)?).map_err(|_| Misfit::Syntax)
+pub fn bytea(text: &[u8]) -> Result<Vec<u8>, ConversionError> {
+    hex::decode(text.strip_prefix(b"\\x").ok_or(ConversionError::Syntax)?)
+        .map_err(|_| ConversionError::Syntax)
 }
 
 pub type Element<'a> = Option<Cow<'a, [u8]>>;
 
 /// The elements of a one-dimensional array.
-pub fn array(text: &[u8], delimiter: u8) -> Result<Vec<Element<'_>>, Misfit> {
+pub fn array(text: &[u8], delimiter: u8) -> Result<Vec<Element<'_>>, ConversionError> {
     let mut rest = match text {
-        [b'[', ..] => return Err(Misfit::LowerBound),
-        [b'{', b'{', ..] => return Err(Misfit::Dimensions),
+        [b'[', ..] => return Err(ConversionError::LowerBound),
+        [b'{', b'{', ..] => return Err(ConversionError::Dimensions),
         b"{}" => return Ok(Vec::new()),
         [b'{', inner @ .., b'}'] => inner,
-        _ => return Err(Misfit::Syntax),
+        _ => return Err(ConversionError::Syntax),
     };
     let mut elements = Vec::new();
     loop {
@@ -215,16 +216,16 @@ pub fn array(text: &[u8], delimiter: u8) -> Result<Vec<Element<'_>>, Misfit> {
         match rest {
             [] => return Ok(elements),
             [next, more @ ..] if *next == delimiter => rest = more,
-            _ => return Err(Misfit::Syntax),
+            _ => return Err(ConversionError::Syntax),
         }
     }
 }
 
 /// The text up to the closing quote, and what follows that.
-fn unquote(mut rest: &[u8]) -> Result<(Vec<u8>, &[u8]), Misfit> {
+fn unquote(mut rest: &[u8]) -> Result<(Vec<u8>, &[u8]), ConversionError> {
     let mut element = Vec::new();
     loop {
-        let stop = memchr::memchr2(b'"', b'\\', rest).ok_or(Misfit::Syntax)?;
+        let stop = memchr::memchr2(b'"', b'\\', rest).ok_or(ConversionError::Syntax)?;
         element.extend_from_slice(&rest[..stop]);
         match &rest[stop..] {
             [b'"', after @ ..] => return Ok((element, after)),
@@ -232,7 +233,7 @@ fn unquote(mut rest: &[u8]) -> Result<(Vec<u8>, &[u8]), Misfit> {
                 element.push(*escaped);
                 rest = after;
             }
-            _ => return Err(Misfit::Syntax),
+            _ => return Err(ConversionError::Syntax),
         }
     }
 }

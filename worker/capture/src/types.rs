@@ -8,7 +8,7 @@ use tailrace_change::{ColumnType, Fault, Reason, Scalar, TextKind};
 use tailrace_postgres::MONEY_DEFAULTS;
 use tokio_postgres::types::Type;
 
-use crate::shape::Shape;
+use crate::schema::TableSchema;
 
 /// Followed by the locale, the spelling of `money` where it does not have two decimals.
 const MONEY_IN: &str = "money in ";
@@ -66,7 +66,7 @@ pub(crate) static TYPES_SQL: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-impl Shape {
+impl TableSchema {
     /// Makes it as if the table had been described under the same `lc_monetary` as `other`.
     pub fn take_money_locale_of(&mut self, other: &Self) {
         for column in &mut self.columns {
@@ -78,8 +78,8 @@ impl Shape {
 }
 
 /// A session keeps the locale that it began with, and the stream's cannot be told of another.
-pub(crate) fn require_same_money_locale(shapes: &HashMap<u32, Shape>) -> Result<(), Fault> {
-    let mut columns = shapes.values().flat_map(|shape| &shape.columns);
+pub(crate) fn require_same_money_locale(schemas: &HashMap<u32, TableSchema>) -> Result<(), Fault> {
+    let mut columns = schemas.values().flat_map(|schema| &schema.columns);
     if columns.any(|column| column.spelling.contains(STALE_MONEY)) {
         let message = "lc_monetary was changed, which decides what a money value means";
         return Err(Fault::retry(Reason::SchemaChanged, message, "none: the source is read anew"));

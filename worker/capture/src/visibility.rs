@@ -10,6 +10,12 @@ pub async fn server_start(endpoint: &Endpoint, client: &Client) -> Result<i64, F
     Ok(client.query_typed_one(sql, &[]).await.map_err(|error| endpoint.fault(&error))?.get(0))
 }
 
+/// What this session prints `money` by. A stream keeps the locale that it began with.
+pub async fn money_locale(endpoint: &Endpoint, client: &Client) -> Result<String, Fault> {
+    let sql = "SELECT current_setting('lc_monetary')";
+    Ok(client.query_typed_one(sql, &[]).await.map_err(|error| endpoint.fault(&error))?.get(0))
+}
+
 /// Leaves in `xids` the committed transactions that a new snapshot does not see yet.
 pub async fn retain_invisible(
     endpoint: &Endpoint,

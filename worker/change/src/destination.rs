@@ -29,9 +29,9 @@ pub enum Existing {
 pub enum Merge {
     Replace,
     /// The copy is laid over them, and rows that it lacks stay.
-    Overlay,
+    Upsert,
     /// They all stay, and only the rows that they lack come from the copy.
-    Underlay,
+    InsertMissing,
     /// The copy is all that the source has. A mode that keeps history records the rest as deleted.
     Refresh,
 }
@@ -76,7 +76,7 @@ pub trait CopyWriter: Send {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
+pub struct StateEntry {
     /// Counts from 1.
     pub revision: u64,
     pub text: String,
@@ -84,12 +84,12 @@ pub struct Note {
 
 /// Small durable records of one pipeline that belong to no table.
 #[async_trait]
-pub trait Notes: Send + Sync {
-    async fn read(&self, name: &str) -> Result<Option<Note>, Fault>;
+pub trait StateStore: Send + Sync {
+    async fn read(&self, name: &str) -> Result<Option<StateEntry>, Fault>;
 
     /// Stores the revision after the one last read. False if another writer stored it first; a write from
     /// further behind never hides a later revision.
-    async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault>;
+    async fn write(&self, name: &str, note: &StateEntry) -> Result<bool, Fault>;
 }
 
 /// Takes rows that have the stored columns to the values of [`crate::TableDef::columns`].

@@ -11,7 +11,7 @@ mod destination;
 mod failpoints;
 mod key;
 mod messages;
-mod patience;
+mod retry_policy;
 mod schema;
 mod silence;
 mod sink;
@@ -20,12 +20,12 @@ pub use cast::cast_exactly;
 pub use changes::{Changes, Event, Op};
 pub use checkpoint::{Checkpoint, SourceIdentity, read_versioned};
 pub use destination::{
-    CopySink, CopyWriter, Existing, Merge, Note, Notes, ResumableCopy, Rewrite, RowStream, Written,
+    CopySink, CopyWriter, Existing, Merge, ResumableCopy, Rewrite, RowStream, StateEntry, StateStore, Written,
 };
 pub use failpoints::{failpoint, failpoint_is_set};
 pub use key::{describe_key, hash_rows};
 pub use messages::MessageDef;
-pub use patience::Patience;
+pub use retry_policy::RetryPolicy;
 pub use schema::{Column, ColumnType, Scalar, TableDef, TextKind, arrow_schema};
 pub use silence::{await_answer, silent_server};
 pub use sink::{EventSink, Opened, Sink, SpoolStore, TableSink};

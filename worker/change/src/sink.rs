@@ -12,13 +12,13 @@ use bytes::Bytes;
 use tailrace_crds::{Fault, Lsn, TableName};
 
 use crate::{
-    Changes, Checkpoint, Column, CopySink, Existing, Merge, Notes, Rewrite, RowStream, TableDef, Written,
+    Changes, Checkpoint, Column, CopySink, Existing, Merge, Rewrite, RowStream, StateStore, TableDef, Written,
 };
 
 /// What both kinds do.
 #[async_trait]
 pub trait Sink: Send + Sync {
-    fn notes(&self) -> Arc<dyn Notes>;
+    fn state_store(&self) -> Arc<dyn StateStore>;
 
     fn spool(&self) -> Arc<dyn SpoolStore>;
 

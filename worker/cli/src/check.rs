@@ -18,7 +18,7 @@ pub async fn check(manifest: Manifest, state_dir: Option<PathBuf>) -> Result<(),
         let database = Database::connect(&pipeline, &manifest.secrets).await;
         let destination = destination::open_to_read(&manifest, state_dir.clone()).await;
         let is_connected = database.is_ok();
-        let notes = destination.as_ref().ok().map(|destination| destination.sink().notes());
+        let notes = destination.as_ref().ok().map(|destination| destination.sink().state_store());
         findings.add(tailrace_pipeline::check(&pipeline, database, destination).await);
         // What else stands in the way comes first, and may be what keeps the note from being read.
         if let Some(notes) = notes.filter(|_| findings.faults.is_empty()) {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tailrace_change::{Fault, Patience, Reason, TableSink};
+use tailrace_change::{Fault, Reason, RetryPolicy, TableSink};
 use tailrace_crds::Manifest;
 use tailrace_ducklake::DuckLake;
 use tailrace_iceberg::Iceberg;
@@ -19,7 +19,7 @@ pub const DEFAULT_MEMORY_LIMIT: u64 = 512 << 20;
 pub struct Settings {
     pub state_dir: PathBuf,
     pub memory_limit: u64,
-    pub patience: Patience,
+    pub retry_policy: RetryPolicy,
 }
 
 /// Shares out the worker's memory. The rest is for batches, the stream's read-ahead and the allocator's slack.
@@ -45,11 +45,15 @@ pub fn state_dir(manifest: &Manifest, given: Option<PathBuf>) -> PathBuf {
 
 pub async fn open(manifest: &Manifest, settings: Settings) -> Result<Destination, Fault> {
     let Manifest { pipeline, secrets } = manifest;
-    let Settings { state_dir, memory_limit, patience } = settings;
+    let Settings { state_dir, memory_limit, retry_policy } = settings;
     if pipeline.sends_messages() {
         let database = Endpoint::new(&pipeline.spec.source, secrets)?.database().to_owned();
         return Ok(Destination::Events(Arc::new(RabbitMq::new(
-            pipeline, secrets, database, &state_dir, patience,
+            pipeline,
+            secrets,
+            database,
+            &state_dir,
+            retry_policy,
         )?)));
     }
     let format: Arc<dyn Format> = match &pipeline.spec.destination.ducklake {
@@ -66,8 +70,11 @@ pub async fn open(manifest: &Manifest, settings: Settings) -> Result<Destination
 /// For a command that writes no rows.
 pub async fn open_to_read(manifest: &Manifest, given: Option<PathBuf>) -> Result<Destination, Fault> {
     let state_dir = state_dir(manifest, given);
-    open(manifest, Settings { state_dir, memory_limit: DEFAULT_MEMORY_LIMIT, patience: Patience::default() })
-        .await
+    open(
+        manifest,
+        Settings { state_dir, memory_limit: DEFAULT_MEMORY_LIMIT, retry_policy: RetryPolicy::default() },
+    )
+    .await
 }
 
 /// For a command that reads rows back.

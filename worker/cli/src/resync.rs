@@ -25,7 +25,7 @@ pub async fn resync(
     let names = [discards, names].concat();
     let tables = if names.is_empty() { Vec::new() } else { source_tables(&manifest, &names).await? };
     let discards = &tables[..discards.len()];
-    let notes = destination::open_to_read(&manifest, Some(state_dir)).await?.sink().notes();
+    let notes = destination::open_to_read(&manifest, Some(state_dir)).await?.sink().state_store();
     tailrace_pipeline::request_resync(&*notes, &tables, discards).await?;
     let list = |tables: &[TableName]| Vec::from_iter(tables.iter().map(TableName::to_string)).join(", ");
     let which = if tables.is_empty() { "every table".into() } else { list(&tables) };

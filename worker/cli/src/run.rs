@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tailrace_change::Patience;
+use tailrace_change::RetryPolicy;
 use tailrace_crds::{MAX_SHARDS, Size};
 use tailrace_pipeline::{Status, Worker};
 use tokio::signal::unix::{SignalKind, signal};
@@ -85,12 +85,12 @@ pub async fn run(options: Options) -> Result<(), Exit> {
     let worker_of = |shard| {
         let (manifest, status) = (manifest.clone(), Status::default());
         let reported = status.clone();
-        let patience = Patience {
+        let retry_policy = RetryPolicy {
             with_stalls: options.wait_on_stall,
             with_outages: options.wait_on_stall || !options.once,
             report: Some(Arc::new(move |fault| reported.hold_up(fault))),
         };
-        let settings = destination::Settings { state_dir: scratch.clone(), memory_limit, patience };
+        let settings = destination::Settings { state_dir: scratch.clone(), memory_limit, retry_policy };
         Worker {
             pipeline: manifest.pipeline.for_shard(shard),
             secrets: manifest.secrets.clone(),

@@ -23,7 +23,8 @@ pub async fn start(address: SocketAddr, digest: Option<String>, status: Shards) 
         let token =
             headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         let is_trusted = digest.is_none() || token.map(token_digest) == digest;
-        async move { Json(if is_trusted { status.report() } else { status.report().without_messages() }) }
+        let report = status.report().showing_table_fault();
+        async move { Json(if is_trusted { report } else { report.without_messages() }) }
     };
     let routes = Router::new()
         .route("/status", get(report))
@@ -34,7 +35,9 @@ pub async fn start(address: SocketAddr, digest: Option<String>, status: Shards) 
         .route("/healthz", get(async |State(status): State<Shards>| answer(!status.is_stuck(), "stuck\n")))
         .route(
             "/readyz",
-            get(async |State(status): State<Shards>| answer(status.report().makes_rounds(), "not ready\n")),
+            get(async |State(status): State<Shards>| {
+                answer(status.report().is_checkpointing(), "not ready\n")
+            }),
         );
     tokio::spawn(axum::serve(listener, routes.with_state(status)).into_future());
     Ok(())

@@ -30,7 +30,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use tailrace_change::{ColumnType, Fault, Notes, SpoolStore, TableName, internal};
+use tailrace_change::{ColumnType, Fault, SpoolStore, StateStore, TableName, internal};
 use tailrace_crds::{CdcPipeline, DuckLakeDestination, Secrets};
 use tailrace_lake::{
     Commit, Compaction, Format, Layout, Lineage, ObjectNotes, ObjectSpool, OwnFolder, Rewriting, Storage,
@@ -167,7 +167,7 @@ impl DuckLake {
 
 #[async_trait]
 impl Format for DuckLake {
-    fn notes(&self) -> Arc<dyn Notes> {
+    fn state_store(&self) -> Arc<dyn StateStore> {
         self.notes.clone()
     }
 

@@ -4,7 +4,7 @@ mod fallback;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tailrace_change::{Fault, Note, Notes, internal, read_versioned};
+use tailrace_change::{Fault, StateEntry, StateStore, internal, read_versioned};
 
 pub use self::fallback::FallbackNotes;
 use crate::catalog::sql::quote;
@@ -19,8 +19,8 @@ struct Record {
 }
 
 #[async_trait]
-impl Notes for Catalog {
-    async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
+impl StateStore for Catalog {
+    async fn read(&self, name: &str) -> Result<Option<StateEntry>, Fault> {
         if self.find().await? != Found::Ready {
             return Ok(None);
         }
@@ -34,10 +34,10 @@ impl Notes for Catalog {
         let Some(row) = row else { return Ok(None) };
         let what = format!("the note {name} in {NOTES}");
         let Record { text, .. } = read_versioned(&what, row.text(1).unwrap_or_default(), VERSION)?;
-        Ok(Some(Note { revision: row.get(0)?, text }))
+        Ok(Some(StateEntry { revision: row.get(0)?, text }))
     }
 
-    async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault> {
+    async fn write(&self, name: &str, note: &StateEntry) -> Result<bool, Fault> {
         self.ready().await?;
         let record =
             serde_json::to_string(&Record { version: VERSION, text: note.text.clone() }).map_err(internal)?;

@@ -1,7 +1,7 @@
 //! Commits to a catalog in SQLite, and notes beside a catalog that is down.
 
 use serde_json::json;
-use tailrace_change::{Checkpoint, Lsn, Note, Reason, Scalar, SourceIdentity};
+use tailrace_change::{Checkpoint, Lsn, Reason, Scalar, SourceIdentity, StateEntry};
 use tailrace_lake::WantedColumn;
 use tempfile::TempDir;
 
@@ -85,10 +85,10 @@ async fn progress_and_the_spool_need_no_catalog() {
     // It hangs up on everyone.
     tokio::spawn(async move { while server.accept().await.is_ok() {} });
     let lake = worker(json!({"dataPath": folder.path(), "catalog": {"uri": uri}}));
-    let note = Note { revision: 7, text: "far".into() };
-    assert!(lake.notes().write("copies", &note).await.is_err());
-    assert!(lake.notes().write("progress", &note).await.unwrap());
-    assert_eq!(lake.notes().read("progress").await.unwrap(), Some(note));
+    let note = StateEntry { revision: 7, text: "far".into() };
+    assert!(lake.state_store().write("copies", &note).await.is_err());
+    assert!(lake.state_store().write("progress", &note).await.unwrap());
+    assert_eq!(lake.state_store().read("progress").await.unwrap(), Some(note));
     lake.spool().put("0-1", "rows".into()).await.unwrap();
     assert_eq!(lake.spool().list().await.unwrap(), [("0-1".to_owned(), 4)]);
 }

@@ -31,7 +31,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use futures::future::join_all;
 use iceberg::spec::FormatVersion;
-use tailrace_change::{ColumnType, Fault, Notes, SpoolStore, TableName, internal};
+use tailrace_change::{ColumnType, Fault, SpoolStore, StateStore, TableName, internal};
 use tailrace_crds::{CdcPipeline, Deletes, Secrets};
 use tailrace_lake::{
     Commit, Compaction, Format, Home, Layout, Lineage, ObjectNotes, ObjectSpool, OwnFolder, Rewriting,
@@ -40,7 +40,6 @@ use tailrace_lake::{
 
 use crate::catalog::Catalog;
 use crate::commit::{Change, Progress};
-use crate::commit_marker as seal;
 use crate::maintenance::{Maintained, Policy};
 use crate::table::Table;
 
@@ -134,7 +133,7 @@ impl Iceberg {
 
 #[async_trait]
 impl Format for Iceberg {
-    fn notes(&self) -> Arc<dyn Notes> {
+    fn state_store(&self) -> Arc<dyn StateStore> {
         Arc::new(ObjectNotes::new(self.own_folder()))
     }
 

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
-use tailrace_change::{Checkpoint, ColumnType, Fault, Notes, SpoolStore, TableName};
+use tailrace_change::{Checkpoint, ColumnType, Fault, SpoolStore, StateStore, TableName};
 use tailrace_crds::PartitionTerm;
 
 use crate::Storage;
@@ -166,7 +166,7 @@ pub struct Rewriting {
 /// Calls for different tables run at the same time. After a fault or a cancelled call, a table's next call is `load`.
 #[async_trait]
 pub trait Format: Send + Sync {
-    fn notes(&self) -> Arc<dyn Notes>;
+    fn state_store(&self) -> Arc<dyn StateStore>;
 
     fn spool(&self) -> Arc<dyn SpoolStore>;
 

@@ -10,8 +10,8 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tailrace_change::{
-    Changes, Checkpoint, CopySink, Fault, Lsn, Merge, Notes, Opened, Reason, Rewrite, RowStream, Sink,
-    SpoolStore, TableDef, TableName, TableSink, Written, internal,
+    Changes, Checkpoint, CopySink, Fault, Lsn, Merge, Opened, Reason, Rewrite, RowStream, Sink, SpoolStore,
+    StateStore, TableDef, TableName, TableSink, Written, internal,
 };
 
 use crate::budget::{Budget, Pool, Resources, largest_beyond};
@@ -119,8 +119,8 @@ async fn require_files(commit: &Commit) -> Result<(), Fault> {
 
 #[async_trait]
 impl Sink for Lake {
-    fn notes(&self) -> Arc<dyn Notes> {
-        self.format.notes()
+    fn state_store(&self) -> Arc<dyn StateStore> {
+        self.format.state_store()
     }
 
     fn spool(&self) -> Arc<dyn SpoolStore> {

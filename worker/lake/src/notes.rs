@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use tailrace_change::{Fault, Note, Notes, internal, read_versioned};
+use tailrace_change::{Fault, StateEntry, StateStore, internal, read_versioned};
 use uuid::Uuid;
 
 use crate::spool::SPOOL_FOLDER;
@@ -72,8 +72,8 @@ async fn revisions(storage: &Storage, folder: &str) -> Result<Vec<(u64, String)>
 }
 
 #[async_trait]
-impl Notes for ObjectNotes {
-    async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
+impl StateStore for ObjectNotes {
+    async fn read(&self, name: &str) -> Result<Option<StateEntry>, Fault> {
         let Some((storage, folder)) = self.0.child(name).to_read().await? else { return Ok(None) };
         let mut missing = None;
         let (revision, uri, content) = loop {
@@ -88,10 +88,10 @@ impl Notes for ObjectNotes {
             }
         };
         let Envelope { text, .. } = read_versioned(&uri, &String::from_utf8_lossy(&content), VERSION)?;
-        Ok(Some(Note { revision, text }))
+        Ok(Some(StateEntry { revision, text }))
     }
 
-    async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault> {
+    async fn write(&self, name: &str, note: &StateEntry) -> Result<bool, Fault> {
         let (storage, folder) = self.0.child(name).to_write().await?;
         let envelope =
             Envelope { version: VERSION, nonce: Uuid::new_v4().to_string(), text: note.text.clone() };

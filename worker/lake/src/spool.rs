@@ -72,7 +72,7 @@ impl SpoolStore for ObjectSpool {
 mod tests {
     use std::sync::Arc;
 
-    use tailrace_change::{Note, Notes};
+    use tailrace_change::{StateEntry, StateStore};
 
     use super::*;
     use crate::{ObjectNotes, Storage};
@@ -98,7 +98,7 @@ mod tests {
         assert!(spool.put("a/b", Bytes::new()).await.is_err());
 
         for revision in 1..=3 {
-            assert!(notes.write("progress", &Note { revision, text: "x".into() }).await.unwrap());
+            assert!(notes.write("progress", &StateEntry { revision, text: "x".into() }).await.unwrap());
         }
         notes.delete_old_revisions().await.unwrap();
         assert_eq!(home.path().join("_tailrace/shop/orders/progress").read_dir().unwrap().count(), 1);

@@ -249,9 +249,11 @@ impl Table {
         match merge {
             _ if files_stay || replaces => {}
             _ if changelog => contents.rewrite_old(old, Keep::All, None).await?,
-            Merge::Underlay if table.match_whole_row => contents.rewrite_over_twins(old, comparable).await?,
-            Merge::Underlay => contents.rewrite_old(old, Keep::Displacing, None).await?,
-            Merge::Refresh | Merge::Overlay | Merge::Replace => {
+            Merge::InsertMissing if table.match_whole_row => {
+                contents.rewrite_over_twins(old, comparable).await?
+            }
+            Merge::InsertMissing => contents.rewrite_old(old, Keep::Displacing, None).await?,
+            Merge::Refresh | Merge::Upsert | Merge::Replace => {
                 if keeps_unchanged {
                     contents.rewrite_unchanged(&mut old).await?;
                 }

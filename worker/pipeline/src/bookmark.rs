@@ -51,7 +51,14 @@ pub fn fingerprint(plan: &Plan, record: &Record, merge: Merge) -> String {
     // The hash of the entry covers them.
     outline.masks.clear();
     // Indexes and collations that do not bear on the rows may change during a copy.
-    outline.shape.comparison = None;
-    let terms = serde_json::json!([outline, plan.entry.partition_by, record.resyncs, format!("{merge:?}")]);
+    outline.schema.comparison = None;
+    // As bookmarks have always spelled them.
+    let merge = match merge {
+        Merge::Replace => "Replace",
+        Merge::Upsert => "Overlay",
+        Merge::InsertMissing => "Underlay",
+        Merge::Refresh => "Refresh",
+    };
+    let terms = serde_json::json!([outline, plan.entry.partition_by, record.resyncs, merge]);
     hex::encode(Sha256::digest(terms.to_string()))
 }

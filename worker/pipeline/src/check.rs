@@ -58,7 +58,7 @@ pub async fn check(
     let (database, destination) = (findings.note(database), findings.note(destination));
     let destination = destination.as_ref().map(Destination::sink);
     let state = match &destination {
-        Some(destination) => findings.note(PipelineState::read(destination.notes(), pipeline).await),
+        Some(destination) => findings.note(PipelineState::read(destination.state_store(), pipeline).await),
         None => None,
     };
     let Some(database) = database else {
@@ -91,7 +91,7 @@ async fn check_surplus_slot(
 ) -> Result<(), Fault> {
     let (database, state) = (
         database.of_shard(pipeline.shard()).await?,
-        PipelineState::read(destination.notes(), pipeline).await?,
+        PipelineState::read(destination.state_store(), pipeline).await?,
     );
     check_slot(pipeline, &database, destination, &state).await
 }
@@ -108,8 +108,10 @@ async fn check_slot(
         return slot.map_or(Ok(()), |slot| check_start_position(pipeline, slot.confirmed, end));
     };
     // A running worker records its progress before the slot moves, so the later reading is the one to trust.
-    let progress =
-        ShardStore::new(destination.notes(), pipeline).progress().await?.unwrap_or_else(|| progress.clone());
+    let progress = ShardStore::new(destination.state_store(), pipeline)
+        .progress()
+        .await?
+        .unwrap_or_else(|| progress.clone());
     let mut replication = ReplicationConnection::connect(&database.endpoint).await?;
     let history = History::read(&mut replication, database).await?;
     replication.close().await;
@@ -181,9 +183,9 @@ fn check_succession(
     let spooled = spooled.and_then(|spooled| spooled.rows_after(checkpoint.position, stored));
     let (record, columns) =
         spooled.map_or((stored, &loaded.opened.columns), |rows| (&rows.record, &rows.columns));
-    let requested = state.resync_is_due(&plan.shape.name, &record.resyncs);
+    let requested = state.resync_is_due(&plan.schema.name, &record.resyncs);
     record.schema_action(plan, pipeline.spec.on_schema_change, requested, None)?;
-    let discards = state.discard_is_due(&plan.shape.name, &record.resyncs);
+    let discards = state.discard_is_due(&plan.schema.name, &record.resyncs);
     Succession::of(record, columns, plan, discards).map(drop).map_err(|risk| risk.fault(plan))
 }
 
@@ -196,17 +198,17 @@ async fn plans(
     let oids = StrayExclusions::tables_to_describe(pipeline, selection);
     // Before a managed publication exists, it is taken to send every column that it can.
     let publication = pipeline.streams().then(|| pipeline.publication_name());
-    let shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await;
-    let mut shapes = findings.note(shapes).unwrap_or_default();
-    let strays = StrayExclusions::find(pipeline, selection, &shapes);
+    let schemas = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await;
+    let mut schemas = findings.note(schemas).unwrap_or_default();
+    let strays = StrayExclusions::find(pipeline, selection, &schemas);
     findings.warnings.extend(strays.warnings());
     let mut plans = Vec::new();
     for table in &selection.tables {
-        let Some(shape) = shapes.remove(&table.oid) else { continue };
+        let Some(schema) = schemas.remove(&table.oid) else { continue };
         let Some(mut plan) = findings.note_for_table(Plan::within(
             pipeline,
             &pipeline.spec.tables[table.entry],
-            shape,
+            schema,
             table.target.clone(),
         )) else {
             continue;

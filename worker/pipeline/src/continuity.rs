@@ -29,8 +29,12 @@ impl History {
     /// For a pipeline that only copies, whose role need not be allowed a replication connection.
     pub async fn without_stream(database: &Database) -> Result<Self, Fault> {
         let (system_id, timeline, database) = database.identify().await?;
-        let source = SourceIdentity { system_id, timeline, database, timeline_start: None };
-        Ok(Self { source, end: Lsn(0), earlier: Vec::new() })
+        Ok(Self::of(SourceIdentity { system_id, timeline, database, timeline_start: None }))
+    }
+
+    /// With nothing known of its past.
+    pub fn of(source: SourceIdentity) -> Self {
+        Self { source, end: Lsn(0), earlier: Vec::new() }
     }
 
     /// The same history, once the log has grown to `end`.

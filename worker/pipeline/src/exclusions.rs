@@ -4,7 +4,7 @@ mod renames;
 
 use std::collections::{BTreeMap, HashMap};
 
-use tailrace_capture::Shape;
+use tailrace_capture::TableSchema;
 use tailrace_change::{Fault, Reason};
 use tailrace_crds::CdcPipeline;
 use tailrace_postgres::Selection;
@@ -24,13 +24,13 @@ impl StrayExclusions {
         selection.tables.iter().chain(others).map(|table| table.oid).collect()
     }
 
-    pub fn find(pipeline: &CdcPipeline, selection: &Selection, shapes: &HashMap<u32, Shape>) -> Self {
+    pub fn find(pipeline: &CdcPipeline, selection: &Selection, schemas: &HashMap<u32, TableSchema>) -> Self {
         let mut strays = BTreeMap::new();
         for table in selection.tables.iter().chain(&selection.elsewhere) {
             let entry = &pipeline.spec.tables[table.entry];
-            let Some(shape) = shapes.get(&table.oid).filter(|_| entry.pattern.is_some()) else { continue };
+            let Some(schema) = schemas.get(&table.oid).filter(|_| entry.pattern.is_some()) else { continue };
             let names = strays.entry(table.entry).or_insert_with(|| entry.exclude_columns.clone());
-            names.retain(|name| !shape.has_column_named(name));
+            names.retain(|name| !schema.has_column_named(name));
         }
         Self(strays)
     }

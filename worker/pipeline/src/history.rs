@@ -56,7 +56,7 @@ impl Risk {
 
     pub fn fault(self, plan: &Plan) -> Fault {
         let Self(cause, way) = self;
-        let discard = discard_history_command(&plan.shape.name);
+        let discard = discard_history_command(&plan.schema.name);
         Fault::stall(
             Reason::HistoryAtRisk,
             format!("{} keeps rows that no copy would bring back, and {cause}", plan.table.target),
@@ -178,8 +178,8 @@ impl Change<'_> {
 
     fn check_kind(&self) -> Result<(), Risk> {
         let (old, new) = (stored_mode(self.stored), self.plan.table.mode);
-        let has_same_identity =
-            (self.record.shape.oid, &self.record.shape.key) == (self.plan.shape.oid, &self.plan.shape.key);
+        let has_same_identity = (self.record.schema.oid, &self.record.schema.key)
+            == (self.plan.schema.oid, &self.plan.schema.key);
         let cause = if old != new {
             format!("its mode was edited from {old:?} to {new:?}")
         } else if self.record.merge(self.plan) == Merge::Replace {
@@ -198,19 +198,19 @@ impl Change<'_> {
 
     /// The source columns that a stored one was made from. See [`crate::plan`] for how an origin spells them.
     fn sources(&self, column: &Column) -> impl Iterator<Item = &SourceColumn> {
-        self.record.shape.columns.iter().filter(|source| {
-            let own = origin(self.record.shape.oid, source.attnum);
+        self.record.schema.columns.iter().filter(|source| {
+            let own = origin(self.record.schema.oid, source.attnum);
             column.origin == own || column.origin.contains(&format!("{own} {} ", source.name))
         })
     }
 
     /// The same column in the table as it is now.
     fn survivor(&self, source: &SourceColumn) -> Option<&SourceColumn> {
-        let shape = &self.plan.shape;
-        if shape.oid == self.record.shape.oid {
-            shape.column(source.attnum)
+        let schema = &self.plan.schema;
+        if schema.oid == self.record.schema.oid {
+            schema.column(source.attnum)
         } else {
-            shape.columns.iter().find(|column| column.name == source.name)
+            schema.columns.iter().find(|column| column.name == source.name)
         }
     }
 

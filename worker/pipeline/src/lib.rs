@@ -24,6 +24,8 @@ mod retries;
 mod samples;
 mod schema_action;
 mod shaping;
+#[cfg(test)]
+mod simulator;
 mod source;
 mod spool;
 mod stall;

@@ -9,7 +9,7 @@ mod unique_key;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use tailrace_capture::{RowsBuilder, Shape, SourceColumn, ValueType};
+use tailrace_capture::{RowsBuilder, SourceColumn, TableSchema, ValueType};
 use tailrace_change::{Column, Fault, Merge, Reason, TableDef, TableName};
 use tailrace_crds::{CdcPipeline, Mode, OnUnrepresentable, Operation, TableEntry, closest, spell_ident};
 use tailrace_transform::{Output, Transform};
@@ -20,7 +20,7 @@ use crate::record::Record;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub entry: TableEntry,
-    pub shape: Shape,
+    pub schema: TableSchema,
     /// The published columns that are not excluded, and after them the dropped ones that are retained.
     pub inputs: Vec<Input>,
     pub transform: Option<Arc<Transform>>,
@@ -50,16 +50,16 @@ pub struct Input {
 }
 
 impl Plan {
-    pub fn new(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
-        let plan = Self::unkeyed(entry, shape, target)?;
+    pub fn new(entry: &TableEntry, schema: TableSchema, target: TableName) -> Result<Self, Fault> {
+        let plan = Self::unkeyed(entry, schema, target)?;
         plan.check_names()?;
         let mut plan = plan.keyed()?;
         plan.needs_full_identity = plan.needs_full_identity.take().or_else(|| plan.why_unfillable());
         Ok(plan)
     }
 
-    fn unkeyed(entry: &TableEntry, shape: Shape, target: TableName) -> Result<Self, Fault> {
-        let kept = shape.columns.iter().filter(|column| !entry.exclude_columns.contains(&column.name));
+    fn unkeyed(entry: &TableEntry, schema: TableSchema, target: TableName) -> Result<Self, Fault> {
+        let kept = schema.columns.iter().filter(|column| !entry.exclude_columns.contains(&column.name));
         let is_made_text = |column: &SourceColumn| {
             entry.text_columns.contains(&column.name) && column.value.ty != ValueType::TEXT.ty
         };
@@ -69,11 +69,11 @@ impl Plan {
             is_read: false,
         };
         let mut inputs: Vec<Input> = kept.map(input).collect();
-        let columns: Vec<Column> = inputs.iter().map(|input| input.as_column(shape.oid)).collect();
+        let columns: Vec<Column> = inputs.iter().map(|input| input.as_column(schema.oid)).collect();
         let transform = entry
             .transform
             .as_ref()
-            .map(|sql| collations::compile(sql, &shape, &inputs, &columns).map(Arc::new))
+            .map(|sql| collations::compile(sql, &schema, &inputs, &columns).map(Arc::new))
             .transpose()?;
         let unchanged = |(index, column): (usize, &Column)| Output {
             name: column.name.clone(),
@@ -92,7 +92,7 @@ impl Plan {
         }
 
         let table = TableDef {
-            source: shape.name.clone(),
+            source: schema.name.clone(),
             target,
             columns: output_columns(&outputs, &columns),
             retained: 0,
@@ -114,7 +114,7 @@ impl Plan {
         let plan = Self {
             on_unrepresentable: entry.on_unrepresentable.unwrap_or_default(),
             entry,
-            shape,
+            schema,
             inputs,
             transform,
             outputs,
@@ -126,7 +126,7 @@ impl Plan {
             perhaps_unlogged: false,
         };
         if plan.outputs.is_empty() {
-            let message = format!("{} has no column to keep", plan.shape.name);
+            let message = format!("{} has no column to keep", plan.schema.name);
             return Err(Fault::stall(
                 Reason::TableUnsupported,
                 message,
@@ -182,7 +182,7 @@ impl Plan {
     }
 
     pub fn input_origin(&self, input: usize) -> String {
-        origin(self.shape.oid, self.inputs[input].column.attnum)
+        origin(self.schema.oid, self.inputs[input].column.attnum)
     }
 
     pub fn input_of(&self, attnum: i16) -> Option<usize> {
@@ -200,12 +200,15 @@ impl Plan {
     }
 
     pub fn lacks_full_identity(&self, pipeline: &CdcPipeline) -> Option<&str> {
-        self.needs_full_identity.as_deref().filter(|_| pipeline.streams() && !self.shape.full_identity)
+        self.needs_full_identity.as_deref().filter(|_| pipeline.streams() && !self.schema.full_identity)
     }
 
     pub fn generated_columns_warning(&self) -> Option<Fault> {
-        let left_out =
-            self.shape.unpublished_generated.iter().filter(|name| !self.entry.exclude_columns.contains(name));
+        let left_out = self
+            .schema
+            .unpublished_generated
+            .iter()
+            .filter(|name| !self.entry.exclude_columns.contains(name));
         let left_out: Vec<&str> = left_out.map(String::as_str).collect();
         (!left_out.is_empty()).then(|| {
             Fault::stall(
@@ -213,7 +216,7 @@ impl Plan {
                 format!(
                     "PostgreSQL does not stream the generated columns {} of {}, so they are left out",
                     left_out.join(", "),
-                    self.shape.name
+                    self.schema.name
                 ),
                 "compute them in a transform, or list them in excludeColumns; PostgreSQL 18 streams stored ones",
             )
@@ -229,17 +232,17 @@ impl Plan {
         for (field, names) in lists.into_iter().filter(|_| self.entry.name.is_some()) {
             for name in names
                 .iter()
-                .filter(|name| !self.shape.unpublished_generated.contains(name) && !dropped.contains(name))
+                .filter(|name| !self.schema.unpublished_generated.contains(name) && !dropped.contains(name))
             {
                 self.source_column(field, name)?;
             }
         }
-        for name in self.entry.exclude_columns.iter().filter(|name| !self.shape.has_column_named(name)) {
+        for name in self.entry.exclude_columns.iter().filter(|name| !self.schema.has_column_named(name)) {
             let mut kept = self.inputs.iter().map(|input| &input.column.name);
             if let Some(twin) = kept.find(|kept| kept.to_lowercase() == name.to_lowercase()) {
                 return Err(Fault::stall(
                     Reason::ColumnNotFound,
-                    format!("excludeColumns names {name}, and {} has {twin}", self.shape.name),
+                    format!("excludeColumns names {name}, and {} has {twin}", self.schema.name),
                     format!(
                         "in excludeColumns, did you mean {twin} too? If not, give the table an entry of its own above the pattern"
                     ),
@@ -252,7 +255,7 @@ impl Plan {
                     Reason::ColumnNotFound,
                     format!(
                         "excludeColumns names {name}, which no table of its pattern has, and {} has {near}",
-                        self.shape.name
+                        self.schema.name
                     ),
                     format!(
                         "in excludeColumns, did you mean {near}? If not, give the table an entry of its own above the pattern"
@@ -264,11 +267,11 @@ impl Plan {
     }
 
     fn source_column(&self, field: &str, name: &str) -> Result<&SourceColumn, Fault> {
-        self.shape.columns.iter().find(|column| column.name == name).ok_or_else(|| {
-            let near = closest(name, self.shape.columns.iter().map(|column| column.name.as_str()));
+        self.schema.columns.iter().find(|column| column.name == name).ok_or_else(|| {
+            let near = closest(name, self.schema.columns.iter().map(|column| column.name.as_str()));
             Fault::stall(
                 Reason::ColumnNotFound,
-                format!("{field} names {name}, and {} publishes no such column", self.shape.name),
+                format!("{field} names {name}, and {} publishes no such column", self.schema.name),
                 near.map_or(format!("correct {field} in spec.tables"), |near| {
                     format!("in {field}, did you mean {near}?")
                 }),
@@ -278,7 +281,7 @@ impl Plan {
 
     /// Most engines ignore case, and would read two such columns as one.
     fn check_names(&self) -> Result<(), Fault> {
-        let source = &self.shape.name;
+        let source = &self.schema.name;
         let mut seen = HashMap::new();
         for column in self.table.stored_columns() {
             if let Some(other) = seen.insert(column.name.to_lowercase(), column.name.clone()) {
@@ -314,19 +317,19 @@ impl Plan {
             Ok(key) if key.is_empty() && mode == Mode::SoftDelete => {
                 return Err(Fault::stall(
                     Reason::KeyMissing,
-                    format!("{} has no key, and mode SoftDelete needs one", self.shape.name),
+                    format!("{} has no key, and mode SoftDelete needs one", self.schema.name),
                     "add a primary key, name the columns in the entry's key, or use mode Changelog",
                 ));
             }
             Ok(key) => key,
             Err(attnum) if needs_key => {
                 let name =
-                    self.shape.column(attnum).map_or("one that is not published", |column| &column.name);
+                    self.schema.column(attnum).map_or("one that is not published", |column| &column.name);
                 return Err(Fault::stall(
                     Reason::KeyMissing,
                     format!(
                         "a key column of {}, {name}, does not reach the target as it is",
-                        self.shape.name
+                        self.schema.name
                     ),
                     "keep that column unchanged in transform and out of excludeColumns, name other columns in key, \
                      or use mode Changelog",
@@ -338,7 +341,7 @@ impl Plan {
         self.table.upsert = keyed && !self.applies_everything() && self.applies_old_images();
         self.table.match_whole_row = mode == Mode::Mirror && !self.table.upsert && !self.key_is_identity();
         self.table.key_per_partition =
-            self.shape.key_per_partition && self.key_is_identity() && !self.table.upsert;
+            self.schema.key_per_partition && self.key_is_identity() && !self.table.upsert;
         self.table.key_required = keyed
             && needs_key
             && !self.table.key_per_partition
@@ -348,7 +351,7 @@ impl Plan {
 
     pub fn key_is_identity(&self) -> bool {
         let key: BTreeSet<i16> = self.key_columns().map(|column| column.attnum).collect();
-        !key.is_empty() && key == self.shape.key.iter().copied().collect()
+        !key.is_empty() && key == self.schema.key.iter().copied().collect()
     }
 
     fn why_full_identity(&self) -> Option<String> {
@@ -372,7 +375,7 @@ impl Plan {
             may_lack_row || (self.table.key_per_partition && self.entry.mode == Mode::Changelog);
         let unfillable = self.outputs.iter().filter(|output| may_lack_row || output.reads.len() > 1);
         let mut reads = unfillable.flat_map(|output| &output.reads).chain(filter.unwrap_or_default());
-        let left_out = |column: &&SourceColumn| column.toastable && !self.shape.key.contains(&column.attnum);
+        let left_out = |column: &&SourceColumn| column.toastable && !self.schema.key.contains(&column.attnum);
         let column = reads.find_map(|&index| Some(&self.inputs[index].column).filter(left_out))?;
         self.applies(Operation::Update).then(|| {
             format!("an update leaves out a large unchanged value of column {}, which is needed", column.name)

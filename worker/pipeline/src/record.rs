@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tailrace_capture::{Shape, SourceColumn, drift, mixes_adds_and_drops};
+use tailrace_capture::{SourceColumn, TableSchema, drift, mixes_adds_and_drops};
 use tailrace_change::{Checkpoint, Fault, Lsn, Merge, TableDef, TextKind, read_versioned};
 use tailrace_crds::{Mode, Operation};
 
@@ -20,9 +20,10 @@ const FORMER_PARTITIONS: usize = 1000;
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     version: u32,
-    pub shape: Shape,
-    /// Shapes that the stream may still show, because the catalog is read ahead of it.
-    pub earlier: Vec<EarlierShape>,
+    #[serde(rename = "shape")]
+    pub schema: TableSchema,
+    /// Schemas that the stream may still show, because the catalog is read ahead of it.
+    pub earlier: Vec<EarlierSchema>,
     outline: Outline,
     /// The tokens of the resync requests that the last copy answered.
     pub resyncs: BTreeSet<String>,
@@ -33,8 +34,8 @@ pub struct Record {
     /// Its source table went away, so it may have missed changes.
     pub retired: bool,
     /// Why it needs a copy, though its changes are kept meanwhile.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub owed_copy: Option<String>,
+    #[serde(rename = "owedCopy", default, skip_serializing_if = "Option::is_none")]
+    pub needs_resync: Option<String>,
     /// Tables that had its name, each until some position. As messages, their last changes still go out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub predecessors: Vec<(u32, Lsn)>,
@@ -95,8 +96,9 @@ pub fn masks(plan: &Plan) -> BTreeMap<String, String> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EarlierShape {
-    pub shape: Shape,
+pub struct EarlierSchema {
+    #[serde(rename = "shape")]
+    pub schema: TableSchema,
     pub until: Lsn,
 }
 
@@ -136,14 +138,14 @@ impl Record {
     pub fn new(plan: &Plan) -> Self {
         Self {
             version: VERSION,
-            shape: plan.shape.clone(),
+            schema: plan.schema.clone(),
             earlier: Vec::new(),
             outline: Outline::of(plan),
             resyncs: BTreeSet::new(),
             partial: false,
             adopted: false,
             retired: false,
-            owed_copy: None,
+            needs_resync: None,
             predecessors: Vec::new(),
             empty_partitions: Vec::new(),
             key_bounds: BTreeSet::new(),
@@ -168,14 +170,14 @@ impl Record {
         )
     }
 
-    /// Takes on a new plan. Changes before `now` may still have the old shape.
+    /// Takes on a new plan. Changes before `now` may still have the old schema.
     pub fn follow(&mut self, plan: &Plan, now: Lsn) {
-        self.note_losses(&plan.shape);
-        let before = std::mem::replace(&mut self.shape, plan.shape.clone());
-        if before.oid != plan.shape.oid {
+        self.note_losses(&plan.schema);
+        let before = std::mem::replace(&mut self.schema, plan.schema.clone());
+        if before.oid != plan.schema.oid {
             self.earlier.clear();
-        } else if before.columns != plan.shape.columns {
-            self.earlier.push(EarlierShape { shape: before, until: now });
+        } else if before.columns != plan.schema.columns {
+            self.earlier.push(EarlierSchema { schema: before, until: now });
         }
         self.outline = Outline::of(plan);
         self.retained = plan.retained.clone();
@@ -195,8 +197,8 @@ impl Record {
         self.empty_partitions.retain(|(_, empty_at)| *empty_at > position);
     }
 
-    fn note_losses(&mut self, new: &Shape) {
-        let old = &self.shape;
+    fn note_losses(&mut self, new: &TableSchema) {
+        let old = &self.schema;
         let is_kept = |column: &SourceColumn| match old.oid == new.oid {
             true => new.column(column.attnum).is_some(),
             false => new.has_column_named(&column.name),
@@ -235,8 +237,8 @@ impl Record {
             Mode::Mirror if follows_source => Merge::Replace,
             Mode::SoftDelete if follows_source => Merge::Refresh,
             Mode::Changelog if plan.applies(Operation::Truncate) => Merge::Refresh,
-            _ if plan.applies(Operation::Update) && !plan.table.key.is_empty() => Merge::Overlay,
-            _ => Merge::Underlay,
+            _ if plan.applies(Operation::Update) && !plan.table.key.is_empty() => Merge::Upsert,
+            _ => Merge::InsertMissing,
         }
     }
 
@@ -261,7 +263,7 @@ impl Record {
 
     /// Whether the source column landed as it was.
     pub fn revealed(&self, attnum: i16) -> bool {
-        self.outline.origins.contains(&origin(self.shape.oid, attnum))
+        self.outline.origins.contains(&origin(self.schema.oid, attnum))
     }
 
     pub fn was_filtered(&self) -> bool {
@@ -274,7 +276,7 @@ impl Record {
             .retained
             .iter()
             .flat_map(|column| column.source.iter().map(|source| &source.name).chain([&column.name]));
-        self.shape.columns.iter().map(|column| &column.name).chain(retained).chain(&self.dropped).collect()
+        self.schema.columns.iter().map(|column| &column.name).chain(retained).chain(&self.dropped).collect()
     }
 
     /// Whether the entry was edited so that the old rows no longer fit. They may hold what is now masked.
@@ -284,7 +286,7 @@ impl Record {
 
     /// Whether the table was out of the stream's sight for a time.
     pub fn has_gap_before(&self, plan: &Plan) -> bool {
-        self.retired || self.shape.oid != plan.shape.oid || self.shape.membership != plan.shape.membership
+        self.retired || self.schema.oid != plan.schema.oid || self.schema.membership != plan.schema.membership
     }
 
     /// Why the rows kept so far and the stream do not add up to the table under `plan`.
@@ -293,15 +295,15 @@ impl Record {
         if self.retired {
             return Some("it was away, so changes may have been missed".into());
         }
-        if let Some(cause) = drift(&self.shape, &plan.shape) {
+        if let Some(cause) = drift(&self.schema, &plan.schema) {
             return Some(cause);
         }
-        if self.earlier.iter().any(|earlier| mixes_adds_and_drops(&earlier.shape, &plan.shape)) {
+        if self.earlier.iter().any(|earlier| mixes_adds_and_drops(&earlier.schema, &plan.schema)) {
             return Some("columns were both added and dropped, which the stream cannot tell apart".into());
         }
         // A plain enum's values are checked one by one. Within other text, a label or member may have come and changed.
         let is_doubtful = |input: &&Input| {
-            let before = self.shape.column(input.column.attnum).map(|column| &column.spelling);
+            let before = self.schema.column(input.column.attnum).map(|column| &column.spelling);
             input.value.kind != TextKind::Enum
                 && !input.column.spelling.is_empty()
                 && before != Some(&input.column.spelling)
@@ -310,14 +312,14 @@ impl Record {
             return Some(format!("column {} may print differently", input.column.name));
         }
         if self.objects.is_none()
-            && names_objects(plan).any(|(_, input)| self.shape.column(input.column.attnum).is_some())
+            && names_objects(plan).any(|(_, input)| self.schema.column(input.column.attnum).is_some())
         {
             return Some("the objects that its columns name may have been renamed".into());
         }
-        if let Some(column) = plan.recollated_since(&self.shape) {
+        if let Some(column) = plan.recollated_since(&self.schema) {
             return Some(format!("column {column} has another collation"));
         }
-        if plan.relies_on_index(self) && plan.key_was_unguarded_since(&self.shape) {
+        if plan.relies_on_index(self) && plan.key_was_unguarded_since(&self.schema) {
             return Some(
                 "the unique index of its key is new, and two rows may have shared one before".into(),
             );
@@ -331,8 +333,8 @@ impl Record {
         if old.operations != new.operations && plan.table.mode != Mode::Changelog {
             return Some("its operations were edited".into());
         }
-        let added = plan.shape.columns.iter().filter(|column| self.shape.column(column.attnum).is_none());
-        let added: Vec<String> = added.map(|column| origin(plan.shape.oid, column.attnum)).collect();
+        let added = plan.schema.columns.iter().filter(|column| self.schema.column(column.attnum).is_none());
+        let added: Vec<String> = added.map(|column| origin(plan.schema.oid, column.attnum)).collect();
         let reads_others =
             new.origins.iter().any(|origin| !old.origins.contains(origin) && !added.contains(origin));
         (reads_others || old.filter != new.filter)
@@ -340,8 +342,8 @@ impl Record {
     }
 
     /// What `onSchemaChange: Stall` stalls on.
-    pub fn schema_change(&self, new: &Shape) -> Option<String> {
-        let old = &self.shape;
+    pub fn schema_change(&self, new: &TableSchema) -> Option<String> {
+        let old = &self.schema;
         if old.oid != new.oid {
             return Some("it was dropped and created again".into());
         }

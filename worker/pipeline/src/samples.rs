@@ -1,13 +1,13 @@
 //! Tables for the tests that need no server.
 
-use tailrace_capture::{Shape, SourceColumn, ValueType};
+use tailrace_capture::{SourceColumn, TableSchema, ValueType};
 use tailrace_change::TextKind;
 use tailrace_crds::{TableEntry, TableName};
 
 use crate::plan::Plan;
 
 /// `public.t`, with columns of text whose first is the key. An empty name stands for a dropped column.
-pub fn shape(oid: u32, columns: &[&str]) -> Shape {
+pub fn schema(oid: u32, columns: &[&str]) -> TableSchema {
     let column = |(name, attnum): (&&str, i16)| SourceColumn {
         attnum,
         name: name.to_string(),
@@ -21,7 +21,7 @@ pub fn shape(oid: u32, columns: &[&str]) -> Shape {
         spelling: Default::default(),
     };
     let name = TableName::new("public", "t");
-    Shape {
+    TableSchema {
         oid,
         name,
         columns: columns.iter().zip(1..).filter(|(name, _)| !name.is_empty()).map(column).collect(),
@@ -40,8 +40,8 @@ pub fn shape(oid: u32, columns: &[&str]) -> Shape {
     }
 }
 
-pub fn plan_of(entry: serde_json::Value, shape: Shape) -> Plan {
+pub fn plan_of(entry: serde_json::Value, schema: TableSchema) -> Plan {
     let entry: TableEntry = serde_json::from_value(entry).unwrap();
-    let target = shape.name.clone();
-    Plan::new(&entry, shape, target).unwrap()
+    let target = schema.name.clone();
+    Plan::new(&entry, schema, target).unwrap()
 }

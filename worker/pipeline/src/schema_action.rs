@@ -27,20 +27,20 @@ impl Record {
         self.check_exclusions(plan)?;
         if policy == OnSchemaChange::Stall
             && !requested
-            && let Some(change) = self.schema_change(&plan.shape)
+            && let Some(change) = self.schema_change(&plan.schema)
         {
-            let name = &plan.shape.name;
+            let name = &plan.schema.name;
             return Err(Fault::stall(
                 Reason::SchemaChanged,
                 format!("the schema of {name} changed: {change}"),
                 format!("set spec.onSchemaChange: Follow, or accept it with `{}`", resync_command(name)),
             ));
         }
-        let was_unlogged = plan.perhaps_unlogged && plan.shape.may_be_relogged_since(&self.shape);
+        let was_unlogged = plan.perhaps_unlogged && plan.schema.may_be_relogged_since(&self.schema);
         let doubt =
             doubt.or(was_unlogged.then(|| "it was rewritten, and may have been unlogged for a while".into()));
         let has_gap =
-            doubt.is_some() || self.has_gap_before(plan) || plan.shape.slipped_out_since(&self.shape);
+            doubt.is_some() || self.has_gap_before(plan) || plan.schema.slipped_out_since(&self.schema);
         let edited: Option<String> = reshaped.then(|| "its entry in spec.tables was edited".into());
         let why = edited
             .or(requested.then(|| "a resync was requested".into()))
@@ -56,10 +56,10 @@ mod tests {
     use tailrace_crds::OnSchemaChange::{Follow, Stall};
 
     use super::*;
-    use crate::samples::{plan_of, shape};
+    use crate::samples::{plan_of, schema};
 
     fn plan(oid: u32, columns: &[&str], excluded: &[&str]) -> Plan {
-        plan_of(json!({"excludeColumns": excluded}), shape(oid, columns))
+        plan_of(json!({"excludeColumns": excluded}), schema(oid, columns))
     }
 
     #[test]

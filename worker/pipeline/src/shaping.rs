@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{filter_record_batch, nullif};
-use tailrace_capture::text::Misfit;
-use tailrace_capture::{Blemishes, Unfit};
+use tailrace_capture::text::ConversionError;
+use tailrace_capture::{ConversionErrors, Unfit};
 use tailrace_change::{Changes, Fault, Op, arrow_schema, internal};
 use tailrace_crds::{Mode, OnUnrepresentable, Operation};
 use tailrace_transform::{Evaluated, Failure};
@@ -27,20 +27,20 @@ pub struct Shaper<'a> {
 }
 
 impl Shaper<'_> {
-    pub fn copied(&self, rows: &RecordBatch, blemishes: &Blemishes) -> Result<RecordBatch, Fault> {
-        let Evaluated { columns, keep, failures } = self.evaluate(rows, blemishes)?;
+    pub fn copied(&self, rows: &RecordBatch, errors: &ConversionErrors) -> Result<RecordBatch, Fault> {
+        let Evaluated { columns, keep, failures } = self.evaluate(rows, errors)?;
         let shaped = self.batch(columns, rows.num_rows())?;
         let lands = |row: usize| keep.as_ref().is_none_or(|keep| keep[row]);
-        self.judge(&shaped, blemishes, &failures, |_| true, lands, |_| false)?;
+        self.judge(&shaped, errors, &failures, |_| true, lands, |_| false)?;
         match keep {
             Some(keep) => filter_record_batch(&shaped, &keep.into()).map_err(internal),
             None => Ok(shaped),
         }
     }
 
-    pub fn streamed(&self, changes: Changes, blemishes: &Blemishes) -> Result<Shaped, Fault> {
+    pub fn streamed(&self, changes: Changes, errors: &ConversionErrors) -> Result<Shaped, Fault> {
         let Changes { rows, mut events, absent } = changes;
-        let Evaluated { mut columns, keep: passes, mut failures } = self.evaluate(&rows, blemishes)?;
+        let Evaluated { mut columns, keep: passes, mut failures } = self.evaluate(&rows, errors)?;
         let mut absent_outputs = Vec::new();
         for (row, input) in absent {
             let readers =
@@ -62,8 +62,8 @@ impl Shaper<'_> {
         let mut keep: Vec<bool> = events.iter().map(|event| applied[event.op as usize]).collect();
         let is_new = |row: usize| keep[row] && events[row].op.is_new_image();
         let lands = |row: usize| passes.as_ref().is_none_or(|passes| passes[row]);
-        self.judge(&shaped, blemishes, &failures, is_new, lands, |unfit| self.text_of(unfit).is_some())?;
-        let kept = blemishes.unfit.iter().flat_map(|unfit| self.keep_as_text(unfit)).collect();
+        self.judge(&shaped, errors, &failures, is_new, lands, |unfit| self.text_of(unfit).is_some())?;
+        let kept = errors.unfit.iter().flat_map(|unfit| self.keep_as_text(unfit)).collect();
 
         if let Some(passes) = passes {
             for row in 0..events.len() {
@@ -110,11 +110,11 @@ impl Shaper<'_> {
         outputs.map(|(_, column)| kept(column)).collect()
     }
 
-    fn evaluate(&self, rows: &RecordBatch, blemishes: &Blemishes) -> Result<Evaluated, Fault> {
+    fn evaluate(&self, rows: &RecordBatch, errors: &ConversionErrors) -> Result<Evaluated, Fault> {
         self.counters.objects.note(self.plan, rows);
         let live = rows.project(&Vec::from_iter(0..self.plan.live_inputs().len())).map_err(internal)?;
         let mut evaluated = match &self.plan.transform {
-            Some(transform) => transform.evaluate_clamped(&live, &clamped(blemishes, live.num_columns()))?,
+            Some(transform) => transform.evaluate_clamped(&live, &clamped(errors, live.num_columns()))?,
             None => Evaluated { columns: live.columns().to_vec(), keep: None, failures: Vec::new() },
         };
         evaluated.columns.extend(self.plan.retained_values(rows));
@@ -130,7 +130,7 @@ impl Shaper<'_> {
     /// An expression over values that were not sent would make something up.
     fn forget_unsent(&self, columns: &mut [ArrayRef], key_only: Vec<bool>) -> Result<(), Fault> {
         let key_only = BooleanArray::from(key_only);
-        let is_sent = |&input: &usize| self.plan.shape.key.contains(&self.plan.inputs[input].column.attnum);
+        let is_sent = |&input: &usize| self.plan.schema.key.contains(&self.plan.inputs[input].column.attnum);
         for (column, output) in columns.iter_mut().zip(&self.plan.outputs) {
             if !output.reads.iter().all(is_sent) {
                 *column = nullif(column, &key_only).map_err(internal)?;
@@ -143,7 +143,7 @@ impl Shaper<'_> {
     fn judge(
         &self,
         shaped: &RecordBatch,
-        blemishes: &Blemishes,
+        errors: &ConversionErrors,
         failures: &[Failure],
         is_new: impl Fn(usize) -> bool,
         passes: impl Fn(usize) -> bool,
@@ -155,12 +155,12 @@ impl Shaper<'_> {
         };
         let stalls = plan.on_unrepresentable == OnUnrepresentable::Stall;
         let mut nulled = 0;
-        for unfit in blemishes.unfit.iter().filter(|unfit| is_new(unfit.row) && !can_wait(unfit)) {
+        for unfit in errors.unfit.iter().filter(|unfit| is_new(unfit.row) && !can_wait(unfit)) {
             if !passes(unfit.row) && !plan.filter_reads().is_some_and(|reads| reads.contains(&unfit.column)) {
                 continue;
             }
             if stalls || plan.key_inputs().contains(&unfit.column) {
-                let is_text = unfit.cause != Misfit::NotUtf8;
+                let is_text = unfit.cause != ConversionError::NotUtf8;
                 return Err(unfit_fault(plan, shaped, unfit.row, unfit.column, &unfit.cause, is_text));
             }
             nulled += 1;
@@ -175,7 +175,7 @@ impl Shaper<'_> {
             }
             nulled += 1;
         }
-        if let Some(clash) = self.counters.key_bounds.first_clash(plan, &blemishes.at_bounds) {
+        if let Some(clash) = self.counters.key_bounds.first_clash(plan, &errors.at_bounds) {
             let column = &plan.inputs[clash.column].column.name;
             return Err(fault(
                 format!("column {column}"),
@@ -185,21 +185,21 @@ impl Shaper<'_> {
             ));
         }
         let clamped =
-            blemishes.at_bounds.iter().filter(|at| at.clamped && is_new(at.row) && passes(at.row)).count();
+            errors.at_bounds.iter().filter(|at| at.clamped && is_new(at.row) && passes(at.row)).count();
         self.counters.clamped.fetch_add(clamped as u64, Ordering::Relaxed);
         self.counters.nulled.fetch_add(nulled, Ordering::Relaxed);
         if nulled > 0 {
-            tracing::warn!(table = %plan.shape.name, count = nulled, "stored NULL for values that the lake cannot hold");
+            tracing::warn!(table = %plan.schema.name, count = nulled, "stored NULL for values that the lake cannot hold");
         }
         if clamped > 0 {
-            tracing::info!(table = %plan.shape.name, count = clamped, "stored the nearest date or time that the lake has");
+            tracing::info!(table = %plan.schema.name, count = clamped, "stored the nearest date or time that the lake has");
         }
         Ok(())
     }
 }
 
-fn clamped(blemishes: &Blemishes, columns: usize) -> Vec<(usize, usize)> {
-    blemishes
+fn clamped(errors: &ConversionErrors, columns: usize) -> Vec<(usize, usize)> {
+    errors
         .at_bounds
         .iter()
         .filter(|at| at.clamped && at.column < columns)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tailrace_change::{Fault, Note, Notes, Reason, internal, read_versioned};
+use tailrace_change::{Fault, Reason, StateEntry, StateStore, internal, read_versioned};
 use tailrace_crds::{CdcPipeline, Class};
 use tailrace_postgres::Database;
 
@@ -73,7 +73,7 @@ impl Worker {
     async fn clear_stall(&self) -> Result<(), Fault> {
         let is_due = |known: &Known| known.is_outdated && !known.is_clear;
         if is_due(&self.status.lock().stall_note) {
-            store(&*self.destination().await?.sink().notes(), &self.pipeline, None).await?;
+            store(&*self.destination().await?.sink().state_store(), &self.pipeline, None).await?;
             self.status.lock().stall_note = Known { is_clear: true, ..Known::default() };
         }
         Ok(())
@@ -81,7 +81,7 @@ impl Worker {
 
     async fn note_stall(&self, fault: &Fault) -> Result<(), Fault> {
         let destination = (self.open_destination)().await?;
-        let notes = destination.sink().notes();
+        let notes = destination.sink().state_store();
         // What `check` finds by itself needs no note, which would outlast the mending.
         if fault.reason != Reason::UnrepresentableValue {
             let database = Database::connect(&self.pipeline, &self.secrets).await;
@@ -131,7 +131,7 @@ impl Status {
 }
 
 /// The noted stall as an error, or as a warning if a person has since done what may mend it.
-pub async fn check_stall(pipeline: &CdcPipeline, notes: Arc<dyn Notes>) -> Result<Findings, Fault> {
+pub async fn check_stall(pipeline: &CdcPipeline, notes: Arc<dyn StateStore>) -> Result<Findings, Fault> {
     let mut findings = Findings::default();
     let (_, Some(stall)) = read(&*notes, pipeline).await? else { return Ok(findings) };
     let state = PipelineState::read(notes, pipeline).await?;
@@ -174,20 +174,20 @@ fn note_name(pipeline: &CdcPipeline) -> String {
     format!("stall-{}", pipeline.shard())
 }
 
-async fn read(notes: &dyn Notes, pipeline: &CdcPipeline) -> Result<(u64, Option<Stall>), Fault> {
+async fn read(notes: &dyn StateStore, pipeline: &CdcPipeline) -> Result<(u64, Option<Stall>), Fault> {
     let Some(note) = notes.read(&note_name(pipeline)).await? else { return Ok((0, None)) };
     let StallNote { stall, .. } = read_versioned("the pipeline's stall note", &note.text, VERSION)?;
     Ok((note.revision, stall))
 }
 
 /// If another worker writes first, its word stands.
-async fn store(notes: &dyn Notes, pipeline: &CdcPipeline, stall: Option<Stall>) -> Result<(), Fault> {
+async fn store(notes: &dyn StateStore, pipeline: &CdcPipeline, stall: Option<Stall>) -> Result<(), Fault> {
     let (revision, stored) = read(notes, pipeline).await?;
     if stored == stall {
         return Ok(());
     }
     let text = serde_json::to_string(&StallNote { version: VERSION, stall }).map_err(internal)?;
-    notes.write(&note_name(pipeline), &Note { revision: revision + 1, text }).await.map(drop)
+    notes.write(&note_name(pipeline), &StateEntry { revision: revision + 1, text }).await.map(drop)
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tailrace_capture::{
-    ReplicationConnection, ReplicationStream, reachable_position, server_start, wal_position,
+    ReplicationConnection, ReplicationStream, money_locale, reachable_position, server_start, wal_position,
 };
 use tailrace_change::{Fault, Lsn, Reason, Sink, failpoint};
 use tailrace_crds::{CdcPipeline, Class, StartMode};
@@ -29,6 +29,7 @@ struct Held {
     stream: ReplicationStream,
     confirmed: Lsn,
     witness: Witness,
+    money_locale: String,
 }
 
 /// `None` for a surplus shard that has no table left.
@@ -51,8 +52,8 @@ type Prepared = (Setup, Destination, Spool, Option<Held>);
 async fn prepare(worker: &Worker, database: &Database) -> Result<Option<Prepared>, Fault> {
     let (pipeline, destination) = (&worker.pipeline, worker.destination().await?);
     let sink = destination.sink();
-    let store = ShardStore::new(sink.notes(), pipeline);
-    let mut state = PipelineState::read(sink.notes(), pipeline).await?;
+    let store = ShardStore::new(sink.state_store(), pipeline);
+    let mut state = PipelineState::read(sink.state_store(), pipeline).await?;
     if pipeline.is_surplus_shard() && state.progress.is_none() {
         failpoint("before-retiring");
         return database.teardown_shard().await.map(|_| None);
@@ -141,7 +142,7 @@ async fn hold_slot(
     let stream =
         in_time(database, replication.stream(&pipeline.slot_name(), &pipeline.publication_name())).await?;
     let slot = in_time(database, database.slot()).await?;
-    *state = PipelineState::read(sink.notes(), pipeline).await?;
+    *state = PipelineState::read(sink.state_store(), pipeline).await?;
     let history = history.reaching(in_time(database, wal_position(endpoint, client)).await?);
     if let Some(fault) =
         state.progress.as_ref().and_then(|progress| history.break_since(pipeline, progress, slot.as_ref()))
@@ -163,7 +164,16 @@ async fn hold_slot(
         witness = earlier;
         witness.server_start = started;
     }
-    Ok((history, proof, Held { stream, confirmed, witness }))
+    Ok((
+        history,
+        proof,
+        Held {
+            stream,
+            confirmed,
+            witness,
+            money_locale: in_time(database, money_locale(endpoint, client)).await?,
+        },
+    ))
 }
 
 fn assemble(worker: &Worker, database: Database, (setup, destination, spool, held): Prepared) -> Engine {
@@ -184,6 +194,7 @@ fn assemble(worker: &Worker, database: Database, (setup, destination, spool, hel
         copier: Arc::new(copier),
         read_ahead: worker.read_ahead(),
         server_start: held.as_ref().map_or(0, |held| held.witness.server_start),
+        money_locale: held.as_ref().map(|held| held.money_locale.clone()).unwrap_or_default(),
         reached: reached.subscribe(),
         status: worker.status.clone(),
         stop: worker.stop.clone(),
@@ -308,7 +319,10 @@ async fn prepare_slot(
             database.sync_publication(selection).await?;
             // After a restore the new slot may lie before the progress, and would pass for the old one.
             progress.abandoned = true;
-            ShardStore::new(destination.notes(), pipeline).progress_writer(state).record(&progress).await?;
+            ShardStore::new(destination.state_store(), pipeline)
+                .progress_writer(state)
+                .record(&progress)
+                .await?;
             database.remake_slot().await.map(|()| None)
         }
     }

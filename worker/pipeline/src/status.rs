@@ -88,7 +88,7 @@ impl Status {
             report.halt(fault);
         } else if let Some(fault) = waits.clone().find_map(|(_, fault)| fault.clone()) {
             report.fault = Some(fault.clone());
-            if !report.makes_rounds() {
+            if !report.is_checkpointing() {
                 report.halt(fault);
             }
         }

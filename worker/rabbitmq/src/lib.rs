@@ -26,8 +26,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use tailrace_change::{
-    Changes, Checkpoint, CopySink, EventSink, Existing, Fault, Notes, Opened, Patience, Sink, SpoolStore,
-    TableDef, TableName, Written, internal,
+    Changes, Checkpoint, CopySink, EventSink, Existing, Fault, Opened, RetryPolicy, Sink, SpoolStore,
+    StateStore, TableDef, TableName, Written, internal,
 };
 use tailrace_crds::{CdcPipeline, Secrets};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -66,13 +66,13 @@ impl RabbitMq {
         secrets: &Secrets,
         database: String,
         state_dir: &Path,
-        patience: Patience,
+        retry_policy: RetryPolicy,
     ) -> Result<Self, Fault> {
         let broker = Arc::new(Broker::new(pipeline, secrets)?);
         let folder = state::folder(pipeline, state_dir);
         let state = Arc::new(TableFile::new(&folder));
         Ok(Self {
-            publisher: Arc::new(Publisher::start(broker.clone(), patience)),
+            publisher: Arc::new(Publisher::start(broker.clone(), retry_policy)),
             broker,
             origin: Origin { pipeline: pipeline.metadata.name.clone().unwrap_or_default(), database },
             notes: Arc::new(NoteFile::new(&folder)),
@@ -101,7 +101,7 @@ impl Drop for RabbitMq {
 
 #[async_trait]
 impl Sink for RabbitMq {
-    fn notes(&self) -> Arc<dyn Notes> {
+    fn state_store(&self) -> Arc<dyn StateStore> {
         self.notes.clone()
     }
 

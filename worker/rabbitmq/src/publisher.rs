@@ -13,7 +13,7 @@ mod task;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use tailrace_change::{Fault, Patience, internal};
+use tailrace_change::{Fault, RetryPolicy, internal};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -45,10 +45,10 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn start(broker: Arc<Broker>, patience: Patience) -> Self {
+    pub fn start(broker: Arc<Broker>, retry_policy: RetryPolicy) -> Self {
         let (orders, inbox) = mpsc::channel(2);
         let failure = Arc::new(OnceLock::new());
-        let (mut task, failed) = (Task::new(broker, patience, inbox), failure.clone());
+        let (mut task, failed) = (Task::new(broker, retry_policy, inbox), failure.clone());
         let running = tokio::spawn(async move {
             // Set before the task is dropped, which is what wakes those who wait on it.
             if let Err(fault) = task.run().await {

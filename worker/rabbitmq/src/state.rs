@@ -1,6 +1,6 @@
 //! The worker's durable state, in two SQLite files.
 //!
-//! The tables' file has a transaction open most of the time. Notes are written meanwhile, and by other processes, so
+//! The tables' file has a transaction open most of the time. StateStore are written meanwhile, and by other processes, so
 //! they have a file of their own.
 
 mod tables;
@@ -12,7 +12,7 @@ use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
-use tailrace_change::{Fault, Note, Notes, Reason, scratch_fault};
+use tailrace_change::{Fault, Reason, StateEntry, StateStore, scratch_fault};
 use tailrace_crds::CdcPipeline;
 
 pub use self::tables::{Handle, TableFile};
@@ -118,14 +118,15 @@ impl NoteFile {
 }
 
 #[async_trait]
-impl Notes for NoteFile {
-    async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
-        let note =
-            |row: &rusqlite::Row| Ok(Note { revision: row.get::<_, i64>(0)? as u64, text: row.get(1)? });
+impl StateStore for NoteFile {
+    async fn read(&self, name: &str) -> Result<Option<StateEntry>, Fault> {
+        let note = |row: &rusqlite::Row| {
+            Ok(StateEntry { revision: row.get::<_, i64>(0)? as u64, text: row.get(1)? })
+        };
         self.0.read(|notes| notes.query_row("SELECT revision, text FROM notes WHERE name = ?", [name], note))
     }
 
-    async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault> {
+    async fn write(&self, name: &str, note: &StateEntry) -> Result<bool, Fault> {
         let sql = "INSERT INTO notes VALUES (?1, ?2, ?3)
                    ON CONFLICT DO UPDATE SET revision = ?2, text = ?3 WHERE revision = ?2 - 1";
         self.0.with(|notes| Ok(notes.execute(sql, params![name, note.revision as i64, note.text])? == 1))

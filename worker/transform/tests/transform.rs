@@ -11,7 +11,7 @@ const COLUMNS: [(&str, Scalar, TextKind); 8] = [
     ("id", Scalar::Long, TextKind::Text),
     ("n", Scalar::Int, TextKind::Text),
     ("amount", Scalar::Decimal { precision: 10, scale: 2 }, TextKind::Text),
-    ("Note", Scalar::String, TextKind::Text),
+    ("StateEntry", Scalar::String, TextKind::Text),
     ("free", Scalar::String, TextKind::Numeric),
     ("code", Scalar::String, TextKind::Padded),
     ("mood", Scalar::String, TextKind::Enum),
@@ -55,8 +55,7 @@ fn values(expression: &str) -> Vec<String> {
 
 #[test]
 fn outputs_know_their_types_and_what_they_read() {
-    let sql =
-        r#"select o.id as key, amount * n as total, 'x' as tag, "Note" from shop.orders o where n > id"#;
+    let sql = r#"select o.id as key, amount * n as total, 'x' as tag, "StateEntry" from shop.orders o where n > id"#;
     let transform = compile(sql).unwrap();
     let outputs = transform.outputs().iter();
     let described: Vec<_> =
@@ -65,7 +64,7 @@ fn outputs_know_their_types_and_what_they_read() {
         "key long [0] true",
         "total decimal(20,2) [1, 2] false",
         "tag string [] false",
-        "Note string [3] true",
+        "StateEntry string [3] true",
     ];
     assert_eq!(described, expected);
     assert_eq!(transform.filter_reads(), Some(&[0, 1][..]));
@@ -89,14 +88,14 @@ fn a_cast_that_changes_values_is_not_a_passthrough() {
 
 #[test]
 fn only_the_rows_that_fail_are_null_and_no_cause_holds_a_value() {
-    let evaluated = run(r#"select n + 1 as next, "Note"::int as number from dual"#);
+    let evaluated = run(r#"select n + 1 as next, "StateEntry"::int as number from dual"#);
     let failures: Vec<_> = evaluated.failures.iter().map(|f| (f.row, f.output, f.cause.as_str())).collect();
     assert_eq!(
         failures,
         [(0, Some(0), "integer out of range"), (1, Some(1), "invalid input for an integer")]
     );
     assert_eq!(values("n + 1"), ["NULL", "1", "NULL"]);
-    assert_eq!(values(r#""Note"::int"#), ["12", "NULL", "7"]);
+    assert_eq!(values(r#""StateEntry"::int"#), ["12", "NULL", "7"]);
 }
 
 #[test]
@@ -218,7 +217,7 @@ fn long_lists_are_not_taken_for_deep_nesting() {
 #[test]
 fn a_row_whose_values_outgrow_the_limit_fails_alone() {
     let long = "repeat('u', 60000)";
-    let seed = r#"replace("Note", 'u', repeat('u', 60000))"#;
+    let seed = r#"replace("StateEntry", 'u', repeat('u', 60000))"#;
     let growing = [
         format!("replace({seed}, 'u', {long})"),
         format!("regexp_replace({seed}, 'u', {long}, 'g')"),
@@ -236,7 +235,7 @@ fn a_row_whose_values_outgrow_the_limit_fails_alone() {
 #[test]
 fn a_batch_whose_results_outgrow_the_limit_asks_for_fewer_rows() {
     let many = arrow::compute::concat_batches(&rows().schema(), &vec![rows(); 30_000]).unwrap();
-    for expression in ["repeat('a', 60000)", r#""Note" || repeat('a', 60000)"#] {
+    for expression in ["repeat('a', 60000)", r#""StateEntry" || repeat('a', 60000)"#] {
         let transform = compile(&format!("select {expression} as x")).unwrap();
         assert!(is_too_large(&transform.evaluate(&many).unwrap_err()));
         assert_eq!(transform.evaluate(&many.slice(0, 100)).unwrap().failures, []);

@@ -1,4 +1,4 @@
-//! The parts of a shape that a table has through others: its partitions' key, and its place in a publication that
+//! The parts of a schema that a table has through others: its partitions' key, and its place in a publication that
 //! does not list it. Most tables have neither, and cost no query here.
 
 use std::collections::HashMap;
@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Row};
 
-use crate::shape::{Shape, Unlisted};
+use crate::schema::{TableSchema, Unlisted};
 
 /// The replica identity of each partition, as its root's attribute numbers. It is NULL under FULL.
 const IDENTITIES_SQL: &str = "
@@ -73,26 +73,26 @@ impl Indirect {
         Ok(found)
     }
 
-    pub fn complete(&self, mut shapes: HashMap<u32, Shape>) -> HashMap<u32, Shape> {
+    pub fn complete(&self, mut schemas: HashMap<u32, TableSchema>) -> HashMap<u32, TableSchema> {
         for (oid, leaves) in super::by_table(&self.identities) {
-            let Some(shape) = shapes.get_mut(&oid) else { continue };
+            let Some(schema) = schemas.get_mut(&oid) else { continue };
             let keys: Vec<Vec<i16>> = leaves.iter().filter_map(|leaf| leaf.get(2)).collect();
             let is_meant_to_be_full = keys.len() < leaves.len() && leaves[0].get(1);
             match keys.first() {
-                None => shape.full_identity = true,
+                None => schema.full_identity = true,
                 Some(key)
                     if !is_meant_to_be_full && !key.is_empty() && keys.iter().all(|other| other == key) =>
                 {
-                    (shape.key, shape.key_per_partition) = (key.clone(), true);
+                    (schema.key, schema.key_per_partition) = (key.clone(), true);
                 }
                 Some(_) => {}
             }
         }
         for row in &self.unlisted {
-            if let Some(shape) = shapes.get_mut(&row.get(0)) {
-                shape.unlisted = Some(Unlisted { toast: row.get(1), through: row.get(2) });
+            if let Some(schema) = schemas.get_mut(&row.get(0)) {
+                schema.unlisted = Some(Unlisted { toast: row.get(1), through: row.get(2) });
             }
         }
-        shapes
+        schemas
     }
 }

@@ -184,7 +184,7 @@ impl ChunkReader {
         message: &[u8],
         columns: &[usize],
         rows: &mut RowsBuilder,
-    ) -> Result<bool, text::Misfit> {
+    ) -> Result<bool, text::ConversionError> {
         let Some(prefixes) = &self.prefixes else {
             let mut line = message;
             if let Some(charset) = &self.origin.charset {

@@ -10,7 +10,7 @@ use tailrace_change::{Fault, Reason};
 use tailrace_crds::{quote_literal, spell_ident};
 
 use super::{Cursor, PAST_ALL_PAGES, Source};
-use crate::shape::Shape;
+use crate::schema::TableSchema;
 use crate::wire::Wire;
 
 /// Reading a constraint locks its partition.
@@ -52,8 +52,8 @@ pub(super) struct Part {
     pub pages: u64,
 }
 
-fn leaves_sql(shape: &Shape) -> String {
-    let key = shape.key.iter().filter_map(|attnum| shape.column(*attnum));
+fn leaves_sql(schema: &TableSchema) -> String {
+    let key = schema.key.iter().filter_map(|attnum| schema.column(*attnum));
     let key = Vec::from_iter(key.map(|column| quote_literal(&column.name))).join(",");
     format!(
         "WITH RECURSIVE tree(oid, branch, hashed, found_by_key) AS (
@@ -77,14 +77,14 @@ fn leaves_sql(shape: &Shape) -> String {
          FROM tree JOIN pg_class USING (oid), has_schema_privilege(relnamespace, 'USAGE') usable,
               pg_relation_size(oid) heap, div(coalesce(heap, 0), current_setting('block_size')::int) pages
          WHERE relkind <> 'p' ORDER BY oid",
-        root = shape.oid
+        root = schema.oid
     )
 }
 
 impl Layout {
-    pub async fn read(holder: &mut Wire, shape: &Shape) -> Result<Self, Fault> {
+    pub async fn read(holder: &mut Wire, schema: &TableSchema) -> Result<Self, Fault> {
         let mut layout = Self { leaves: Vec::new(), lock_room: 0 };
-        for row in holder.query(&leaves_sql(shape)).await?.chunks(1) {
+        for row in holder.query(&leaves_sql(schema)).await?.chunks(1) {
             let is_true = |column| holder.value::<char>(row, column).map(|letter| letter == 't');
             layout.lock_room = holder.value(row, 10)?;
             layout.leaves.push(Leaf {
@@ -122,7 +122,7 @@ impl Layout {
     pub async fn parts(
         &self,
         holder: &mut Wire,
-        shape: &Shape,
+        schema: &TableSchema,
         from: &Cursor,
         parallelism: usize,
     ) -> Result<Vec<Part>, Fault> {
@@ -130,13 +130,15 @@ impl Layout {
         for leaf in self.leaves.iter().filter(|leaf| from.page_in(leaf.oid) < PAST_ALL_PAGES) {
             let first_page = from.page_in(leaf.oid);
             match &leaf.name {
-                _ if leaf.oid == shape.oid => parts.push(Part::of(Source::whole(shape), &[leaf], first_page)),
+                _ if leaf.oid == schema.oid => {
+                    parts.push(Part::of(Source::whole(schema), &[leaf], first_page))
+                }
                 Some(name) => {
                     let source = Source {
                         name: name.clone(),
                         oid: leaf.oid,
                         partitioned: false,
-                        ..Source::whole(shape)
+                        ..Source::whole(schema)
                     };
                     parts.push(Part::of(source, &[leaf], first_page));
                 }
@@ -148,14 +150,14 @@ impl Layout {
                 batch.iter().map(|((branch, _), _)| format!("pg_get_partition_constraintdef({branch})"));
             let asked = Vec::from_iter(asked).join(", ");
             // Locks are taken parent first, as by DDL, and the rollback gives them back.
-            let lock = format!("LOCK ONLY {} IN ACCESS SHARE MODE", shape.name.quoted());
+            let lock = format!("LOCK ONLY {} IN ACCESS SHARE MODE", schema.name.quoted());
             let sql = format!("SAVEPOINT asking; {lock}; SELECT {asked}; ROLLBACK TO asking; RELEASE asking");
             let constraints = holder.query(&sql).await?.concat();
             for (((branch, first_page), leaves), constraint) in batch.iter().zip(constraints) {
-                self.check_locks(holder, shape, *branch, parallelism)?;
-                let mut part = Part::of(Source::whole(shape), leaves, *first_page);
+                self.check_locks(holder, schema, *branch, parallelism)?;
+                let mut part = Part::of(Source::whole(schema), leaves, *first_page);
                 // A table that is itself a partition needs no constraint to be read whole.
-                let constraint = constraint.filter(|_| *branch != shape.oid);
+                let constraint = constraint.filter(|_| *branch != schema.oid);
                 part.conditions.extend(constraint.map(|constraint| format!("({constraint})")));
                 parts.push(part);
             }
@@ -167,7 +169,7 @@ impl Layout {
     fn check_locks(
         &self,
         holder: &Wire,
-        shape: &Shape,
+        schema: &TableSchema,
         branch: u32,
         parallelism: usize,
     ) -> Result<(), Fault> {
@@ -176,7 +178,7 @@ impl Layout {
         if locks * parallelism.max(2) <= self.lock_room {
             return Ok(());
         }
-        let (role, table) = (spell_ident(holder.endpoint.user()), &shape.name);
+        let (role, table) = (spell_ident(holder.endpoint.user()), &schema.name);
         let schemas: BTreeSet<_> =
             self.leaves.iter().filter_map(|leaf| leaf.closed_schema.as_ref()).collect();
         let usage: String =

@@ -2,7 +2,7 @@ use chrono::{DateTime, Datelike, NaiveDate};
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use tailrace_capture::text::{self, Misfit, Moment};
+use tailrace_capture::text::{self, ConversionError, Moment};
 use tailrace_capture::{RowsBuilder, ValueType};
 use tailrace_change::{ColumnType, Scalar};
 
@@ -95,7 +95,7 @@ proptest! {
         let value = value >> shift;
         let printed = value.to_string();
         prop_assert_eq!(text::integer(printed.as_bytes()), Ok(value));
-        prop_assert_eq!(text::integer(printed.as_bytes()), i16::try_from(value).map_err(|_| Misfit::OutOfRange));
+        prop_assert_eq!(text::integer(printed.as_bytes()), i16::try_from(value).map_err(|_| ConversionError::OutOfRange));
     }
 
     #[test]
@@ -112,7 +112,7 @@ proptest! {
         let fits = unscaled.unsigned_abs() < 10u128.pow(precision.into());
         prop_assert_eq!(
             text::decimal(printed.trim_end_matches('.').as_bytes(), precision, scale),
-            if fits { Ok(unscaled) } else { Err(Misfit::OutOfRange) }
+            if fits { Ok(unscaled) } else { Err(ConversionError::OutOfRange) }
         );
     }
 
@@ -160,12 +160,12 @@ proptest! {
             (0..types.len()).for_each(|column| builder.push(column, Some(value)));
             builder.end_row();
         }
-        let (rows, blemishes) = builder.finish().unwrap();
+        let (rows, errors) = builder.finish().unwrap();
         prop_assert_eq!(rows.num_rows(), values.len());
         for (column, array) in rows.columns().iter().enumerate() {
             array.to_data().validate_full().unwrap();
             for row in (0..values.len()).filter(|&row| array.is_null(row)) {
-                prop_assert!(blemishes.unfit.iter().any(|unfit| (unfit.row, unfit.column) == (row, column)));
+                prop_assert!(errors.unfit.iter().any(|unfit| (unfit.row, unfit.column) == (row, column)));
             }
         }
     }

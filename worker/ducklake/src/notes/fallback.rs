@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tailrace_change::{Fault, Note, Notes, Reason};
+use tailrace_change::{Fault, Reason, StateEntry, StateStore};
 use tailrace_lake::ObjectNotes;
 use tokio::time::timeout;
 
@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A write to the catalog succeeds only once the objects are gone. So an object that is there is at least as new
 /// as any note that its writer has acted on.
 pub struct FallbackNotes {
-    catalog: Arc<dyn Notes>,
+    catalog: Arc<dyn StateStore>,
     objects: ObjectNotes,
     known: Mutex<HashMap<String, Known>>,
 }
@@ -28,7 +28,7 @@ struct Known {
 }
 
 impl FallbackNotes {
-    pub fn new(catalog: Arc<dyn Notes>, objects: ObjectNotes) -> Self {
+    pub fn new(catalog: Arc<dyn StateStore>, objects: ObjectNotes) -> Self {
         Self { catalog, objects, known: Mutex::default() }
     }
 
@@ -67,8 +67,8 @@ async fn unless_down<T>(request: impl Future<Output = Result<T, Fault>>) -> Resu
 }
 
 #[async_trait]
-impl Notes for FallbackNotes {
-    async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
+impl StateStore for FallbackNotes {
+    async fn read(&self, name: &str) -> Result<Option<StateEntry>, Fault> {
         if !falls_back(name) {
             return self.catalog.read(name).await;
         }
@@ -86,7 +86,7 @@ impl Notes for FallbackNotes {
         Ok(row.into_iter().chain(object).max_by_key(|note| note.revision))
     }
 
-    async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault> {
+    async fn write(&self, name: &str, note: &StateEntry) -> Result<bool, Fault> {
         if !falls_back(name) {
             return self.catalog.write(name, note).await;
         }
@@ -125,11 +125,11 @@ mod tests {
     #[derive(Default)]
     struct FakeCatalog {
         down: AtomicBool,
-        notes: Mutex<HashMap<String, Note>>,
+        notes: Mutex<HashMap<String, StateEntry>>,
     }
 
     impl FakeCatalog {
-        fn reach(&self) -> Result<MutexGuard<'_, HashMap<String, Note>>, Fault> {
+        fn reach(&self) -> Result<MutexGuard<'_, HashMap<String, StateEntry>>, Fault> {
             match self.down.load(Ordering::Relaxed) {
                 true => Err(Fault::retry(Reason::DestinationUnreachable, "down", "")),
                 false => Ok(self.notes.lock().unwrap()),
@@ -138,12 +138,12 @@ mod tests {
     }
 
     #[async_trait]
-    impl Notes for FakeCatalog {
-        async fn read(&self, name: &str) -> Result<Option<Note>, Fault> {
+    impl StateStore for FakeCatalog {
+        async fn read(&self, name: &str) -> Result<Option<StateEntry>, Fault> {
             Ok(self.reach()?.get(name).cloned())
         }
 
-        async fn write(&self, name: &str, note: &Note) -> Result<bool, Fault> {
+        async fn write(&self, name: &str, note: &StateEntry) -> Result<bool, Fault> {
             let mut notes = self.reach()?;
             let is_later = notes.get(name).is_none_or(|stored| stored.revision < note.revision);
             notes.extend(is_later.then(|| (name.to_owned(), note.clone())));
@@ -160,8 +160,8 @@ mod tests {
         )
     }
 
-    fn note(revision: u64, text: &str) -> Note {
-        Note { revision, text: text.into() }
+    fn note(revision: u64, text: &str) -> StateEntry {
+        StateEntry { revision, text: text.into() }
     }
 
     #[tokio::test]

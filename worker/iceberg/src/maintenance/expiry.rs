@@ -6,7 +6,7 @@ use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetenti
 use tailrace_change::{Fault, internal};
 
 use super::Policy;
-use crate::seal::ancestry;
+use crate::commit_marker::ancestry;
 
 /// The policy's retention, or the table's own if that is longer.
 pub fn retention_ms(table: &TableMetadata, policy: &Policy) -> i64 {

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use tailrace_change::{ColumnType, Fault, Notes, Reason, SpoolStore, TableName};
+use tailrace_change::{ColumnType, Fault, Reason, SpoolStore, StateStore, TableName};
 
 use super::fake_store::FakeStore;
 use crate::budget::Pool;
@@ -143,7 +143,7 @@ impl FakeFormat {
 
 #[async_trait]
 impl Format for FakeFormat {
-    fn notes(&self) -> Arc<dyn Notes> {
+    fn state_store(&self) -> Arc<dyn StateStore> {
         Arc::new(ObjectNotes::new(self.own_folder()))
     }
 

@@ -1,13 +1,13 @@
 //! Takes on a table: from what its target holds, what the spool adds to that, and what the progress says of both.
 
-use tailrace_capture::Shape;
+use tailrace_capture::TableSchema;
 use tailrace_change::{Column, Existing, Fault, Lsn, Merge};
 use tailrace_crds::IfTargetExists;
 
 use super::commits::Known;
 use super::context::Context;
+use super::mapping::Mapping;
 use super::positions::Watermark;
-use super::schema::Schema;
 use super::table::Table;
 use crate::handover::Waiting;
 use crate::history::Heirs;
@@ -101,17 +101,21 @@ impl Table {
         }
     }
 
-    /// Whether the next reading of the catalog is to make a plan for a table that now has this shape.
-    pub fn needs_plan(&self, shape: &Shape, resync_is_due: impl Fn(&Record) -> bool) -> bool {
-        match &self.schema {
-            Some(schema) => {
-                schema.plan().shape != *shape
+    /// Whether the next reading of the catalog is to make a plan for a table that now has this schema.
+    pub fn needs_plan(&self, schema: &TableSchema, resync_is_due: impl Fn(&Record) -> bool) -> bool {
+        match &self.mapping {
+            Some(mapping) => {
+                mapping.plan().schema != *schema
                     || self.gone_by.is_some()
                     || self.is_refused()
-                    || resync_is_due(&schema.record)
+                    || resync_is_due(&mapping.record)
             }
-            None => self.loaded.is_some() || self.base().is_some(),
+            None => self.can_be_admitted(),
         }
+    }
+
+    pub(super) fn can_be_admitted(&self) -> bool {
+        self.loaded.is_some() || self.base().is_some()
     }
 
     /// Whether the slot has every change after the base, or the progress says that there was none.
@@ -145,7 +149,7 @@ impl Table {
         let Some(base) = self.base() else { return self.admit_new(cx, planned.plan) };
         check_columns(plan, base.record)?;
         let can_resume = self.can_resume(cx, &base);
-        let mut schema = self.schema_from(&base, plan.clone());
+        let mut mapping = self.mapping_from(&base, plan.clone());
         let is_doubted = cx.setup.proof.as_ref().is_some_and(|proof| proof.unproven.contains(&self.target))
             || self.inheritance.listed.as_ref().is_some_and(|listed| listed.doubted == Some(base.position));
         let doubt = match () {
@@ -154,17 +158,17 @@ impl Table {
             () if is_doubted => {
                 Some("the server has restarted, and nothing shows that it still has what was copied")
             }
-            () => self.doubt_of_tampering(&schema),
+            () => self.doubt_of_tampering(&mapping),
         };
         if cx.streams() && !can_resume && base.end() > cx.cut {
-            *schema.record_mut().lsn_offset.get_or_insert(0) += base.end().0 - cx.cut.0 + 1;
+            *mapping.record_mut().lsn_offset.get_or_insert(0) += base.end().0 - cx.cut.0 + 1;
         }
         let offer = self.inheritance.waiting.as_ref().filter(|waiting| {
-            can_resume && waiting.membership == plan.shape.membership && waiting.since <= base.position
+            can_resume && waiting.membership == plan.schema.membership && waiting.since <= base.position
         });
         if let Some(waiting) = offer {
             // Its record names the publication that it was last followed through.
-            schema.record_mut().shape.membership = waiting.membership.clone();
+            mapping.record_mut().schema.membership = waiting.membership.clone();
         }
         let is_landed = |rows: &SpooledRows| {
             self.loaded
@@ -173,52 +177,53 @@ impl Table {
                 .is_some_and(|stored| rows.has_landed(stored))
         };
         let unlanded = base.spooled.filter(|(rows, _)| rows.landing.is_some() && !is_landed(rows));
-        let owed = schema.record_mut().owed_copy.take().or(unlanded.map(|_| "its copy was cut short".into()));
-        let decision = schema.decide(cx, &planned, doubt, false)?;
+        let owed =
+            mapping.record_mut().needs_resync.take().or(unlanded.map(|_| "its copy was cut short".into()));
+        let decision = mapping.decide(cx, &planned, doubt, false)?;
 
         if offer.is_some() {
             tracing::info!(table = %self.source, position = %base.position, "taking it over");
         }
         self.positions.doubted = doubt.map(|_| base.position);
-        self.resume(cx, schema, can_resume);
+        self.resume(cx, mapping, can_resume);
         if let Some(why) = owed {
-            self.owe_copy_still(cx, why);
+            self.still_need_copy(cx, why);
         }
         self.follow(cx, planned.plan, decision, now);
         self.resume_copy(cx);
         Ok(())
     }
 
-    pub(super) fn schema_from(&self, base: &Base, plan: Plan) -> Schema {
+    pub(super) fn mapping_from(&self, base: &Base, plan: Plan) -> Mapping {
         let rows = base.spooled.map(|(rows, _)| rows);
         let mut record = base.record.clone();
         if let Some(stored) = self.loaded.as_ref().and_then(|loaded| loaded.record.as_ref()) {
             record.copied_at = stored.copied_at;
         }
-        let is_settled = record.owed_copy.is_none()
+        let is_settled = record.needs_resync.is_none()
             && rows.is_none_or(|rows| rows.landing.is_none_or(|at| Some(at) == record.copied_at));
-        let schema = Schema::new(
+        let mapping = Mapping::new(
             plan,
             record,
             base.columns.to_vec(),
             rows.map_or(Heirs::new(), |rows| rows.heirs.clone()),
         );
-        Schema { succeeded_at: rows.and_then(|rows| rows.succeeded_at).filter(|_| !is_settled), ..schema }
+        Mapping { succeeded_at: rows.and_then(|rows| rows.succeeded_at).filter(|_| !is_settled), ..mapping }
     }
 
-    pub(super) fn doubt_of_tampering(&self, schema: &Schema) -> Option<&'static str> {
+    pub(super) fn doubt_of_tampering(&self, mapping: &Mapping) -> Option<&'static str> {
         self.loaded.as_ref().filter(|loaded| loaded.is_tampered())?;
-        if schema.record.is_mended_by_copy(schema.plan()) {
+        if mapping.record.is_mended_by_copy(mapping.plan()) {
             return Some("another writer has changed its rows");
         }
         tracing::warn!(table = %self.target, "another writer has changed its rows, and they stay so");
         None
     }
 
-    /// Gives it the schema of its base, and with `continues` the positions too.
-    pub(super) fn resume(&mut self, cx: &mut Context, schema: Schema, continues: bool) {
+    /// Gives it the mapping of its base, and with `continues` the positions too.
+    pub(super) fn resume(&mut self, cx: &mut Context, mapping: Mapping, continues: bool) {
         let Some(base) = self.base() else { return };
-        let (position, end, copied_at) = (base.position, base.end(), schema.record.copied_at);
+        let (position, end, copied_at) = (base.position, base.end(), mapping.record.copied_at);
         let stretches = base.spooled.map(|(rows, _)| rows.stretches.clone());
         self.commits.known = match &self.loaded {
             Some(loaded) => Known::Exactly(loaded.checkpoint().cloned()),
@@ -237,8 +242,8 @@ impl Table {
             positions.skip_below = Lsn(0);
             self.set_prelude(stretches.and(self.inheritance.spooled().cloned()), position);
         }
-        self.counters.key_bounds.set(schema.record.key_bounds.clone());
-        self.schema = Some(schema);
+        self.counters.key_bounds.set(mapping.record.key_bounds.clone());
+        self.mapping = Some(mapping);
     }
 
     /// `from` is the position below which the target has the changes.
@@ -267,9 +272,9 @@ impl Table {
         if empty_start.is_some() {
             (record.partial, record.resyncs) = (true, cx.setup.state.resyncs_of(&self.source));
         }
-        let merge = if record.adopted { Merge::Overlay } else { Merge::Replace };
+        let merge = if record.adopted { Merge::Upsert } else { Merge::Replace };
         self.counters.key_bounds.set(Default::default());
-        self.schema = Some(Schema::new(plan, record, Vec::new(), Heirs::new()));
+        self.mapping = Some(Mapping::new(plan, record, Vec::new(), Heirs::new()));
         (self.commits.known, self.is_admitted) = (Known::Exactly(None), true);
         self.positions.skip_below = empty_start.unwrap_or_default();
         match empty_start {

@@ -287,10 +287,10 @@ impl Table {
         let durable = self.positions.durable.reached.min(cx.cut);
         let has_staged_gap =
             self.copy.as_ref().is_some_and(|copy| !copy.is_sent) || self.commits.landing.is_some();
-        if let Some(schema) =
-            self.schema.as_mut().filter(|schema| !has_staged_gap && schema.record.outlives(durable))
+        if let Some(mapping) =
+            self.mapping.as_mut().filter(|mapping| !has_staged_gap && mapping.record.outlives(durable))
         {
-            schema.record_mut().forget_before(durable);
+            mapping.record_mut().forget_before(durable);
         }
     }
 

@@ -7,8 +7,8 @@ use tailrace_change::{Checkpoint, Lsn, Merge, internal};
 
 use super::context::Context;
 use super::failures::Cause;
-use super::resync::OwedCopy;
-use super::schema::Schema;
+use super::mapping::Mapping;
+use super::resync::PendingCopy;
 use super::state::{Leaving, TableState, Trigger};
 use super::table::Table;
 use crate::objects::names_objects;
@@ -58,7 +58,7 @@ struct Attempt {
 }
 
 pub struct Landing {
-    pub copy: OwedCopy,
+    pub copy: PendingCopy,
     pub position: Lsn,
     pub succeeded_at: Option<Mark>,
     pub was_partial: bool,
@@ -109,10 +109,10 @@ impl Commits {
 
 impl Table {
     /// Its record, with what the rows have shown.
-    pub(super) fn stored_record(&self, schema: &Schema) -> Record {
-        let mut record = Record::clone(&schema.record);
+    pub(super) fn stored_record(&self, mapping: &Mapping) -> Record {
+        let mut record = Record::clone(&mapping.record);
         record.key_bounds = self.counters.key_bounds.get();
-        record.objects = names_objects(schema.plan()).next().map(|_| self.counters.objects.get());
+        record.objects = names_objects(mapping.plan()).next().map(|_| self.counters.objects.get());
         record
     }
 
@@ -125,10 +125,10 @@ impl Table {
     }
 
     pub(super) fn commit(&mut self, cx: &mut Context, position: Lsn, is_forced: bool) {
-        let Some(schema) = &self.schema else { return };
-        let mut record = self.stored_record(schema);
+        let Some(mapping) = &self.mapping else { return };
+        let mut record = self.stored_record(mapping);
         record.forget_before(position);
-        record.owed_copy = self.copy.as_ref().map(OwedCopy::reason);
+        record.needs_resync = self.copy.as_ref().map(PendingCopy::reason);
         record.copied_at = self.commits.landing.as_ref().map(|landing| landing.position).or(record.copied_at);
         record.witness = self.commits.stored.as_ref().and_then(|stored| stored.witness.clone());
         let is_forced =
@@ -138,7 +138,7 @@ impl Table {
             Ok(detail) => detail,
             Err(error) => return cx.halt(internal(error)),
         };
-        let (source, table) = (cx.setup.history.source.clone(), schema.plan().shape.name.to_string());
+        let (source, table) = (cx.setup.history.source.clone(), mapping.plan().schema.name.to_string());
         let checkpoint = Checkpoint { source, table, position, detail };
         let then_purges = self.copy.is_none() && record.purge.as_ref().is_some_and(|purge| !purge.done);
         let pace = self.pace();
@@ -171,8 +171,8 @@ impl Table {
 
     fn confirm(&mut self, cx: &mut Context, Attempt { checkpoint, record, .. }: Attempt, is_stored: bool) {
         let position = checkpoint.position;
-        if let Some((landing, schema)) = self.commits.landing.take().zip(self.schema.as_mut()) {
-            schema.record_mut().copied_at = Some(landing.position);
+        if let Some((landing, mapping)) = self.commits.landing.take().zip(self.mapping.as_mut()) {
+            mapping.record_mut().copied_at = Some(landing.position);
             self.positions.doubted.take_if(|_| self.copy.is_none());
             let rows = self.counters.copied_rows.load(Ordering::Relaxed);
             tracing::info!(table = %self.source, rows, position = %landing.position, "copied");
@@ -211,9 +211,9 @@ impl Table {
     }
 
     fn undo(&mut self, cx: &mut Context, Landing { mut copy, succeeded_at, was_partial, .. }: Landing) {
-        let Some(schema) = &mut self.schema else { return };
-        schema.succeeded_at = succeeded_at.or(schema.succeeded_at);
-        schema.record_mut().partial = was_partial;
+        let Some(mapping) = &mut self.mapping else { return };
+        mapping.succeeded_at = succeeded_at.or(mapping.succeeded_at);
+        mapping.record_mut().partial = was_partial;
         if let Some(later) = &self.copy {
             copy.keeps_gap &= later.keeps_gap;
             copy.merge = if later.merge == Merge::Replace || copy.merge != Merge::Replace {
@@ -232,7 +232,7 @@ impl Table {
 
     pub(super) fn purged(&mut self, cx: &mut Context) {
         self.commits.is_purging = false;
-        if let Some(purge) = self.schema.as_mut().and_then(|schema| schema.record_mut().purge.as_mut()) {
+        if let Some(purge) = self.mapping.as_mut().and_then(|mapping| mapping.record_mut().purge.as_mut()) {
             purge.done = true;
             tracing::info!(table = %self.source, "{}", purge.message());
         }

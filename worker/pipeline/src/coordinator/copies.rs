@@ -13,7 +13,7 @@ use super::commits::Landing;
 use super::context::Context;
 use super::failures::Cause;
 use super::positions::Watermark;
-use super::resync::{CopySink, Earlier, OwedCopy};
+use super::resync::{CopySink, Earlier, PendingCopy};
 use super::state::{Running, TableState, Trigger};
 use super::table::Table;
 use crate::bookmark::{Bookmark, Place, fingerprint};
@@ -72,7 +72,7 @@ impl Coordinator {
 }
 
 impl Table {
-    fn queued_copy(&self) -> Option<&OwedCopy> {
+    fn queued_copy(&self) -> Option<&PendingCopy> {
         self.copy
             .as_ref()
             .filter(|_| matches!(self.state, TableState::Queued) && self.positions.stranded.is_none())
@@ -98,18 +98,22 @@ impl Table {
     }
 
     fn begin_copy(&mut self, cx: &mut Context, truncates_at: Option<Lsn>) {
-        let Some((schema, copy)) = self.schema.as_ref().zip(self.copy.as_mut()) else { return };
+        let Some((mapping, copy)) = self.mapping.as_ref().zip(self.copy.as_mut()) else { return };
         let number = cx.next_number();
         copy.sink = CopySink::Ordered(number, cx.now);
         let saved = copy.earlier.as_ref().map(|earlier| earlier.bookmark.saved.clone());
-        let begin =
-            BeginCopy { copy: number, table: schema.record.copied_table(schema.plan()), saved, truncates_at };
+        let begin = BeginCopy {
+            copy: number,
+            table: mapping.record.copied_table(mapping.plan()),
+            saved,
+            truncates_at,
+        };
         self.order(cx, Order::BeginCopy(Box::new(begin)));
     }
 
     pub(super) fn copy_begun(&mut self, cx: &mut Context, number: u64, is_resumed: bool) {
         let is_awaited =
-            |copy: &&mut OwedCopy| matches!(copy.sink, CopySink::Ordered(ordered, _) if ordered == number);
+            |copy: &&mut PendingCopy| matches!(copy.sink, CopySink::Ordered(ordered, _) if ordered == number);
         let Some(copy) = self.copy.as_mut().filter(is_awaited) else { return };
         copy.sink = CopySink::Ready;
         match copy.earlier.as_deref() {
@@ -141,9 +145,9 @@ impl Table {
         let (id, started) = (cx.next_number(), cx.now);
         let running = Running { id, started, is_express, is_rehearsal, position: None, outcome: None };
         self.transition(Trigger::CopyStarted(running));
-        let schema = self.schema.as_mut()?;
-        schema.generation += 1;
-        Some(Run { id, table: self.id, plan: schema.definition.plan.clone(), from, is_rehearsal })
+        let mapping = self.mapping.as_mut()?;
+        mapping.generation += 1;
+        Some(Run { id, table: self.id, plan: mapping.definition.plan.clone(), from, is_rehearsal })
     }
 
     pub(super) fn hear(&mut self, cx: &mut Context, run: RunId, news: CopyNews) {
@@ -225,12 +229,12 @@ impl Table {
     }
 
     fn bookmark(&mut self, cx: &mut Context, place: Place, saved: serde_json::Value) {
-        let Some((schema, copy)) = self.schema.as_ref().zip(self.copy.as_mut()) else { return };
+        let Some((mapping, copy)) = self.mapping.as_ref().zip(self.copy.as_mut()) else { return };
         let position = place.position;
         let bookmark = Bookmark {
             target: self.target.clone(),
             source: cx.setup.history.source.clone(),
-            fingerprint: fingerprint(schema.plan(), &schema.record, copy.merge),
+            fingerprint: fingerprint(mapping.plan(), &mapping.record, copy.merge),
             place,
             rows: self.counters.copied_rows.load(Ordering::Relaxed),
             key_bounds: self.counters.key_bounds.get(),
@@ -267,9 +271,9 @@ impl Table {
         }
         self.stop_tracking_keys(cx);
         cx.command(Command::CancelCopy(self.id));
-        let Some((schema, copy)) = self.schema.as_mut().zip(self.copy.take()) else { return };
-        let was_partial = std::mem::take(&mut schema.record_mut().partial);
-        let succeeded_at = schema.succeeded_at.take();
+        let Some((mapping, copy)) = self.mapping.as_mut().zip(self.copy.take()) else { return };
+        let was_partial = std::mem::take(&mut mapping.record_mut().partial);
+        let succeeded_at = mapping.succeeded_at.take();
         self.order(cx, Order::FinishCopy(copy.merge, position));
         self.transition(Trigger::CopyLanded);
         self.note_columns();

@@ -70,7 +70,6 @@ impl Table {
         let began = self.state.running().map_or(self.commits.opened_at, |running| running.started);
         let delay = self.retries.after(&fault, cx.now - began);
         match fault.class {
-            Class::Stall if is_known => {}
             Class::Stall => tracing::error!(table = %self.source, fix = fault.fix, "{fault}"),
             Class::Retry => tracing::warn!(table = %self.source, retry_in = ?delay, "{fault}"),
         }
@@ -82,10 +81,10 @@ impl Table {
             Cause::Copy => false,
         };
         // An unadmitted table keeps what was loaded for the next plan, unless that is what stands in its way.
-        let is_taken = fault.reason == Reason::TargetExists && cause == Cause::Plan && self.schema.is_none();
+        let is_taken = fault.reason == Reason::TargetExists && cause == Cause::Plan && self.mapping.is_none();
         self.failure =
             Some(Failure { fault, cause, retry_at: (!is_futile || is_taken).then_some(cx.now + delay) });
-        if self.schema.is_some() || cause != Cause::Plan || self.loaded.is_none() {
+        if self.mapping.is_some() || cause != Cause::Plan || self.loaded.is_none() {
             self.reset(cx);
             self.loaded = None;
         }
@@ -162,7 +161,7 @@ impl Table {
         let is_blocked =
             self.failure.as_ref().is_some_and(|failure| matches!(failure.cause, Cause::Plan | Cause::Rows));
         let has_room = !cx.spool_is_full || self.may_commit() || !self.needs_stream();
-        if self.positions.stranded.is_none() || self.schema.is_none() || is_blocked || !has_room {
+        if self.positions.stranded.is_none() || self.mapping.is_none() || is_blocked || !has_room {
             return false;
         }
         let must_rewind = self.positions.has_missed() && self.needs_stream() && self.takes_changes;
@@ -177,7 +176,7 @@ impl Table {
         let Some(since) = self.positions.stranded.and_then(|stranded| stranded.missed_since) else { return };
         let held = cx.cut.0.saturating_sub(self.positions.durable.reached.0);
         let is_taken =
-            self.schema.is_none() && self.loaded.as_ref().is_some_and(|loaded| loaded.record.is_none());
+            self.mapping.is_none() && self.loaded.as_ref().is_some_and(|loaded| loaded.record.is_none());
         if is_taken || cx.now >= since + LONGEST_HOLD || held >= LARGEST_HOLD {
             self.give_up(cx);
         }
@@ -185,8 +184,8 @@ impl Table {
 
     pub(super) fn give_up(&mut self, cx: &mut Context) {
         let why = "its changes could not be kept while it was stopped";
-        let is_mirror = match (&self.schema, &self.loaded) {
-            (Some(schema), _) => schema.record.merge(schema.plan()) == Merge::Replace,
+        let is_mirror = match (&self.mapping, &self.loaded) {
+            (Some(mapping), _) => mapping.record.merge(mapping.plan()) == Merge::Replace,
             (None, Some(loaded)) => {
                 loaded.record.as_ref().is_none_or(|stored| !has_history(stored, &loaded.opened.columns))
             }
@@ -199,7 +198,7 @@ impl Table {
         {
             return;
         }
-        if self.schema.is_none() {
+        if self.mapping.is_none() {
             self.inheritance.continues_from = None;
             self.inheritance.listed.iter_mut().for_each(|listed| listed.spooled = None);
             return;
@@ -207,7 +206,7 @@ impl Table {
         // A request that it has not been planned for is still due.
         let answered = self.record().map(|record| record.resyncs.clone()).unwrap_or_default();
         self.need_copy(cx, Some(why.into()), true);
-        self.schema.iter_mut().for_each(|schema| schema.record_mut().resyncs = answered.clone());
+        self.mapping.iter_mut().for_each(|mapping| mapping.record_mut().resyncs = answered.clone());
         if let Some(failure) = self.failure.as_mut().filter(|failure| failure.cause != Cause::Plan) {
             // The copy shows whether the row has been mended since.
             (failure.cause, failure.retry_at) = (Cause::Copy, Some(cx.now));

@@ -53,7 +53,7 @@ impl Coordinator {
     pub(super) fn prove_joining(&mut self) {
         let (wait, mut is_awaited) = (self.cx.next_number(), false);
         let cx = &mut self.cx;
-        for table in self.tables.values_mut().filter(|table| table.schema.is_some()) {
+        for table in self.tables.values_mut().filter(|table| table.mapping.is_some()) {
             if table.joining == Joining::New {
                 table.joining = Joining::Unproven;
                 table.joining.start_over(cx, table.positions.skip_below, cx.cut);

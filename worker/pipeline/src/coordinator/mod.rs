@@ -10,6 +10,7 @@ mod context;
 mod copies;
 mod failures;
 mod joining;
+mod mapping;
 mod opening;
 mod positions;
 mod progress;
@@ -17,7 +18,6 @@ mod reconcile;
 mod report;
 mod resync;
 mod retiring;
-mod schema;
 mod shards;
 mod state;
 mod table;
@@ -130,9 +130,9 @@ impl Coordinator {
                 table.distrust(cx, "the stream shows an enum label that may have been renamed", false);
             }
             Finding::Succeeded(mark) => {
-                table.schema.iter_mut().for_each(|schema| schema.succeeded_at = Some(mark))
+                table.mapping.iter_mut().for_each(|mapping| mapping.succeeded_at = Some(mark))
             }
-            Finding::Namesake(oid) => table.schema.iter_mut().for_each(|schema| schema.add_namesake(oid)),
+            Finding::Namesake(oid) => table.mapping.iter_mut().for_each(|mapping| mapping.add_namesake(oid)),
             Finding::Unexplained => table.takes_changes = false,
         }
     }

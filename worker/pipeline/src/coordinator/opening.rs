@@ -32,7 +32,7 @@ impl Table {
 
     pub(super) fn opened(&mut self, cx: &mut Context, loaded: Loaded) {
         self.loaded = Some(loaded);
-        if self.schema.is_none() {
+        if self.mapping.is_none() {
             let objects = self.record().and_then(|record| record.objects.clone());
             self.counters.objects.set(objects.unwrap_or_default());
         }
@@ -41,11 +41,11 @@ impl Table {
 
     /// For an admitted table whose target has been loaded.
     pub(super) fn connect(&mut self, cx: &mut Context) -> Result<(), Fault> {
-        let (Some(schema), Some(loaded), TableState::Opening) = (&self.schema, &self.loaded, &self.state)
+        let (Some(mapping), Some(loaded), TableState::Opening) = (&self.mapping, &self.loaded, &self.state)
         else {
             return Ok(());
         };
-        check_owner(&cx.setup.pipeline, schema.plan(), &loaded.opened.existing)?;
+        check_owner(&cx.setup.pipeline, mapping.plan(), &loaded.opened.existing)?;
         let is_first = self.commits.is_first_opening();
         if !self.settle_attempt(cx) {
             // Somebody else has committed to it, or removed it. A new start judges that as it does any stored table.
@@ -55,10 +55,10 @@ impl Table {
             return Ok(());
         }
         let doubt = self
-            .schema
+            .mapping
             .as_ref()
             .filter(|_| !is_first && self.gone_by.is_none())
-            .and_then(|schema| self.doubt_of_tampering(schema));
+            .and_then(|mapping| self.doubt_of_tampering(mapping));
         if let Some(why) = doubt.filter(|_| cx.streams()) {
             self.positions.doubted = self.positions.committed;
             self.need_copy(cx, Some(why.into()), false);
@@ -95,10 +95,10 @@ impl Table {
 
     /// What becomes of the stored columns, which may be several plans old.
     fn succession_from(&self, loaded: &Loaded) -> Result<Succession, Fault> {
-        let (Some(schema), Some(stored)) = (&self.schema, &loaded.record) else {
+        let (Some(mapping), Some(stored)) = (&self.mapping, &loaded.record) else {
             return Ok(Succession::default());
         };
-        let Definition { plan, heirs, .. } = &*schema.definition;
+        let Definition { plan, heirs, .. } = &*mapping.definition;
         let discards = self.copy.as_ref().is_some_and(|copy| copy.merge == Merge::Replace);
         let mut succession = Succession::through(heirs, stored, &loaded.opened.columns, plan, discards)
             .map_err(|risk| risk.fault(plan))?;
@@ -107,34 +107,34 @@ impl Table {
     }
 
     fn migrate(&mut self, cx: &mut Context, loaded: Loaded, succession: Succession) {
-        let Some(schema) = &mut self.schema else { return };
+        let Some(mapping) = &mut self.mapping else { return };
         if let Some((merge, position)) = self.empty_start {
-            let table = schema.record.table(schema.plan());
+            let table = mapping.record.table(mapping.plan());
             return self.order(cx, Order::StartEmpty(Box::new(table), merge, position));
         }
-        schema.columns = loaded.opened.columns;
+        mapping.columns = loaded.opened.columns;
         self.define(cx, succession);
         self.note_columns();
     }
 
     fn replay_prelude(&mut self, cx: &mut Context) {
         let rows = self.prelude.as_ref().and_then(|prelude| prelude.rows.as_ref());
-        let (Some(rows), Some(schema), Some(mut apply)) =
-            (rows, &self.schema, self.how_to_apply(Lsn(u64::MAX)))
+        let (Some(rows), Some(mapping), Some(mut apply)) =
+            (rows, &self.mapping, self.how_to_apply(Lsn(u64::MAX)))
         else {
             return;
         };
         (apply.commits.start, apply.on_unfilled, apply.pace) = (Lsn(0), OnUnfilled::SetNull, Pace::Behind);
         let define = |lsn_offset: Option<u64>| {
             let table =
-                tailrace_change::TableDef { lsn_offset: lsn_offset.unwrap_or(0), ..self.table_def(schema) };
-            let plan = schema.definition.plan.clone();
+                tailrace_change::TableDef { lsn_offset: lsn_offset.unwrap_or(0), ..self.table_def(mapping) };
+            let plan = mapping.definition.plan.clone();
             let define = Define { plan, table, rewrite: None, rekeys: false, forgets: false };
             Command::Order(self.id, Order::Define(Box::new(define)))
         };
         // Its changes are from before the source went back in time.
         cx.command(define(rows.record.lsn_offset));
         cx.command(Command::Replay(self.id, rows.stretches.clone(), apply));
-        cx.command(define(schema.record.lsn_offset));
+        cx.command(define(mapping.record.lsn_offset));
     }
 }

@@ -336,7 +336,7 @@ impl Coordinator {
         let has_outage = self.tables().any(is_unreachable);
         let (mut tables, mut backlogs) = (Vec::new(), Vec::new());
         for (table, listed) in self.tables().filter_map(|table| Some((table, table.listed(has_outage)?))) {
-            if table.schema.is_some() && table.prelude.is_none() && listed.spooled.is_some() {
+            if table.mapping.is_some() && table.prelude.is_none() && listed.spooled.is_some() {
                 backlogs.push((tables.len(), table.id));
             }
             tables.push(listed);

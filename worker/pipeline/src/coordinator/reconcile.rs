@@ -110,7 +110,7 @@ impl Coordinator {
             None => !self.cx.is_reconciled && !plans.is_empty(),
             Some(withheld) => {
                 let may_be_renamed =
-                    |plan: &&Plan| plan.shape.oid == withheld.oid && !plan.entry.exclude_columns.is_empty();
+                    |plan: &&Plan| plan.schema.oid == withheld.oid && !plan.entry.exclude_columns.is_empty();
                 !selected.contains(&listed.target) && plans.iter().any(may_be_renamed)
             }
         };
@@ -133,10 +133,8 @@ impl Coordinator {
         self.cx.needs_catalog = false;
         let exclusions = if plans.is_empty() { Vec::new() } else { self.exclusions(&strangers) };
         for (id, planned) in plans {
-            let outcome = planned.and_then(|planned| {
-                check_renamed(&planned.plan, &exclusions)?;
-                self.take_plan(id, planned, &strangers, now)
-            });
+            let outcome =
+                planned.and_then(|planned| self.take_plan(id, planned, (&strangers, &exclusions), now));
             let Some(table) = self.tables.get_mut(&id) else { continue };
             match outcome {
                 Ok(()) => table.retry_now(&mut self.cx),
@@ -155,7 +153,7 @@ impl Coordinator {
             }
             // Another tool's slot has no changes of a table from before it was published.
             let is_uncopied =
-                table.schema.as_ref().is_some_and(|schema| schema.record.partial) && table.copy.is_none();
+                table.mapping.as_ref().is_some_and(|mapping| mapping.record.partial) && table.copy.is_none();
             if matches!(table.joining, Joining::New)
                 && is_uncopied
                 && table.gone_by.is_none()
@@ -182,7 +180,7 @@ impl Coordinator {
     }
 
     fn finish_start(&mut self) {
-        let unadmitted = || self.tables().filter(|table| table.schema.is_none());
+        let unadmitted = || self.tables().filter(|table| table.mapping.is_none());
         let faults = unadmitted().filter_map(|table| Some(&table.failure.as_ref()?.fault));
         let fault = faults.chain(self.selection.failed.iter().map(|(_, fault)| fault)).next().cloned();
         let waiting: HashSet<TableName> = unadmitted().map(|table| table.target.clone()).collect();
@@ -198,32 +196,36 @@ impl Coordinator {
         &mut self,
         id: TableId,
         planned: Planned,
-        strangers: &[(TableName, Record)],
+        (strangers, exclusions): (&[(TableName, Record)], &[Exclusion]),
         now: Lsn,
     ) -> Result<(), Fault> {
         let plan = &planned.plan;
-        if self.tables.get(&id).is_some_and(|table| table.schema.is_none()) {
+        let is_new = self.tables.get(&id).is_some_and(|table| table.mapping.is_none());
+        if is_new {
             // An excluded column may have been renamed along with the table.
             let others = self.tables.values().filter(|table| table.id != id).filter_map(Table::record);
             let mut records = others.chain(strangers.iter().map(|(_, record)| record));
-            let former = records.find(|record| record.shape.oid == plan.shape.oid);
+            let former = records.find(|record| record.schema.oid == plan.schema.oid);
             former
                 .filter(|_| !plan.entry.exclude_columns.is_empty())
                 .map_or(Ok(()), |former| former.check_exclusions(plan))?;
-            if self.take_over_outbox(id, plan, now) {
-                return Ok(());
-            }
+        }
+        check_renamed(plan, exclusions)?;
+        if is_new && self.take_over_outbox(id, plan, now) {
+            return Ok(());
         }
         let (Some(table), cx) = (self.tables.get_mut(&id), &mut self.cx) else { return Ok(()) };
-        let Some(schema) = &table.schema else { return table.admit(cx, planned, now) };
+        let Some(mapping) = &table.mapping else {
+            return if table.can_be_admitted() { table.admit(cx, planned, now) } else { Ok(()) };
+        };
         // A table that was refused may be as it was, and then nothing has happened to it.
-        if schema.plan().shape != plan.shape
+        if mapping.plan().schema != plan.schema
             || table.gone_by.is_some()
-            || cx.setup.state.resync_is_due(&table.source, &schema.record.resyncs)
+            || cx.setup.state.resync_is_due(&table.source, &mapping.record.resyncs)
         {
             let replaces =
                 table.copy.as_ref().is_some_and(|copy| copy.merge == tailrace_change::Merge::Replace);
-            let decision = schema.decide(cx, &planned, None, replaces)?;
+            let decision = mapping.decide(cx, &planned, None, replaces)?;
             table.follow(cx, planned.plan, decision, now);
         }
         Ok(())
@@ -293,10 +295,9 @@ impl Coordinator {
             selection.missing.iter().any(|(name, _)| *name == table.source)
                 && self.entry_of(&table.source).is_some_and(is_outbox)
         };
-        let followed = self
-            .tables()
-            .filter(is_missing)
-            .filter_map(|table| Some((table.id, table.record().filter(|record| !record.retired)?.shape.oid)));
+        let followed = self.tables().filter(is_missing).filter_map(|table| {
+            Some((table.id, table.record().filter(|record| !record.retired)?.schema.oid))
+        });
         let has_heir = |oid| {
             selection
                 .tables

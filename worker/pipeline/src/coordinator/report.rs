@@ -23,7 +23,7 @@ impl Coordinator {
         let mut warnings = [&setup.warnings[..], &self.warnings[..]].concat();
         let tables = self.table_reports(&mut warnings);
         warnings.extend(
-            self.tables().filter_map(|table| table.schema.as_ref()?.plan().generated_columns_warning()),
+            self.tables().filter_map(|table| table.mapping.as_ref()?.plan().generated_columns_warning()),
         );
         warnings.extend(
             acknowledger
@@ -172,7 +172,7 @@ fn failed(report: TableReport, fault: &Fault, remark: &str) -> TableReport {
 
 impl Table {
     fn is_copying(&self) -> bool {
-        let is_new = self.schema.is_none() && self.failure.is_none();
+        let is_new = self.mapping.is_none() && self.failure.is_none();
         (self.copy.is_some() || self.commits.landing.is_some() || is_new)
             && !matches!(self.state, TableState::Suspended)
     }
@@ -185,7 +185,7 @@ impl Table {
             _ if self.commits.landing.is_some() || copy.is_some_and(|copy| copy.earlier.is_some()) => {
                 api::TableState::Copying
             }
-            _ if self.is_copying() || self.schema.is_none() => api::TableState::Pending,
+            _ if self.is_copying() || self.mapping.is_none() => api::TableState::Pending,
             _ if streams => api::TableState::Streaming,
             _ => api::TableState::Copied,
         };

@@ -15,7 +15,7 @@ use crate::plan::Plan;
 use crate::protocol::{Command, KeyTracking};
 use crate::spool::Stretch;
 
-pub struct OwedCopy {
+pub struct PendingCopy {
     /// `None` for a first copy.
     pub why: Option<String>,
     pub merge: Merge,
@@ -55,7 +55,7 @@ pub struct Keys {
     pub are_spooled: bool,
 }
 
-impl OwedCopy {
+impl PendingCopy {
     pub fn reason(&self) -> String {
         self.why.clone().unwrap_or("its first copy was cut short".into())
     }
@@ -79,25 +79,25 @@ impl Table {
             Some(before) => before.why.as_ref().and(why),
             None => why,
         };
-        self.owe(cx, why, replaces);
-        let Some(schema) = &mut self.schema else { return };
-        let record = schema.record_mut();
+        self.queue_copy(cx, why, replaces);
+        let Some(mapping) = &mut self.mapping else { return };
+        let record = mapping.record_mut();
         record.purge.take_if(|purge| purge.done);
         record.resyncs = cx.setup.state.resyncs_of(&self.source);
     }
 
     /// For a copy that an earlier worker had found to be due.
-    pub(super) fn owe_copy_still(&mut self, cx: &mut Context, why: String) {
-        self.owe(cx, Some(why), false);
+    pub(super) fn still_need_copy(&mut self, cx: &mut Context, why: String) {
+        self.queue_copy(cx, Some(why), false);
     }
 
-    fn owe(&mut self, cx: &mut Context, why: Option<String>, replaces: bool) {
+    fn queue_copy(&mut self, cx: &mut Context, why: Option<String>, replaces: bool) {
         self.forget_copy_so_far(cx);
-        let (Some(schema), before) = (&mut self.schema, self.copy.take()) else { return };
+        let (Some(mapping), before) = (&mut self.mapping, self.copy.take()) else { return };
         let replaces = replaces
             || before.as_ref().is_some_and(|before| before.merge == Merge::Replace)
             || (!cx.is_immediate() && matches!(self.empty_start, Some((Merge::Replace, _))));
-        let merge = match schema.record.merge(schema.plan()) {
+        let merge = match mapping.record.merge(mapping.plan()) {
             _ if replaces => Merge::Replace,
             merge => merge,
         };
@@ -106,15 +106,15 @@ impl Table {
             .map_or(self.takes_changes && self.positions.committed.is_some(), |before| before.keeps_gap);
         let keeps_gap = merge != Merge::Replace && (has_all_so_far || cx.is_immediate());
         if merge == Merge::Replace {
-            let record = schema.record_mut();
+            let record = mapping.record_mut();
             (record.adopted, record.lsn_offset, self.prelude) = (false, None, None);
             self.counters.key_bounds.set(Default::default());
         }
-        schema.generation += 1;
+        mapping.generation += 1;
         self.counters.objects.set(Vec::new());
         let needs_rehearsal = before.is_some_and(|before| before.needs_rehearsal);
         let (is_sent, sink) = (cx.is_immediate(), CopySink::None);
-        self.copy = Some(OwedCopy {
+        self.copy = Some(PendingCopy {
             why,
             merge,
             keeps_gap,
@@ -159,9 +159,9 @@ impl Table {
         is_needed: bool,
     ) {
         let is_spared = self
-            .schema
+            .mapping
             .as_ref()
-            .is_some_and(|schema| schema.record.partial || schema.plan().entry.outbox.is_some());
+            .is_some_and(|mapping| mapping.record.partial || mapping.plan().entry.outbox.is_some());
         if cx.is_immediate() && is_spared && !is_needed && self.copy.is_none() {
             tracing::warn!(table = %self.source, "{why}; its rows are sent again only by a resync");
         } else {
@@ -182,7 +182,7 @@ impl Table {
 
     /// Its task has met a change that it could not apply exactly, and waits.
     pub(super) fn lacks_values(&mut self, cx: &mut Context) {
-        let why = match self.schema.as_ref().is_some_and(|schema| schema.plan().table.key_per_partition) {
+        let why = match self.mapping.as_ref().is_some_and(|mapping| mapping.plan().table.key_per_partition) {
             true => "a change could not be matched to one row, as when two partitions hold the same key",
             false => "an update left out a large value that the destination does not have",
         };
@@ -219,7 +219,7 @@ impl Table {
 
     /// Otherwise its copy has to be read under one snapshot.
     pub(super) fn copy_may_pause(&self, cx: &Context) -> bool {
-        let Some((plan, copy)) = self.schema.as_ref().map(|schema| schema.plan()).zip(self.copy.as_ref())
+        let Some((plan, copy)) = self.mapping.as_ref().map(|mapping| mapping.plan()).zip(self.copy.as_ref())
         else {
             return false;
         };
@@ -233,11 +233,11 @@ impl Table {
     }
 
     pub(super) fn track_keys(&mut self, cx: &mut Context, from: Lsn, earlier: Vec<Stretch>) {
-        let Some((schema, copy)) = self.schema.as_ref().zip(self.copy.as_mut()) else { return };
+        let Some((mapping, copy)) = self.mapping.as_ref().zip(self.copy.as_mut()) else { return };
         // The key of a row that a WHERE leaves out stays out of the spool too.
-        let is_spooled = schema.plan().filter_reads().is_none();
+        let is_spooled = mapping.plan().filter_reads().is_none();
         copy.keys = Some(Keys { from, are_spooled: is_spooled });
-        let tracking = KeyTracking { plan: schema.definition.plan.clone(), is_spooled, earlier };
+        let tracking = KeyTracking { plan: mapping.definition.plan.clone(), is_spooled, earlier };
         cx.command(Command::TrackKeys(self.id, Some(tracking)));
     }
 
@@ -245,11 +245,11 @@ impl Table {
     pub(super) fn resume_copy(&mut self, cx: &mut Context) {
         let at = cx.setup.bookmarks.iter().position(|bookmark| bookmark.target == self.target);
         let Some(bookmark) = at.map(|at| cx.setup.bookmarks.remove(at)) else { return };
-        let Some((schema, copy)) = self.schema.as_ref().zip(self.copy.as_ref()) else { return };
+        let Some((mapping, copy)) = self.mapping.as_ref().zip(self.copy.as_ref()) else { return };
         let position = bookmark.place.position;
-        let fits = |plan: &Plan| bookmark.fingerprint == fingerprint(plan, &schema.record, copy.merge);
-        let Plan { entry, shape, .. } = schema.plan();
-        let as_first_stored = Plan::new(entry, shape.as_first_stored(), bookmark.target.clone());
+        let fits = |plan: &Plan| bookmark.fingerprint == fingerprint(plan, &mapping.record, copy.merge);
+        let Plan { entry, schema, .. } = mapping.plan();
+        let as_first_stored = Plan::new(entry, schema.as_first_stored(), bookmark.target.clone());
         let spooled =
             self.inheritance.spooled().and_then(|spooled| Some((spooled.keys.as_ref()?, spooled.through)));
         let spooled = spooled.filter(|(keys, _)| keys.from <= position);
@@ -257,13 +257,13 @@ impl Table {
             spooled.is_some()
                 || (from <= position && (!copy.keeps_gap || self.positions.skip_below <= position))
         });
-        let holds = (fits(schema.plan()) || as_first_stored.is_ok_and(|plan| fits(&plan)))
+        let holds = (fits(mapping.plan()) || as_first_stored.is_ok_and(|plan| fits(&plan)))
             && has_keys
             && !self.positions.has_missed()
             && cx.setup.proof.as_ref().is_some_and(|proof| proof.reaches.is_none_or(|reaches| position <= reaches))
             && cx.setup.history.includes(&bookmark.source, position)
             // Otherwise the copy has landed, and its files are the table's.
-            && schema.record.copied_at < Some(position)
+            && mapping.record.copied_at < Some(position)
             && self.copy_may_pause(cx);
         if !holds {
             return tracing::info!(table = %self.source, "its unfinished copy is out of date, and starts over");

@@ -10,8 +10,8 @@ use super::Coordinator;
 use super::commits::Known;
 use super::context::Context;
 use super::failures::Cause;
+use super::mapping::Mapping;
 use super::positions::{Positions, Watermark};
-use super::schema::Schema;
 use super::state::{Leaving, TableState, Trigger};
 use super::table::Table;
 use crate::exclusions::Withheld;
@@ -52,10 +52,10 @@ impl Coordinator {
                 .inheritance
                 .listed
                 .as_ref()
-                .filter(|_| table.schema.is_none())
+                .filter(|_| table.mapping.is_none())
                 .and_then(|listed| listed.gone_by))
             .unwrap_or(now);
-        let drains = match (&table.schema, entry) {
+        let drains = match (&table.mapping, entry) {
             (Some(_), _) => Ok(true),
             (None, Some(entry)) if table.takes_changes && table.inheritance.listed.is_some() => {
                 table.admit_to_drain(cx, entry, now)
@@ -63,7 +63,7 @@ impl Coordinator {
             (None, _) => Ok(false),
         };
         match drains {
-            Ok(true) if table.schema.is_none() => {}
+            Ok(true) if table.mapping.is_none() => {}
             Ok(true) if table.drain(cx, gone_by) => {}
             Ok(_) => self.let_go(id, gone_by),
             Err(fault) => table.fail(cx, fault, Cause::Plan),
@@ -89,9 +89,9 @@ impl Coordinator {
             let is_settled = !table.commits.is_dirty && !table.commits.is_in_flight();
             // Nothing that a copy of it lacks is worth holding a failed table for.
             let is_given_up = table
-                .schema
+                .mapping
                 .as_ref()
-                .is_some_and(|schema| !schema.keeps_history() && !self.cx.is_immediate())
+                .is_some_and(|mapping| !mapping.keeps_history() && !self.cx.is_immediate())
                 && table.shown_fault().is_some_and(|fault| fault.class == Class::Stall);
             (table.has_reached(gone_by) && is_settled) || is_given_up || table.copy.is_some()
         };
@@ -130,9 +130,9 @@ impl Coordinator {
         let is_former = |table: &&mut Table| {
             let goes_on = table
                 .record()
-                .is_some_and(|record| !record.has_gap_before(plan) && record.owed_copy.is_none());
+                .is_some_and(|record| !record.has_gap_before(plan) && record.needs_resync.is_none());
             let is_continued =
-                table.schema.is_some() || table.base().is_some_and(|base| table.can_resume(cx, &base));
+                table.mapping.is_some() || table.base().is_some_and(|base| table.can_resume(cx, &base));
             table.id != id && goes_on && is_continued && table.copy.is_none()
         };
         let Some(former) = self.tables.values_mut().filter(|_| plan.entry.outbox.is_some()).find(is_former)
@@ -140,7 +140,7 @@ impl Coordinator {
             return false;
         };
         let Some(mut record) = former.record().cloned() else { return false };
-        let base = former.base().filter(|_| former.schema.is_none());
+        let base = former.base().filter(|_| former.mapping.is_none());
         let (stored, end) = base.as_ref().map_or_else(Default::default, |base| (base.position, base.end()));
         let spooled = base.and_then(|base| base.spooled).and(former.inheritance.spooled().cloned());
         let positions = Positions {
@@ -152,9 +152,9 @@ impl Coordinator {
         former.takes_changes = false;
 
         record.follow(plan, now);
-        record.resyncs = cx.setup.state.resyncs_of(&plan.shape.name);
+        record.resyncs = cx.setup.state.resyncs_of(&plan.schema.name);
         let Some(heir) = self.tables.get_mut(&id) else { return false };
-        heir.schema = Some(Schema::new(plan.clone(), record, plan.table.stored_columns(), Heirs::new()));
+        heir.mapping = Some(Mapping::new(plan.clone(), record, plan.table.stored_columns(), Heirs::new()));
         (heir.positions, heir.is_admitted, heir.commits.known) = (positions, true, Known::Anything);
         heir.set_prelude(spooled, stored);
         heir.note_work();
@@ -168,7 +168,7 @@ impl Table {
         let Some(base) = self.base() else { return Ok(self.loaded.is_none()) };
         let (pipeline, record) = (&cx.setup.pipeline, base.record);
         let Ok(plan) =
-            Plan::within(pipeline, &pipeline.spec.tables[entry], record.shape.clone(), self.target.clone())
+            Plan::within(pipeline, &pipeline.spec.tables[entry], record.schema.clone(), self.target.clone())
         else {
             return Ok(false);
         };
@@ -184,10 +184,10 @@ impl Table {
         if succession.replaces && plan.keeps_history(record) {
             return Ok(false);
         }
-        let mut schema = self.schema_from(&base, plan.clone());
-        schema.record_mut().owed_copy = None;
-        schema.follow(plan, &succession, now);
-        self.resume(cx, schema, can_resume);
+        let mut mapping = self.mapping_from(&base, plan.clone());
+        mapping.record_mut().needs_resync = None;
+        mapping.follow(plan, &succession, now);
+        self.resume(cx, mapping, can_resume);
         (self.is_admitted, self.takes_changes) = (true, can_resume);
         self.note_columns();
         Ok(true)
@@ -206,9 +206,9 @@ impl Table {
         // Its copy will never land, so what waited for that is its last history.
         let awaited_copy = self.copy.take().is_some();
         self.gone_by = Some(gone_by);
-        if let Some(schema) = &mut self.schema {
-            schema.record_mut().retired = true;
-            schema.generation += 1;
+        if let Some(mapping) = &mut self.mapping {
+            mapping.record_mut().retired = true;
+            mapping.generation += 1;
         }
         self.transition(Trigger::Leave(Leaving::Dropped));
         if awaited_copy && matches!(self.state, TableState::Draining(_)) {

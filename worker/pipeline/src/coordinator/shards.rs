@@ -213,7 +213,7 @@ impl Coordinator {
     pub(super) fn offer(&mut self, id: TableId, since: Lsn) {
         let Some(table) = self.remove(id) else { return };
         tracing::info!(table = %table.source, position = %since, "handing it over");
-        let membership = table.shape().map(|shape| shape.membership.clone()).unwrap_or_default();
+        let membership = table.schema().map(|schema| schema.membership.clone()).unwrap_or_default();
         self.moves
             .waiting
             .insert(table.target.clone(), Waiting { target: table.target, since, membership, offered: true });

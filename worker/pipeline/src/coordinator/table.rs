@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tailrace_capture::Shape;
+use tailrace_capture::TableSchema;
 use tailrace_change::{Lsn, Merge, TableName};
 use tailrace_crds::TableEntry;
 
@@ -11,9 +11,9 @@ use super::commits::Commits;
 use super::context::Context;
 use super::failures::{Cause, Failure};
 use super::joining::Joining;
+use super::mapping::Mapping;
 use super::positions::{Positions, Stranded, Watermark};
-use super::resync::OwedCopy;
-use super::schema::Schema;
+use super::resync::PendingCopy;
 use super::state::{Leaving, TableState, Trigger};
 use crate::counters::TableCounters;
 use crate::exclusions::Withheld;
@@ -39,11 +39,11 @@ pub struct Table {
     /// What an earlier worker left of it, until it is admitted.
     pub(super) inheritance: Inheritance,
     /// `None` until it is admitted, which takes its target and a plan that suits that.
-    pub(super) schema: Option<Schema>,
+    pub(super) mapping: Option<Mapping>,
     pub(super) is_admitted: bool,
     pub(super) positions: Positions,
     pub(super) commits: Commits,
-    pub(super) copy: Option<OwedCopy>,
+    pub(super) copy: Option<PendingCopy>,
     /// For one that starts without a copy, until its first commit.
     pub(super) empty_start: Option<(Merge, Lsn)>,
     /// Spooled changes that the stream does not continue. They go ahead of everything else.
@@ -86,7 +86,7 @@ impl Table {
             epoch: 0,
             loaded: None,
             inheritance,
-            schema: None,
+            mapping: None,
             is_admitted: false,
             positions,
             commits: Commits::new(cx.now),
@@ -115,12 +115,12 @@ impl Table {
     }
 
     pub(super) fn entry(&self) -> Option<&TableEntry> {
-        Some(&self.schema.as_ref()?.plan().entry)
+        Some(&self.mapping.as_ref()?.plan().entry)
     }
 
     /// What its rows rest on, as far as that is known.
     pub fn record(&self) -> Option<&Record> {
-        self.schema.as_ref().map(|schema| &*schema.record).or_else(|| Some(self.base()?.record))
+        self.mapping.as_ref().map(|mapping| &*mapping.record).or_else(|| Some(self.base()?.record))
     }
 
     /// Whether its task has yet to say what the target holds.
@@ -128,13 +128,13 @@ impl Table {
         matches!(self.state, TableState::Opening) && self.loaded.is_none()
     }
 
-    /// Its shape, if it has had a change since the last checkpoint.
-    pub fn changed_shape(&self) -> Option<&Shape> {
-        self.shape().filter(|_| self.positions.durable.has_new())
+    /// Its schema, if it has had a change since the last checkpoint.
+    pub fn changed_schema(&self) -> Option<&TableSchema> {
+        self.schema().filter(|_| self.positions.durable.has_new())
     }
 
-    pub fn shape(&self) -> Option<&Shape> {
-        Some(&self.schema.as_ref()?.plan().shape)
+    pub fn schema(&self) -> Option<&TableSchema> {
+        Some(&self.mapping.as_ref()?.plan().schema)
     }
 
     /// Whether its backlog is sure to be committed soon, so that memory need not be spent on keeping it.
@@ -145,7 +145,7 @@ impl Table {
 
     pub(super) fn may_commit(&self) -> bool {
         // Events keep going out while a copy is due, but a lake must not show the changes without it.
-        let sends_gap = |copy: &OwedCopy| copy.keeps_gap && copy.is_sent;
+        let sends_gap = |copy: &PendingCopy| copy.keeps_gap && copy.is_sent;
         self.is_flowing() && self.copy.as_ref().is_none_or(sends_gap)
     }
 
@@ -160,7 +160,7 @@ impl Table {
 
     /// Whether a new worker would need changes of it that no copy supplies.
     pub(super) fn needs_stream(&self) -> bool {
-        match (&self.schema, &self.copy) {
+        match (&self.mapping, &self.copy) {
             (None, _) => self.inheritance.continues_from.is_some(),
             (_, None) => true,
             (_, Some(copy)) => {
@@ -217,11 +217,11 @@ impl Table {
     }
 
     pub(super) fn how_to_apply(&self, below: Lsn) -> Option<Apply> {
-        let schema = self.schema.as_ref()?;
+        let mapping = self.mapping.as_ref()?;
         let is_exact = self.copy.is_none() && self.gone_by.is_none();
-        let on_unfilled = match schema.plan().on_unrepresentable {
+        let on_unfilled = match mapping.plan().on_unrepresentable {
             _ if !is_exact => OnUnfilled::SetNull,
-            _ if !schema.record.partial && schema.record.merge(schema.plan()) == Merge::Replace => {
+            _ if !mapping.record.partial && mapping.record.merge(mapping.plan()) == Merge::Replace => {
                 OnUnfilled::Copy
             }
             tailrace_crds::OnUnrepresentable::Stall => OnUnfilled::Fail,
@@ -229,9 +229,9 @@ impl Table {
         };
         let has_staged_gap = self.copy.as_ref().is_some_and(|copy| copy.keeps_gap && !copy.is_sent);
         Some(Apply {
-            definition: schema.definition.clone(),
+            definition: mapping.definition.clone(),
             commits: self.positions.applied_below..below,
-            unfillable_from: schema.succeeded_at.filter(|_| has_staged_gap),
+            unfillable_from: mapping.succeeded_at.filter(|_| has_staged_gap),
             on_unfilled,
             must_be_exact: is_exact,
             pace: self.pace(),
@@ -247,19 +247,20 @@ impl Table {
     /// Tells the reader, if what it is to do has changed.
     pub(super) fn subscribe(&mut self, cx: &mut Context) {
         let from = self.positions.skip_below;
-        let subscription = match self.schema.as_ref().filter(|_| self.positions.stranded.is_none()) {
+        let subscription = match self.mapping.as_ref().filter(|_| self.positions.stranded.is_none()) {
             None => Subscription::Watch { oid: self.oid, name: self.source.clone(), from },
-            Some(schema) => {
-                let is_read =
-                    |copy: &OwedCopy| copy.keeps_gap || copy.keys.is_some() || self.state.running().is_some();
+            Some(mapping) => {
+                let is_read = |copy: &PendingCopy| {
+                    copy.keeps_gap || copy.keys.is_some() || self.state.running().is_some()
+                };
                 Subscription::Take(Feed {
-                    definition: schema.definition.clone(),
-                    record: schema.record.clone(),
+                    definition: mapping.definition.clone(),
+                    record: mapping.record.clone(),
                     counters: self.counters.clone(),
                     from: (self.takes_changes && self.copy.as_ref().is_none_or(is_read)).then_some(from),
-                    keeps_history: schema.keeps_history(),
-                    has_succeeded: schema.succeeded_at.is_some(),
-                    generation: schema.generation,
+                    keeps_history: mapping.keeps_history(),
+                    has_succeeded: mapping.succeeded_at.is_some(),
+                    generation: mapping.generation,
                 })
             }
         };
@@ -277,20 +278,20 @@ impl Table {
     ///
     /// `with_record` lets a worker that cannot open the target go on spooling.
     pub(super) fn listed(&self, with_record: bool) -> Option<ListedTable> {
-        let Some(schema) = &self.schema else { return self.inheritance.listed(self) };
+        let Some(mapping) = &self.mapping else { return self.inheritance.listed(self) };
         let Positions { committed, doubted, spooled, .. } = self.positions;
-        let entry = &schema.plan().entry;
+        let entry = &mapping.plan().entry;
         let rows = committed.filter(|_| spooled.is_some() || with_record).map(|from| {
-            let mut record = self.stored_record(schema);
-            record.owed_copy = self.copy.as_ref().map(OwedCopy::reason);
+            let mut record = self.stored_record(mapping);
+            record.needs_resync = self.copy.as_ref().map(PendingCopy::reason);
             let landing = self.commits.landing.as_ref();
             Box::new(SpooledRows {
                 from,
                 record,
-                columns: schema.columns.clone(),
-                heirs: schema.definition.heirs.clone(),
+                columns: mapping.columns.clone(),
+                heirs: mapping.definition.heirs.clone(),
                 landing: landing.map(|landing| landing.position),
-                succeeded_at: schema.succeeded_at.or(landing.and_then(|landing| landing.succeeded_at)),
+                succeeded_at: mapping.succeeded_at.or(landing.and_then(|landing| landing.succeeded_at)),
                 stretches: Vec::new(),
             })
         });
@@ -306,9 +307,9 @@ impl Table {
             gone_by: self.gone_by,
             doubted: doubted.filter(|_| self.copy.is_some() || self.commits.landing.is_some()),
             withheld: Some(if keeps_all {
-                Withheld::nothing(schema.record.shape.oid)
+                Withheld::nothing(mapping.record.schema.oid)
             } else {
-                schema.record.withheld()
+                mapping.record.withheld()
             }),
             spooled: self.prelude.clone().or(through.map(|through| Spooled { through, rows, keys })),
         })

@@ -125,7 +125,7 @@ impl Copier {
         let (columns, cursor) =
             (plan.read_columns(), copy.run.from.as_ref().map(Place::cursor).unwrap_or_default());
         let split = copy
-            .in_time(snapshot.split(&cursor, &plan.shape, &columns, limiter.workers, limiter.chunk_bytes()))
+            .in_time(snapshot.split(&cursor, &plan.schema, &columns, limiter.workers, limiter.chunk_bytes()))
             .await?;
         if only_small && split.bytes > limiter.chunk_bytes() {
             return Ok(None);
@@ -156,7 +156,7 @@ impl Copier {
         let key: Vec<i16> = plan.key_columns().map(|column| column.attnum).collect();
         let (most_keys, cursor) = (most_keys.filter(|most| *most > 0), from.cursor());
         let mut lookup =
-            copy.in_time(KeyLookup::new(&mut connection, &plan.shape, &key, most_keys.is_some())).await?;
+            copy.in_time(KeyLookup::new(&mut connection, &plan.schema, &key, most_keys.is_some())).await?;
         let (mut writer, columns) = (sink.clone().writer(snapshot.position), plan.read_columns());
         for keys in touched.between(from.position, snapshot.position)? {
             let keys = keys?;
@@ -225,8 +225,8 @@ impl Copier {
         let mut more = true;
         while more {
             more = copy.in_time(connection.read(chunk, &mut builder, self.limiter.batch_bytes())).await?;
-            let (rows, blemishes) = builder.finish()?;
-            for part in shaper.copied_in_parts(&rows, &blemishes) {
+            let (rows, errors) = builder.finish()?;
+            for part in shaper.copied_in_parts(&rows, &errors) {
                 writer.write(part?).await?;
             }
             count(rows.num_rows() as u64);

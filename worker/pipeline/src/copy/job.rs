@@ -68,7 +68,7 @@ impl TableCopy {
         tokio::time::timeout(limit, answer).await.unwrap_or_else(|_| {
             Err(Fault::retry(
                 Reason::SourceUnreachable,
-                format!("the copy of {} got no rows for {} s", self.run.plan.shape.name, limit.as_secs()),
+                format!("the copy of {} got no rows for {} s", self.run.plan.schema.name, limit.as_secs()),
                 "check the network to PostgreSQL, and whether a session holds a lock on the table",
             ))
         })

@@ -66,7 +66,7 @@ impl Queue {
     /// The copies that have chunks left, each with where it stands if it has begun.
     pub fn take_left(&mut self) -> Vec<(Arc<TableCopy>, Option<Cursor>)> {
         let left = |Waiting { copy, chunks, begun }| {
-            let cursor = begun.then(|| Cursor::before(&copy.run.plan.shape, &chunks));
+            let cursor = begun.then(|| Cursor::before(&copy.run.plan.schema, &chunks));
             (copy, cursor)
         };
         self.waiting.drain(..).map(left).collect()

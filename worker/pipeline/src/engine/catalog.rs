@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tailrace_capture::{Shape, new_leaves};
+use tailrace_capture::{TableSchema, new_leaves};
 use tailrace_change::{Fault, Reason, TableName};
 use tailrace_crds::Class;
 use tailrace_postgres::Selected;
@@ -48,9 +48,9 @@ impl Engine {
         self.source.catalog().await_visible(&mut self.unseen).await?;
         self.flush().await?;
         if !self.coordinator.needs_catalog(position) {
-            let shapes = self.coordinator.tables().filter_map(Table::shape);
-            let tables = shapes.flat_map(|shape| {
-                shape.leaves.iter().map(|leaf| leaf.oid).chain(shape.partitioned.then_some(shape.oid))
+            let schemas = self.coordinator.tables().filter_map(Table::schema);
+            let tables = schemas.flat_map(|schema| {
+                schema.leaves.iter().map(|leaf| leaf.oid).chain(schema.partitioned.then_some(schema.oid))
             });
             let tables: Vec<u32> = tables.collect();
             let text = self.source.catalog().version(&tables).await?;
@@ -75,13 +75,14 @@ impl Engine {
         {
             return Ok(false);
         }
-        let changed: Vec<&Shape> = self.coordinator.tables().filter_map(Table::changed_shape).collect();
+        let changed: Vec<&TableSchema> =
+            self.coordinator.tables().filter_map(Table::changed_schema).collect();
         if changed.is_empty() {
             return Ok(true);
         }
-        let shapes =
-            self.source.catalog().describe(&Vec::from_iter(changed.iter().map(|shape| shape.oid))).await?;
-        Ok(changed.into_iter().all(|shape| shapes.get(&shape.oid) == Some(shape)))
+        let schemas =
+            self.source.catalog().describe(&Vec::from_iter(changed.iter().map(|schema| schema.oid))).await?;
+        Ok(changed.into_iter().all(|schema| schemas.get(&schema.oid) == Some(schema)))
     }
 
     pub(super) async fn read_catalog(&mut self) -> Result<(), Fault> {
@@ -116,15 +117,15 @@ impl Engine {
         }
 
         let (catalog, selection) = (self.source.catalog(), self.coordinator.selection());
-        let mut shapes =
+        let mut schemas =
             catalog.describe(&StrayExclusions::tables_to_describe(&self.pipeline, selection)).await?;
-        let strays = StrayExclusions::find(&self.pipeline, selection, &shapes);
-        let mut plans = self.plans(&mut shapes, &strays)?;
+        let strays = StrayExclusions::find(&self.pipeline, selection, &schemas);
+        let mut plans = self.plans(&mut schemas, &strays)?;
         let refused = self.require_identities(&plans).await?;
         if let Some(refused) = refused {
-            let mut shapes =
+            let mut schemas =
                 catalog.describe(&StrayExclusions::tables_to_describe(&self.pipeline, selection)).await?;
-            plans = self.plans(&mut shapes, &strays)?;
+            plans = self.plans(&mut schemas, &strays)?;
             plans.iter_mut().for_each(|(id, plan)| {
                 refused.get(id).into_iter().for_each(|fault| *plan = Err(fault.clone()))
             });
@@ -155,7 +156,7 @@ impl Engine {
         for (table, oid) in self.coordinator.missing_outboxes() {
             found
                 .renamed_outboxes
-                .extend(catalog.describe(&[oid]).await?.remove(&oid).map(|shape| (table, shape.name)));
+                .extend(catalog.describe(&[oid]).await?.remove(&oid).map(|schema| (table, schema.name)));
         }
         Ok(Catalog { now: catalog.position().await?, ..found })
     }
@@ -165,8 +166,8 @@ impl Engine {
         if joining.is_empty() {
             return Ok(());
         }
-        let mut shapes = catalog.describe(&Vec::from_iter(joining.iter().map(|table| table.oid))).await?;
-        let mut membership = |oid| shapes.remove(&oid).map(|shape| shape.membership).unwrap_or_default();
+        let mut schemas = catalog.describe(&Vec::from_iter(joining.iter().map(|table| table.oid))).await?;
+        let mut membership = |oid| schemas.remove(&oid).map(|schema| schema.membership).unwrap_or_default();
         let memberships = joining.iter().map(|table| (table.target.clone(), membership(table.oid))).collect();
         let (next_transaction, oldest_transaction, position) = catalog.transactions().await?;
         self.step(Event::Barrier(Barrier { memberships, next_transaction, oldest_transaction, position }));
@@ -190,12 +191,16 @@ impl Engine {
     }
 
     /// For the selected tables that are new, have changed or are to be copied again.
-    fn plans(&self, shapes: &mut HashMap<u32, Shape>, strays: &StrayExclusions) -> Result<Plans, Fault> {
+    fn plans(
+        &self,
+        schemas: &mut HashMap<u32, TableSchema>,
+        strays: &StrayExclusions,
+    ) -> Result<Plans, Fault> {
         let (tables, mut plans) = (self.coordinator.by_target(), Vec::new());
         for Selected { oid, name, entry, target } in &self.coordinator.selection().tables {
             let Some(table) = tables.get(target) else { continue };
-            let shape = match shapes.remove(oid).filter(|shape| shape.name == *name) {
-                Some(shape) => shape,
+            let schema = match schemas.remove(oid).filter(|schema| schema.name == *name) {
+                Some(schema) => schema,
                 None if table.record().is_none() => continue,
                 // DDL came between the two queries, so neither says what became of the table.
                 None => {
@@ -207,9 +212,11 @@ impl Engine {
                     ));
                 }
             };
-            if table.needs_plan(&shape, |record| self.coordinator.resync_is_due(name, record)) {
+            // An outbox may have to take over from its former name before the next change is read.
+            let is_new_outbox = table.schema().is_none() && self.pipeline.spec.tables[*entry].outbox.is_some();
+            if is_new_outbox || table.needs_plan(&schema, |record| self.coordinator.resync_is_due(name, record)) {
                 let plan =
-                    Plan::within(&self.pipeline, &self.pipeline.spec.tables[*entry], shape, target.clone());
+                    Plan::within(&self.pipeline, &self.pipeline.spec.tables[*entry], schema, target.clone());
                 plans.push((table.id, plan.map(|plan| Plan { stray_exclusions: strays.of(*entry), ..plan })));
             }
         }
@@ -222,7 +229,7 @@ impl Engine {
         for (id, plan) in plans.iter().filter_map(|(id, plan)| Some((id, plan.as_ref().ok()?))) {
             let Some(why) = plan.lacks_full_identity(&self.pipeline) else { continue };
             let refused: &mut HashMap<_, _> = refused.get_or_insert_default();
-            match self.source.catalog().require_full_identity(&plan.shape.name, why).await {
+            match self.source.catalog().require_full_identity(&plan.schema.name, why).await {
                 Err(fault) if fault.reason == Reason::SourceUnreachable => return Err(fault),
                 outcome => refused.extend(outcome.err().map(|fault| (*id, fault))),
             }
@@ -247,9 +254,9 @@ impl Engine {
     async fn complete(&self, plans: Plans) -> Result<Vec<(TableId, Result<Planned, Fault>)>, Fault> {
         let catalog = self.source.catalog();
         // PostgreSQL does not let a table be unlogged that a publication lists.
-        let shapes = plans.iter().filter_map(|(_, plan)| Some(&plan.as_ref().ok()?.shape));
+        let schemas = plans.iter().filter_map(|(_, plan)| Some(&plan.as_ref().ok()?.schema));
         let unlisted: Vec<u32> =
-            shapes.filter(|shape| shape.unlisted.is_some()).map(|shape| shape.oid).collect();
+            schemas.filter(|schema| schema.unlisted.is_some()).map(|schema| schema.oid).collect();
         let doubtful = if unlisted.is_empty() {
             Default::default()
         } else {
@@ -258,13 +265,13 @@ impl Engine {
         let mut completed = Vec::new();
         for (id, plan) in plans {
             let before = self.coordinator.table(id).and_then(Table::record).zip(plan.as_ref().ok());
-            let same_table = before.filter(|(record, plan)| record.shape.oid == plan.shape.oid);
+            let same_table = before.filter(|(record, plan)| record.schema.oid == plan.schema.oid);
             let joined =
-                same_table.into_iter().flat_map(|(record, plan)| new_leaves(&record.shape, &plan.shape));
+                same_table.into_iter().flat_map(|(record, plan)| new_leaves(&record.schema, &plan.schema));
             let joined: Vec<u32> = joined.map(|leaf| leaf.oid).collect();
             let gained_rows = !joined.is_empty() && catalog.any_has_rows(&joined).await?;
             let planned = |plan: Plan| Planned {
-                plan: Plan { perhaps_unlogged: doubtful.contains(&plan.shape.oid), ..plan },
+                plan: Plan { perhaps_unlogged: doubtful.contains(&plan.schema.oid), ..plan },
                 gained_rows,
             };
             completed.push((id, plan.map(planned)));

@@ -104,12 +104,12 @@ impl Engine {
     pub(super) async fn flush(&mut self) -> Result<(), Fault> {
         let mut findings = Vec::new();
         let drained = self.reader.drain().inspect_err(|fault| self.ended = Some(Err(fault.clone())))?;
-        for Decoded { table: id, feed, changes, blemishes } in drained {
+        for Decoded { table: id, feed, changes, errors } in drained {
             let count = changes.events.iter().filter(|event| event.op != Op::Before).count();
             feed.counters.changes.fetch_add(count as u64, Ordering::Relaxed);
             let plan = &*feed.definition.plan;
             let shaper = Shaper { plan, counters: &feed.counters };
-            let mut parts = shaper.streamed_in_parts(&changes, &blemishes).peekable();
+            let mut parts = shaper.streamed_in_parts(&changes, &errors).peekable();
             while let Some(part) = parts.next() {
                 let Some(table) = self.tables.get_mut(&id) else { break };
                 let finding = match part.and_then(|part| plan.require_payloads(&part.changes).map(|()| part))

@@ -107,7 +107,7 @@ impl Engine {
         let Parts { source, destination, spool, witness, reached, scratch, batch_bytes, status, stop } =
             parts;
         let (pipeline, (sender, events)) = (setup.pipeline.clone(), mpsc::unbounded_channel());
-        let store = ShardStore::new(destination.sink().notes(), &pipeline);
+        let store = ShardStore::new(destination.sink().state_store(), &pipeline);
         let shared = Shared {
             destination: destination.clone(),
             spool: Arc::new(spool),

@@ -103,6 +103,9 @@ impl Engine {
                 store.record_bookmarks(bookmarks).await?;
                 failpoint("copy-bookmarked");
             }
+            if progress.waiting.iter().any(|waiting| waiting.offered) {
+                failpoint("before-offer");
+            }
             writer.lock().await.record(&progress).await?;
             if follows_commit {
                 failpoint("before-ack");

@@ -1,7 +1,7 @@
 //! Entries go by name, so a rename could bring into the lake what they kept out. No I/O.
 
 use serde::{Deserialize, Serialize};
-use tailrace_capture::{Shape, SourceColumn};
+use tailrace_capture::{SourceColumn, TableSchema};
 use tailrace_change::{Fault, Reason, TableName};
 
 use crate::plan::Plan;
@@ -45,13 +45,13 @@ impl Withheld {
     }
 
     /// What the table was then, and its columns that were kept out. `None` if it was no part of this one.
-    fn part<'a>(&self, shape: &'a Shape) -> Option<(&'static str, Vec<&'a SourceColumn>)> {
-        let columns = shape.columns.iter();
-        if self.oid == shape.oid {
+    fn part<'a>(&self, schema: &'a TableSchema) -> Option<(&'static str, Vec<&'a SourceColumn>)> {
+        let columns = schema.columns.iter();
+        if self.oid == schema.oid {
             return Some(("", columns.filter(|column| self.columns.contains(&column.attnum)).collect()));
         }
         let has_a_leaf =
-            |partitions: &&Partitions| shape.leaves.iter().any(|leaf| partitions.oids.contains(&leaf.oid));
+            |partitions: &&Partitions| schema.leaves.iter().any(|leaf| partitions.oids.contains(&leaf.oid));
         let partitions = self.partitions.as_ref().filter(has_a_leaf)?;
         Some((
             "a partition of ",
@@ -62,14 +62,14 @@ impl Withheld {
 
 /// A table that had another name, or was a partition, stalls if a pattern would let through what its entry kept out.
 pub fn check_renamed(plan: &Plan, known: &[Exclusion]) -> Result<(), Fault> {
-    let name = &plan.shape.name;
+    let name = &plan.schema.name;
     let accepts =
-        |known: &Exclusion| known.withheld.oid == plan.shape.oid && known.source == *name && !known.is_gone;
+        |known: &Exclusion| known.withheld.oid == plan.schema.oid && known.source == *name && !known.is_gone;
     if plan.entry.name.is_some() || known.iter().any(accepts) {
         return Ok(());
     }
     for Exclusion { source: former, withheld, .. } in known.iter().filter(|known| known.source != *name) {
-        let Some((part, columns)) = withheld.part(&plan.shape) else { continue };
+        let Some((part, columns)) = withheld.part(&plan.schema) else { continue };
         let revealed = columns.into_iter().filter(|column| plan.reveals(column.attnum));
         let revealed: Vec<&str> = revealed.map(|column| column.name.as_str()).collect();
         let what = match revealed[..] {
@@ -91,7 +91,7 @@ pub fn check_renamed(plan: &Plan, known: &[Exclusion]) -> Result<(), Fault> {
 
 impl Record {
     fn hidden_columns(&self) -> impl Iterator<Item = &SourceColumn> {
-        self.shape.columns.iter().filter(|column| !self.revealed(column.attnum))
+        self.schema.columns.iter().filter(|column| !self.revealed(column.attnum))
     }
 
     pub fn withholds(&self) -> bool {
@@ -101,7 +101,7 @@ impl Record {
     pub fn withheld(&self) -> Withheld {
         let partitions = || Partitions {
             oids: self
-                .shape
+                .schema
                 .leaves
                 .iter()
                 .map(|leaf| leaf.oid)
@@ -110,18 +110,18 @@ impl Record {
             columns: self.hidden_columns().map(|column| column.name.clone()).collect(),
         };
         Withheld {
-            oid: self.shape.oid,
+            oid: self.schema.oid,
             columns: self.hidden_columns().map(|column| column.attnum).collect(),
             rows: self.was_filtered(),
-            partitions: (self.shape.partitioned && self.withholds()).then(partitions),
+            partitions: (self.schema.partitioned && self.withholds()).then(partitions),
         }
     }
 
     /// Neither a renamed column nor a table made anew may bring an excluded column into the lake.
     pub fn check_exclusions(&self, plan: &Plan) -> Result<(), Fault> {
         let is_edited = self.is_reshaped_by(plan);
-        if self.shape.oid == plan.shape.oid {
-            self.shape.columns.iter().try_for_each(|old| self.check_renamed_column(old, plan, is_edited))
+        if self.schema.oid == plan.schema.oid {
+            self.schema.columns.iter().try_for_each(|old| self.check_renamed_column(old, plan, is_edited))
         } else if is_edited {
             Ok(())
         } else {
@@ -130,16 +130,17 @@ impl Record {
     }
 
     fn check_renamed_column(&self, old: &SourceColumn, plan: &Plan, is_edited: bool) -> Result<(), Fault> {
-        let Some(name) = plan.shape.column(old.attnum).map(|now| &now.name).filter(|name| **name != old.name)
+        let Some(name) =
+            plan.schema.column(old.attnum).map(|now| &now.name).filter(|name| **name != old.name)
         else {
             return Ok(());
         };
         let stall = |fix: String| {
             let message =
-                format!("the excluded column {} of {} is now named {name}", old.name, plan.shape.name);
+                format!("the excluded column {} of {} is now named {name}", old.name, plan.schema.name);
             Err(Fault::stall(Reason::SchemaChanged, message, fix))
         };
-        let namesake = plan.shape.columns.iter().find(|column| column.name == old.name);
+        let namesake = plan.schema.columns.iter().find(|column| column.name == old.name);
         if plan.entry.exclude_columns.contains(&old.name) {
             // After an edit, the listed name may be meant for the column that has it now.
             if plan.input_of(old.attnum).is_none() || (is_edited && namesake.is_some()) {
@@ -167,15 +168,15 @@ impl Record {
     fn check_new_table(&self, plan: &Plan) -> Result<(), Fault> {
         plan.check_listed_columns(&[])?;
         let mut excluded =
-            self.shape.columns.iter().filter(|column| plan.entry.exclude_columns.contains(&column.name));
-        let gone = excluded.find(|old| !plan.shape.has_column_named(&old.name));
-        let new = plan.live_inputs().iter().find(|input| !self.shape.has_column_named(&input.column.name));
+            self.schema.columns.iter().filter(|column| plan.entry.exclude_columns.contains(&column.name));
+        let gone = excluded.find(|old| !plan.schema.has_column_named(&old.name));
+        let new = plan.live_inputs().iter().find(|input| !self.schema.has_column_named(&input.column.name));
         let Some((old, new)) = gone.zip(new) else { return Ok(()) };
         Err(Fault::stall(
             Reason::SchemaChanged,
             format!(
                 "{} was made anew without the excluded column {}, and with {}",
-                plan.shape.name, old.name, new.column.name
+                plan.schema.name, old.name, new.column.name
             ),
             "add the column's new name to excludeColumns, or give the table an entry of its own above the pattern",
         ))

@@ -83,7 +83,7 @@ fn parse(texts: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
         builder.push(0, text.map(str::as_bytes));
         builder.end_row();
     }
-    let (rows, blemishes) = builder.finish().ok()?;
+    let (rows, errors) = builder.finish().ok()?;
     let printed = convert(rows.column(0), ty, ValueType::TEXT.ty)?;
     let is_same = |(was, is): (Option<&str>, Option<&str>)| match was.zip(is) {
         // A decimal's scale pads it with zeros.
@@ -91,7 +91,7 @@ fn parse(texts: &ArrayRef, ty: ColumnType) -> Option<ArrayRef> {
         _ => was == is,
     };
     let mut pairs = texts.as_string::<i32>().iter().zip(printed.as_string::<i32>());
-    (blemishes.unfit.is_empty() && pairs.all(is_same)).then(|| rows.column(0).clone())
+    (errors.unfit.is_empty() && pairs.all(is_same)).then(|| rows.column(0).clone())
 }
 
 fn unpadded(decimal: &str) -> &str {

@@ -3,13 +3,18 @@ use tailrace_capture::align;
 use tailrace_capture::pgoutput::{Relation, RelationColumn};
 
 use super::*;
-use crate::samples::{plan_of, shape};
+use crate::samples::{plan_of, schema};
 
 const COLUMNS: &[&str] = &["id", "a", "b"];
 
 fn succession(before: Value, after: Value, columns: &[&str]) -> Result<Succession, Risk> {
-    let old = plan_of(before, shape(1, COLUMNS));
-    Succession::of(&Record::new(&old), &old.table.stored_columns(), &plan_of(after, shape(1, columns)), false)
+    let old = plan_of(before, schema(1, COLUMNS));
+    Succession::of(
+        &Record::new(&old),
+        &old.table.stored_columns(),
+        &plan_of(after, schema(1, columns)),
+        false,
+    )
 }
 
 fn log(transform: &str) -> Value {
@@ -25,7 +30,7 @@ fn a_dropped_column_is_retained_and_yields_its_name() {
     let columns = &["id", "", "b", "a"];
     let dropped = succession(log("select *"), log("select *"), columns).unwrap();
     assert!(dropped.rewrite.is_none() && dropped.hidden.is_empty());
-    let mut plan = plan_of(log("select *"), shape(1, columns));
+    let mut plan = plan_of(log("select *"), schema(1, columns));
     plan.retain(dropped.retained);
     assert_eq!(
         Vec::from_iter(plan.table.columns.iter().map(|column| &column.name)),
@@ -67,7 +72,7 @@ fn only_a_table_without_history_is_replaced_by_an_edit() {
 
 #[test]
 fn a_relation_between_two_shapes_is_aligned_by_order_and_then_by_name() {
-    let (older, newer) = (shape(1, &["id", "a", "b", "c"]), shape(1, &["id", "", "", "z", "d", "e"]));
+    let (older, newer) = (schema(1, &["id", "a", "b", "c"]), schema(1, &["id", "", "", "z", "d", "e"]));
     let aligned = |names: &[&str]| {
         let column = |name: &&str| RelationColumn {
             name: name.to_string(),

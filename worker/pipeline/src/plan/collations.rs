@@ -1,24 +1,29 @@
 //! Compiles a transform under the collations of its table.
 
-use tailrace_capture::Shape;
+use tailrace_capture::TableSchema;
 use tailrace_change::{Column, Fault};
 use tailrace_transform::{Collation, Collations, Locale, Transform};
 
 use super::{Input, Plan};
 
-pub fn compile(sql: &str, shape: &Shape, inputs: &[Input], columns: &[Column]) -> Result<Transform, Fault> {
+pub fn compile(
+    sql: &str,
+    schema: &TableSchema,
+    inputs: &[Input],
+    columns: &[Column],
+) -> Result<Transform, Fault> {
     let kinds: Vec<_> = inputs.iter().map(|input| input.value.kind).collect();
     Transform::compile_under(
         sql,
-        &shape.name,
+        &schema.name,
         columns,
         &kinds,
-        &collations(shape, inputs).unwrap_or_default(),
+        &collations(schema, inputs).unwrap_or_default(),
     )
 }
 
-fn collations(shape: &Shape, inputs: &[Input]) -> Option<Collations> {
-    let comparison = shape.comparison.as_ref()?;
+fn collations(schema: &TableSchema, inputs: &[Input]) -> Option<Collations> {
+    let comparison = schema.comparison.as_ref()?;
     let of = |attnum: Option<i16>| {
         let found = attnum.map_or(&comparison.default, |attnum| comparison.collation(attnum));
         Collation::of(Locale {
@@ -37,9 +42,9 @@ fn collations(shape: &Shape, inputs: &[Input]) -> Option<Collations> {
 }
 
 impl Plan {
-    /// A column that the transform computes with, and that had another collation in the earlier shape.
-    pub fn recollated_since(&self, earlier: &Shape) -> Option<&str> {
-        let (before, now) = earlier.comparison.as_ref().zip(self.shape.comparison.as_ref())?;
+    /// A column that the transform computes with, and that had another collation in the earlier schema.
+    pub fn recollated_since(&self, earlier: &TableSchema) -> Option<&str> {
+        let (before, now) = earlier.comparison.as_ref().zip(self.schema.comparison.as_ref())?;
         let computed = self.outputs.iter().filter(|output| !output.passthrough);
         let reads = computed.flat_map(|output| &output.reads).chain(self.filter_reads().unwrap_or_default());
         let mut columns = reads.map(|&input| &self.inputs[input].column);

@@ -1,6 +1,6 @@
 //! The plan of a table whose changes are sent as messages.
 
-use tailrace_capture::Shape;
+use tailrace_capture::TableSchema;
 use tailrace_change::{Changes, Fault, MessageDef, Reason, TableName, describe_key};
 use tailrace_crds::{CdcPipeline, Mode, OnUnrepresentable, Operation, RoutingKey, TableEntry, closest};
 
@@ -11,20 +11,20 @@ impl Plan {
     pub fn within(
         pipeline: &CdcPipeline,
         entry: &TableEntry,
-        shape: Shape,
+        schema: TableSchema,
         target: TableName,
     ) -> Result<Self, Fault> {
         let on_unrepresentable = entry.on_unrepresentable.or(Some(pipeline.spec.on_unrepresentable));
         let entry = &TableEntry { on_unrepresentable, ..entry.clone() };
         let Some(broker) = &pipeline.spec.destination.rabbitmq else {
-            return Self::new(entry, shape, target);
+            return Self::new(entry, schema, target);
         };
         let operations =
             if entry.outbox.is_some() { vec![Operation::Insert] } else { entry.operations.clone() };
-        let remembers = !entry.remember.is_empty() && !shape.full_identity;
+        let remembers = !entry.remember.is_empty() && !schema.full_identity;
         let read = if remembers { Operation::ALL.to_vec() } else { operations.clone() };
         let changelog = TableEntry { mode: Mode::Changelog, operations: read, ..entry.clone() };
-        let mut plan = Self::unkeyed(&changelog, shape, target)?.keyed()?;
+        let mut plan = Self::unkeyed(&changelog, schema, target)?.keyed()?;
 
         let template = entry.routing_key.as_ref().unwrap_or(&broker.routing_key).parse::<RoutingKey>();
         let template =
@@ -42,7 +42,7 @@ impl Plan {
         if !remember.is_empty() && plan.table.key.is_empty() {
             return Err(Fault::stall(
                 Reason::KeyMissing,
-                format!("remember needs the key of {}, which does not reach its messages", plan.shape.name),
+                format!("remember needs the key of {}, which does not reach its messages", plan.schema.name),
                 "keep the key's columns unchanged in transform, and out of excludeColumns",
             ));
         }
@@ -52,15 +52,15 @@ impl Plan {
             }
             None => None,
         };
-        let is_in_key = |&input: &usize| plan.shape.key.contains(&plan.inputs[input].column.attnum);
+        let is_in_key = |&input: &usize| plan.schema.key.contains(&plan.inputs[input].column.attnum);
         let in_identity = plan.outputs.iter().map(|output| output.reads.iter().all(is_in_key)).collect();
         let messages = MessageDef { routing_key, operations, in_identity, remember, payload };
 
         if let Some((column, change)) = plan.unroutable_by(&messages).filter(|_| pipeline.streams()) {
-            let (table, column) = (&plan.shape.name, &plan.table.columns[column].name);
+            let (table, column) = (&plan.schema.name, &plan.table.columns[column].name);
             let why = format!("routingKey needs {column}, which PostgreSQL leaves out of {change}");
-            if !plan.shape.full_identity
-                && !plan.shape.partitioned
+            if !plan.schema.full_identity
+                && !plan.schema.partitioned
                 && !pipeline.spec.source.manage_replica_identity
             {
                 return Err(Fault::stall(
@@ -92,7 +92,7 @@ impl Plan {
             (describe_key(&changes.rows, &self.table.key, *row), &self.table.columns[*payload].name);
         Err(Fault::stall(
             Reason::UnrepresentableValue,
-            format!("the event with {key} was written when {} had no column {name}", self.shape.name),
+            format!("the event with {key} was written when {} had no column {name}", self.schema.name),
             "set outbox.payload to the column that it had, until the pipeline has caught up; or set \
              spec.onUnrepresentable: SetNull to send an empty body",
         ))
@@ -118,7 +118,7 @@ impl Plan {
         names().position(|output| output == name).ok_or_else(|| {
             Fault::stall(
                 Reason::ColumnNotFound,
-                format!("{field} names {name}, and the messages of {} have no such column", self.shape.name),
+                format!("{field} names {name}, and the messages of {} have no such column", self.schema.name),
                 closest(name, names())
                     .map_or(format!("correct {field}, or set it in the table's own entry"), |near| {
                         format!("in {field}, did you mean {near}?")

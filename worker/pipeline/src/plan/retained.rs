@@ -56,7 +56,7 @@ impl Plan {
         // The catalog no longer says how it prints.
         value.kind = TextKind::Other;
         // Another table's number would be taken for one of this table's.
-        let attnum = if column.origin == origin(self.shape.oid, source.attnum) { source.attnum } else { 0 };
+        let attnum = if column.origin == origin(self.schema.oid, source.attnum) { source.attnum } else { 0 };
         Input {
             column: SourceColumn { attnum, spelling: Default::default(), ..source.clone() },
             value,

@@ -7,9 +7,10 @@ use super::Plan;
 
 impl Plan {
     pub(super) fn source_key(&self) -> Result<Vec<i16>, Fault> {
-        let (shape, entry) = (&self.shape, &self.entry);
+        let (schema, entry) = (&self.schema, &self.entry);
         // The stream leaves out a generated column, and then only whole rows tell rows apart.
-        let Some(columns) = shape.key.iter().map(|&attnum| shape.column(attnum)).collect::<Option<Vec<_>>>()
+        let Some(columns) =
+            schema.key.iter().map(|&attnum| schema.column(attnum)).collect::<Option<Vec<_>>>()
         else {
             return Ok(Vec::new());
         };
@@ -19,17 +20,17 @@ impl Plan {
             Mode::SoftDelete => !self.applies_everything(),
             Mode::Changelog => !entry.remember.is_empty(),
         };
-        if shape.key_per_partition && needs_unique {
+        if schema.key_per_partition && needs_unique {
             let names = Vec::from_iter(columns.iter().map(|column| &column.name));
             return Err(Fault::stall(
                 Reason::KeyMissing,
-                format!("{} has no key, and that of its partitions is unique only within each", shape.name),
+                format!("{} has no key, and that of its partitions is unique only within each", schema.name),
                 format!(
                     "if no two partitions ever hold the same key, add `key: {}` to the table's entry",
                     serde_json::json!(names)
                 ),
             ));
         }
-        Ok(shape.key.clone())
+        Ok(schema.key.clone())
     }
 }

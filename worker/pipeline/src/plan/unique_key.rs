@@ -4,7 +4,7 @@
 //! hold one row for each key. A plain `SoftDelete` table knows which keys the source has, and the lake checks it as it
 //! writes. The rest cannot tell a second row from one that the source has since deleted, and need a unique index.
 
-use tailrace_capture::Shape;
+use tailrace_capture::TableSchema;
 use tailrace_change::{Fault, Reason};
 use tailrace_crds::{Mode, spell_ident};
 
@@ -15,7 +15,7 @@ impl Plan {
     /// Settles what follows from the key that was chosen.
     pub(super) fn judge_key(&mut self) -> Result<(), Fault> {
         let soft_delete = self.table.mode == Mode::SoftDelete;
-        let is_unique = self.key_is_identity() && !self.shape.key_per_partition;
+        let is_unique = self.key_is_identity() && !self.schema.key_per_partition;
         self.table.checks_key = soft_delete && self.applies_everything() && !is_unique;
         self.table.key_required &= soft_delete || !self.key_may_repeat();
         self.require_unique_key(self.why_unchecked(false, false))
@@ -31,7 +31,7 @@ impl Plan {
     }
 
     pub fn key_may_repeat(&self) -> bool {
-        !self.table.key.is_empty() && !self.key_is_identity() && self.indexes_of_key(&self.shape).is_empty()
+        !self.table.key.is_empty() && !self.key_is_identity() && self.indexes_of_key(&self.schema).is_empty()
     }
 
     /// Why the table holds one row for each key and cannot check that key by itself, if that is so.
@@ -47,18 +47,18 @@ impl Plan {
         }
     }
 
-    /// Whether the key may have repeated for a time since the table had this shape.
-    pub fn key_was_unguarded_since(&self, earlier: &Shape) -> bool {
-        let (before, now) = (self.indexes_of_key(earlier), self.indexes_of_key(&self.shape));
+    /// Whether the key may have repeated for a time since the table had this schema.
+    pub fn key_was_unguarded_since(&self, earlier: &TableSchema) -> bool {
+        let (before, now) = (self.indexes_of_key(earlier), self.indexes_of_key(&self.schema));
         let is_named = !self.table.key.is_empty() && !self.key_is_identity();
         is_named && earlier.comparison.is_some() && before.iter().all(|oid| !now.contains(oid))
     }
 
     /// The indexes that keep the key unique.
-    fn indexes_of_key(&self, shape: &Shape) -> Vec<u32> {
+    fn indexes_of_key(&self, schema: &TableSchema) -> Vec<u32> {
         let key: Vec<i16> = self.key_columns().map(|column| column.attnum).collect();
-        let never_null = |attnum: &i16| shape.column(*attnum).is_some_and(|column| column.not_null);
-        let indexes = shape.comparison.iter().flat_map(|comparison| &comparison.unique_indexes);
+        let never_null = |attnum: &i16| schema.column(*attnum).is_some_and(|column| column.not_null);
+        let indexes = schema.comparison.iter().flat_map(|comparison| &comparison.unique_indexes);
         indexes
             .filter(|index| index.columns.iter().all(|attnum| key.contains(attnum)))
             .filter(|index| !index.nulls_may_repeat || index.columns.iter().all(never_null))
@@ -67,16 +67,16 @@ impl Plan {
     }
 
     fn require_unique_key(&self, why: Option<&str>) -> Result<(), Fault> {
-        // A stored shape that says nothing of indexes is only used to take a table's last changes.
-        let Some(why) = why.filter(|_| self.key_may_repeat() && self.shape.comparison.is_some()) else {
+        // A stored schema that says nothing of indexes is only used to take a table's last changes.
+        let Some(why) = why.filter(|_| self.key_may_repeat() && self.schema.comparison.is_some()) else {
             return Ok(());
         };
-        let table = &self.shape.name;
+        let table = &self.schema.name;
         let key = Vec::from_iter(self.key_columns().map(|column| spell_ident(&column.name))).join(", ");
         let nullable = self.key_columns().filter(|column| !column.not_null);
         let not_null: String =
             nullable.map(|column| format!("ALTER {} SET NOT NULL, ", spell_ident(&column.name))).collect();
-        let index = match self.shape.partitioned {
+        let index = match self.schema.partitioned {
             true => "a unique index of a partitioned table must include its partition columns".into(),
             false => format!("or run: ALTER TABLE {table} {not_null}ADD UNIQUE ({key});"),
         };

@@ -71,7 +71,7 @@ impl TableReader {
 
     /// Whether it has this source now, and takes the transaction.
     pub fn follows(&self, oid: u32, commit: Lsn) -> bool {
-        self.plan().shape.oid == oid && self.wants(commit) && !self.feed.record.retired
+        self.plan().schema.oid == oid && self.wants(commit) && !self.feed.record.retired
     }
 
     /// Whether the catalog has shown another table in its name since this commit.
@@ -81,28 +81,29 @@ impl TableReader {
 
     /// Whether the relation has its name, and is not known to have had it.
     pub fn is_displaced_by(&self, relation: &Relation) -> bool {
-        let shape = &self.plan().shape;
-        (shape.name == relation.name && shape.oid != relation.oid && self.feed.keeps_history)
+        let schema = &self.plan().schema;
+        (schema.name == relation.name && schema.oid != relation.oid && self.feed.keeps_history)
             && self.feed.record.predecessors.iter().all(|(oid, _)| *oid != relation.oid)
     }
 
     /// Whether the relation is this table under another name, and no copy would mend what it takes from that.
     pub fn is_renamed(&self, relation: &Relation) -> bool {
         let (plan, feed) = (self.plan(), &self.feed);
-        (plan.shape.oid == relation.oid && plan.shape.name != relation.name)
+        (plan.schema.oid == relation.oid && plan.schema.name != relation.name)
             && (feed.keeps_history || plan.table.messages.is_some())
             && !feed.record.retired
     }
 
     /// Whether a change of the relation is this table's. Around a swap, that is while the relation has its name.
     pub fn takes(&self, oid: u32, relations: &HashMap<u32, Relation>, commit: Lsn) -> bool {
-        let shape = &self.plan().shape;
-        let has_name = || relations.get(&oid).is_some_and(|relation| relation.name == shape.name);
+        let schema = &self.plan().schema;
+        let has_name = || relations.get(&oid).is_some_and(|relation| relation.name == schema.name);
         self.wants(commit)
             && match self.is_in_swap(commit) {
                 true => has_name(),
                 false => {
-                    oid == shape.oid && (!(self.feed.record.retired && self.feed.keeps_history) || has_name())
+                    oid == schema.oid
+                        && (!(self.feed.record.retired && self.feed.keeps_history) || has_name())
                 }
             }
     }
@@ -128,7 +129,7 @@ impl TableReader {
     /// False if the catalog has to explain the relation.
     pub fn bind(&mut self, oid: u32, relation: &Relation) -> Result<bool, Finding> {
         (self.route, self.routed) = (Route::Unbound, oid);
-        let (is_retired, is_own) = (self.feed.record.retired, oid == self.plan().shape.oid);
+        let (is_retired, is_own) = (self.feed.record.retired, oid == self.plan().schema.oid);
         // The catalog can no longer explain it, and no copy will bring these changes back.
         if (is_retired || !is_own) && self.feed.keeps_history {
             if !is_own || !self.bind_exactly(relation) {
@@ -141,19 +142,20 @@ impl TableReader {
             self.bind_loosely(relation);
             is_bound = true;
         }
-        if is_retired && !(is_bound && relation.name == self.plan().shape.name) {
+        if is_retired && !(is_bound && relation.name == self.plan().schema.name) {
             self.route = Route::Ignored;
             return Err(Finding::Unexplained);
         }
         Ok(is_bound)
     }
 
-    /// Routes the relation if a known shape has exactly its columns, and its old rows say enough.
+    /// Routes the relation if a known schema has exactly its columns, and its old rows say enough.
     fn bind_exactly(&mut self, relation: &Relation) -> bool {
-        let earlier = self.feed.record.earlier.iter().rev().map(|earlier| &earlier.shape);
-        let shape = std::iter::once(&self.plan().shape).chain(earlier).find(|shape| shape.explains(relation));
-        let inputs = shape.map(|shape| {
-            let named = |name: &String| shape.columns.iter().find(|column| column.name == *name);
+        let earlier = self.feed.record.earlier.iter().rev().map(|earlier| &earlier.schema);
+        let schema =
+            std::iter::once(&self.plan().schema).chain(earlier).find(|schema| schema.explains(relation));
+        let inputs = schema.map(|schema| {
+            let named = |name: &String| schema.columns.iter().find(|column| column.name == *name);
             Vec::from_iter(
                 relation.columns.iter().map(|column| self.plan().input_of(named(&column.name)?.attnum)),
             )
@@ -166,16 +168,16 @@ impl TableReader {
         true
     }
 
-    /// For the changes before a copy that no known shape explains: by the columns' order, or else by their names.
+    /// For the changes before a copy that no known schema explains: by the columns' order, or else by their names.
     pub fn bind_loosely(&mut self, relation: &Relation) {
         let input_of = |name: &String| self.plan().inputs.iter().position(|input| input.column.name == *name);
-        let shape = &self.plan().shape;
-        // The changes of a successor, or in another tool's slot, may be older than every shape that is known.
-        let is_bracketed = relation.oid == shape.oid
+        let schema = &self.plan().schema;
+        // The changes of a successor, or in another tool's slot, may be older than every schema that is known.
+        let is_bracketed = relation.oid == schema.oid
             && self.feed.record.predecessors.is_empty()
             && !self.feed.record.partial;
-        let oldest = self.feed.record.earlier.first().map_or(shape, |earlier| &earlier.shape);
-        let mut inputs: Vec<_> = match align(oldest, shape, relation).filter(|_| is_bracketed) {
+        let oldest = self.feed.record.earlier.first().map_or(schema, |earlier| &earlier.schema);
+        let mut inputs: Vec<_> = match align(oldest, schema, relation).filter(|_| is_bracketed) {
             Some(attnums) => attnums.into_iter().map(|attnum| self.plan().input_of(attnum)).collect(),
             None => relation.columns.iter().map(|column| input_of(&column.name)).collect(),
         };
@@ -193,9 +195,9 @@ impl TableReader {
             return;
         }
         for (at, column) in relation.columns.iter().enumerate() {
-            let earlier = self.feed.record.earlier.iter().rev().map(|earlier| &earlier.shape);
-            let namesakes = (earlier.chain([&self.plan().shape]))
-                .filter_map(|shape| shape.columns.iter().find(|known| known.name == column.name));
+            let earlier = self.feed.record.earlier.iter().rev().map(|earlier| &earlier.schema);
+            let namesakes = (earlier.chain([&self.plan().schema]))
+                .filter_map(|schema| schema.columns.iter().find(|known| known.name == column.name));
             let input = namesakes
                 .filter_map(|known| self.plan().input_of(known.attnum))
                 .find(|input| !inputs.contains(&Some(*input)));
@@ -214,7 +216,7 @@ impl TableReader {
     fn identifies_rows(&self, relation: &Relation, inputs: &[Option<usize>]) -> bool {
         let plan = self.plan();
         // A root's identity says nothing of what its partitions log, so each of their changes is judged by itself.
-        let is_root = plan.shape.partitioned && relation.oid == plan.shape.oid;
+        let is_root = plan.schema.partitioned && relation.oid == plan.schema.oid;
         if plan.needs_full_identity.is_some() && !relation.full_identity && !is_root {
             return false;
         }

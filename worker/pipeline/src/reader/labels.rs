@@ -6,7 +6,7 @@ use arrow::array::{Array, AsArray};
 use tailrace_change::{Changes, Lsn, TextKind};
 
 use crate::plan::Plan;
-use crate::record::EarlierShape;
+use crate::record::EarlierSchema;
 
 /// The labels in streamed rows that the catalog did not have when it was last read before them.
 #[derive(Default)]
@@ -22,15 +22,15 @@ struct Strange {
 
 impl StrangeLabels {
     /// `changes` has the plan's inputs.
-    pub fn note(&mut self, plan: &Plan, earlier: &[EarlierShape], changes: &Changes) {
-        let shapes = earlier.iter().map(|earlier| (&earlier.shape, earlier.until));
+    pub fn note(&mut self, plan: &Plan, earlier: &[EarlierSchema], changes: &Changes) {
+        let schemas = earlier.iter().map(|earlier| (&earlier.schema, earlier.until));
         let mut start = 0;
-        for (shape, until) in shapes.chain([(&plan.shape, Lsn(u64::MAX))]) {
+        for (schema, until) in schemas.chain([(&plan.schema, Lsn(u64::MAX))]) {
             let end = start.max(changes.events.partition_point(|event| event.commit < until));
             let columns = plan.inputs.iter().zip(changes.rows.columns());
             for (input, values) in columns.filter(|(input, _)| input.value.kind == TextKind::Enum) {
                 let attnum = input.column.attnum;
-                let known: HashSet<&str> = shape.column(attnum).unwrap_or(&input.column).labels().collect();
+                let known: HashSet<&str> = schema.column(attnum).unwrap_or(&input.column).labels().collect();
                 let values = match values.as_list_opt::<i32>() {
                     Some(lists) => {
                         let [first, last] = [start, end].map(|row| lists.offsets()[row] as usize);
@@ -58,7 +58,7 @@ impl StrangeLabels {
     /// either may have had the name when it was used.
     pub fn outlast(&mut self, plan: &Plan) -> bool {
         std::mem::take(&mut self.0).into_iter().any(|Strange { attnum, label, among }| {
-            plan.shape.column(attnum).is_some_and(|column| {
+            plan.schema.column(attnum).is_some_and(|column| {
                 column.labels().all(|known| known != label) || column.labels().count() > among + 1
             })
         })

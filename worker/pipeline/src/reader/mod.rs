@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use tailrace_capture::pgoutput::{Malformed, Message, Relation, RowChange};
-use tailrace_capture::{Blemishes, Transaction};
+use tailrace_capture::{ConversionErrors, Transaction};
 use tailrace_change::{Changes, Fault, Lsn, TableName};
 
 use self::binding::{Route, TableReader};
@@ -40,7 +40,7 @@ pub struct Decoded {
     pub table: TableId,
     pub feed: Feed,
     pub changes: Changes,
-    pub blemishes: Blemishes,
+    pub errors: ConversionErrors,
 }
 
 struct Watch {
@@ -201,9 +201,9 @@ impl Reader {
         self.buffered_bytes = 0;
         let filled = self.tables.iter_mut().filter(|(_, table)| !table.builder.is_empty());
         let decoded = filled.map(|(id, table)| {
-            let (changes, blemishes) = table.builder.finish()?;
+            let (changes, errors) = table.builder.finish()?;
             table.strange_labels.note(&table.feed.definition.plan, &table.feed.record.earlier, &changes);
-            Ok(Decoded { table: *id, feed: table.feed.clone(), changes, blemishes })
+            Ok(Decoded { table: *id, feed: table.feed.clone(), changes, errors })
         });
         decoded.collect()
     }
@@ -360,7 +360,7 @@ fn index<'a>(
         let mut by_oid: HashMap<u32, Vec<TableId>> = HashMap::new();
         for (id, table) in tables {
             let predecessors = table.feed.record.predecessors.iter().map(|(oid, _)| *oid);
-            for oid in predecessors.chain([table.plan().shape.oid]).collect::<HashSet<_>>() {
+            for oid in predecessors.chain([table.plan().schema.oid]).collect::<HashSet<_>>() {
                 by_oid.entry(oid).or_default().push(*id);
             }
         }

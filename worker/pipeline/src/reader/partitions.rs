@@ -11,7 +11,7 @@ use super::{Need, Reader, index};
 use crate::protocol::{Finding, TableId};
 
 impl Reader {
-    /// Notes in a relation's description whether it is a partition of a table that is followed.
+    /// StateStore in a relation's description whether it is a partition of a table that is followed.
     pub fn set_ancestors(&mut self, oid: u32, ancestors: &[u32]) {
         let by_oid = index(&mut self.by_oid, &self.tables);
         let is_followed =
@@ -34,7 +34,7 @@ impl Reader {
             }
             return Ok(self.stand_in(oid).unwrap_or(oid));
         };
-        if ids.iter().any(|id| self.tables[id].plan().shape.partitioned) {
+        if ids.iter().any(|id| self.tables[id].plan().schema.partitioned) {
             self.end_standing_in(oid);
             self.note_identity(oid, partition)?;
             if change.is_update || change.old.is_some() {
@@ -57,7 +57,7 @@ impl Reader {
         }
         for (root, emptied) in by_root {
             let Some(id) = self.follower_of(root) else { continue };
-            if self.tables[&id].plan().shape.leaves.iter().all(|leaf| emptied.contains(&leaf.oid)) {
+            if self.tables[&id].plan().schema.leaves.iter().all(|leaf| emptied.contains(&leaf.oid)) {
                 relations.push(root);
             } else {
                 self.distrust(id, "a partition was truncated")?;
@@ -76,11 +76,11 @@ impl Reader {
         let commit = self.within()?.commit();
         for id in self.takers(root) {
             let table = &self.tables[&id];
-            let shape = &table.plan().shape;
-            if !shape.partitioned || !table.follows(root, commit) {
+            let schema = &table.plan().schema;
+            if !schema.partitioned || !table.follows(root, commit) {
                 continue;
             }
-            if shape.leaves.iter().all(|leaf| leaf.oid != partition) {
+            if schema.leaves.iter().all(|leaf| leaf.oid != partition) {
                 self.need_catalog()?;
                 self.distrust(id, "the stream shows a partition that the catalog no longer has")?;
             } else if table
@@ -104,7 +104,7 @@ impl Reader {
     }
 
     fn find_root(&mut self, oid: u32) -> Result<(), Need> {
-        let may_have_root = self.tables.values().any(|table| table.plan().shape.partitioned)
+        let may_have_root = self.tables.values().any(|table| table.plan().schema.partitioned)
             || self.watches.values().any(|watch| !watch.has_missed && watch.oid != oid);
         if !may_have_root || self.asked.ancestors.contains(&oid) {
             return Ok(());
@@ -151,7 +151,7 @@ impl Reader {
             }
             let root = self.relations.get(&root).ok_or(Malformed)?;
             // Partitions may have been described before the table was followed.
-            let earlier = if identities.begin(root) { &feed.definition.plan.shape.leaves[..] } else { &[] };
+            let earlier = if identities.begin(root) { &feed.definition.plan.schema.leaves[..] } else { &[] };
             for oid in earlier.iter().map(|leaf| leaf.oid).chain(described) {
                 self.relations
                     .get(&oid)
@@ -172,7 +172,7 @@ impl Reader {
                 table.takes(root, &self.relations, commit) && matches!(table.route, Route::Bound(_));
             let TableReader { identities, feed, key_binding, .. } = table;
             let plan = &feed.definition.plan;
-            is_partial |= change.key_only && !(plan.shape.oid == root && plan.shape.full_identity);
+            is_partial |= change.key_only && !(plan.schema.oid == root && plan.schema.full_identity);
             for identity in identities.behind(*change) {
                 is_partial = true;
                 let has_key =

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
-use tailrace_capture::{AtBound, Blemishes, Unfit};
+use tailrace_capture::{AtBound, ConversionErrors, Unfit};
 use tailrace_change::{Changes, Fault, Op};
 use tailrace_transform::is_too_large;
 
@@ -13,10 +13,10 @@ impl Shaper<'_> {
     pub fn copied_in_parts(
         self,
         rows: &RecordBatch,
-        blemishes: &Blemishes,
+        errors: &ConversionErrors,
     ) -> impl Iterator<Item = Result<RecordBatch, Fault>> {
         let shape = move |part: &Range<usize>| {
-            self.copied(&rows.slice(part.start, part.len()), &within(blemishes, part))
+            self.copied(&rows.slice(part.start, part.len()), &within(errors, part))
         };
         self.in_parts(rows.num_rows(), |_| true, shape)
     }
@@ -24,7 +24,7 @@ impl Shaper<'_> {
     pub fn streamed_in_parts(
         self,
         changes: &Changes,
-        blemishes: &Blemishes,
+        errors: &ConversionErrors,
     ) -> impl Iterator<Item = Result<Shaped, Fault>> {
         let shape = move |part: &Range<usize>| {
             let absent = changes.absent.iter().filter(|(row, _)| part.contains(row));
@@ -33,7 +33,7 @@ impl Shaper<'_> {
                 events: changes.events[part.clone()].to_vec(),
                 absent: absent.map(|(row, column)| (row - part.start, *column)).collect(),
             };
-            self.streamed(changes, &within(blemishes, part))
+            self.streamed(changes, &within(errors, part))
         };
         self.in_parts(changes.len(), |row| changes.events[row].op != Op::Before, shape)
     }
@@ -56,7 +56,8 @@ impl Shaper<'_> {
                         pending.extend([middle..part.end, part.start..middle]);
                     }
                     Err(fault) if is_too_large(&fault) => {
-                        let message = format!("the transform of {}: {}", self.plan.shape.name, fault.message);
+                        let message =
+                            format!("the transform of {}: {}", self.plan.schema.name, fault.message);
                         return Some(Err(Fault { message, ..fault }));
                     }
                     shaped => return Some(shaped),
@@ -66,10 +67,10 @@ impl Shaper<'_> {
     }
 }
 
-fn within(blemishes: &Blemishes, part: &Range<usize>) -> Blemishes {
-    let unfit = blemishes.unfit.iter().filter(|value| part.contains(&value.row));
-    let at_bounds = blemishes.at_bounds.iter().filter(|value| part.contains(&value.row));
-    Blemishes {
+fn within(errors: &ConversionErrors, part: &Range<usize>) -> ConversionErrors {
+    let unfit = errors.unfit.iter().filter(|value| part.contains(&value.row));
+    let at_bounds = errors.at_bounds.iter().filter(|value| part.contains(&value.row));
+    ConversionErrors {
         unfit: unfit.map(|value| Unfit { row: value.row - part.start, ..value.clone() }).collect(),
         at_bounds: at_bounds.map(|value| AtBound { row: value.row - part.start, ..*value }).collect(),
     }

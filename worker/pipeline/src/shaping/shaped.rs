@@ -67,7 +67,7 @@ impl Shaped {
         }
         if nulled > 0 {
             counters.nulled.fetch_add(nulled, Ordering::Relaxed);
-            tracing::warn!(table = %plan.shape.name, count = nulled, "stored NULL for values that the lake cannot hold");
+            tracing::warn!(table = %plan.schema.name, count = nulled, "stored NULL for values that the lake cannot hold");
         }
         for (column, texts) in texts {
             let mut columns = changes.rows.columns().to_vec();
@@ -90,7 +90,7 @@ pub(super) fn unrepresentable(
     fix: String,
 ) -> Fault {
     let key = describe_key(shaped, &plan.table.key, row);
-    let message = format!("{what} of {}, in the row with {key}: {cause}", plan.shape.name);
+    let message = format!("{what} of {}, in the row with {key}: {cause}", plan.schema.name);
     Fault::stall(Reason::UnrepresentableValue, message, fix)
 }
 
@@ -106,7 +106,7 @@ pub(super) fn unfit_fault(
     let name = &plan.inputs[input].column.name;
     let keep = match is_text {
         true => format!("add {name} to the table's textColumns to keep it as text"),
-        false => format!("mend the row and resync {}, or add {name} to excludeColumns", plan.shape.name),
+        false => format!("mend the row and resync {}, or add {name} to excludeColumns", plan.schema.name),
     };
     let set_null =
         if plan.key_inputs().contains(&input) { "" } else { ", or set spec.onUnrepresentable: SetNull" };

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use tailrace_capture::{Frames, Shape};
+use tailrace_capture::{Frames, TableSchema};
 use tailrace_change::{Fault, Lsn, TableName};
 use tailrace_postgres::Selection;
 
@@ -59,7 +59,7 @@ pub trait Catalog: Send + Sync {
     async fn select(&self, kept: HashSet<TableName>) -> Result<Selection, Fault>;
 
     /// As they are published.
-    async fn describe(&self, oids: &[u32]) -> Result<HashMap<u32, Shape>, Fault>;
+    async fn describe(&self, oids: &[u32]) -> Result<HashMap<u32, TableSchema>, Fault>;
 
     /// Differs after any DDL that may concern these tables.
     async fn version(&self, oids: &[u32]) -> Result<String, Fault>;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tailrace_capture::{self as capture, Frames, ReplicationConnection, ReplicationStream, Shape};
+use tailrace_capture::{self as capture, Frames, ReplicationConnection, ReplicationStream, TableSchema};
 use tailrace_change::{Fault, Lsn, TableName};
 use tailrace_crds::{CdcPipeline, Secrets};
 use tailrace_postgres::{Database, Selection};
@@ -37,6 +37,8 @@ pub struct Postgres {
     pub read_ahead: usize,
     /// When the server was started.
     pub server_start: i64,
+    /// What has been read under another is of no use.
+    pub money_locale: String,
     /// How far the stream has been read.
     pub reached: watch::Receiver<Lsn>,
     pub status: Status,
@@ -62,6 +64,11 @@ impl Postgres {
         let database = Database::connect(&self.pipeline, &self.secrets).await?;
         if in_time(&database, capture::server_start(&database.endpoint, &database.client)).await?
             != self.server_start
+        {
+            return Ok(false);
+        }
+        if in_time(&database, capture::money_locale(&database.endpoint, &database.client)).await?
+            != self.money_locale
         {
             return Ok(false);
         }
@@ -177,7 +184,7 @@ impl Catalog for Postgres {
         in_time(database, selecting).await
     }
 
-    async fn describe(&self, oids: &[u32]) -> Result<HashMap<u32, Shape>, Fault> {
+    async fn describe(&self, oids: &[u32]) -> Result<HashMap<u32, TableSchema>, Fault> {
         let (database, publication) =
             (&self.database, self.pipeline.streams().then(|| self.pipeline.publication_name()));
         in_time(
@@ -189,7 +196,7 @@ impl Catalog for Postgres {
 
     async fn version(&self, oids: &[u32]) -> Result<String, Fault> {
         let database = &self.database;
-        in_time(database, capture::catalog_stamp(&database.endpoint, &database.client, oids)).await
+        in_time(database, capture::catalog_version(&database.endpoint, &database.client, oids)).await
     }
 
     async fn require_full_identity(&self, table: &TableName, why: &str) -> Result<(), Fault> {

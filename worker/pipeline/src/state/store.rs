@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tailrace_change::{Fault, Note, Notes, Reason, TableName, internal, read_versioned};
+use tailrace_change::{Fault, Reason, StateEntry, StateStore, TableName, internal, read_versioned};
 use tailrace_crds::CdcPipeline;
 
 use super::{PipelineState, Progress, Resyncs, SPOOLING_VERSION, VERSION};
@@ -32,18 +32,23 @@ struct Shards {
 /// One shard's part of the state store.
 #[derive(Clone)]
 pub struct ShardStore {
-    notes: Arc<dyn Notes>,
+    notes: Arc<dyn StateStore>,
     shard: u32,
 }
 
-async fn read<T: DeserializeOwned>(notes: &dyn Notes, name: &str) -> Result<(u64, Option<T>), Fault> {
+async fn read<T: DeserializeOwned>(notes: &dyn StateStore, name: &str) -> Result<(u64, Option<T>), Fault> {
     let Some(note) = notes.read(name).await? else { return Ok((0, None)) };
     let newest = if name.starts_with(PROGRESS) { SPOOLING_VERSION } else { VERSION };
     Ok((note.revision, Some(read_versioned(&format!("the pipeline's {name} note"), &note.text, newest)?)))
 }
 
-async fn write(notes: &dyn Notes, name: &str, revision: u64, value: &impl Serialize) -> Result<bool, Fault> {
-    notes.write(name, &Note { revision, text: serde_json::to_string(value).map_err(internal)? }).await
+async fn write(
+    notes: &dyn StateStore,
+    name: &str,
+    revision: u64,
+    value: &impl Serialize,
+) -> Result<bool, Fault> {
+    notes.write(name, &StateEntry { revision, text: serde_json::to_string(value).map_err(internal)? }).await
 }
 
 fn name_for(shard: u32, note: &str) -> String {
@@ -59,7 +64,7 @@ fn fenced() -> Fault {
 }
 
 impl PipelineState {
-    pub async fn read(notes: Arc<dyn Notes>, pipeline: &CdcPipeline) -> Result<Self, Fault> {
+    pub async fn read(notes: Arc<dyn StateStore>, pipeline: &CdcPipeline) -> Result<Self, Fault> {
         let store = ShardStore::new(notes, pipeline);
         let (revision, progress) = read::<Progress>(&*store.notes, &name_for(store.shard, PROGRESS)).await?;
         Ok(Self {
@@ -74,7 +79,7 @@ impl PipelineState {
 }
 
 impl ShardStore {
-    pub fn new(notes: Arc<dyn Notes>, pipeline: &CdcPipeline) -> Self {
+    pub fn new(notes: Arc<dyn StateStore>, pipeline: &CdcPipeline) -> Self {
         Self { notes, shard: pipeline.shard() }
     }
 
@@ -144,11 +149,12 @@ impl ProgressWriter {
             if !self.unanswered.contains(&text) {
                 self.unanswered.push(text.clone());
             }
-            let note = Note { revision: self.revision + 1, text: text.clone() };
+            let note = StateEntry { revision: self.revision + 1, text: text.clone() };
             let is_written = notes.write(&name, &note).await?;
             let stored = if is_written { Some(note) } else { notes.read(&name).await? };
-            let is_ours =
-                |stored: &Note| stored.revision > self.revision && self.unanswered.contains(&stored.text);
+            let is_ours = |stored: &StateEntry| {
+                stored.revision > self.revision && self.unanswered.contains(&stored.text)
+            };
             let stored = stored.filter(is_ours).ok_or_else(fenced)?;
             self.revision = stored.revision;
             self.unanswered.clear();
@@ -163,7 +169,7 @@ impl ProgressWriter {
 ///
 /// `discards` are those of them whose history is to go.
 pub async fn request_resync(
-    notes: &dyn Notes,
+    notes: &dyn StateStore,
     tables: &[TableName],
     discards: &[TableName],
 ) -> Result<(), Fault> {

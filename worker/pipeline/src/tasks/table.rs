@@ -195,7 +195,7 @@ impl Runner {
             destination.sink().begin_copy(&table).await?;
         }
         if let Some(((stored, past), tables)) = rewrite.zip(destination.tables()) {
-            tracing::info!(table = %plan.shape.name, "writing its history again, with other columns");
+            tracing::info!(table = %plan.schema.name, "writing its history again, with other columns");
             let rewrite =
                 |rows: &RecordBatch| rewritten(&plan, &past, &stored, rows).map_err(|risk| risk.fault(&plan));
             self.has_uncommitted = true;

@@ -118,7 +118,7 @@ impl Runner {
                 .ok_or_else(|| internal("no answer"))??,
         };
         self.counters.unmapped.fetch_add(written.unmapped, Ordering::Relaxed);
-        let source = &plan.shape.name;
+        let source = &plan.schema.name;
         match (written.first_unfilled, apply.on_unfilled) {
             _ if written.ambiguous && apply.must_be_exact => Err(Halt::LacksValues),
             (None, _) => Ok(()),

@@ -110,9 +110,9 @@ async fn take(
 }
 
 fn flush(reader: &mut Reader, subjects: &mut [Subject]) -> Result<(), Fault> {
-    for Decoded { table, feed, changes, blemishes } in reader.drain()? {
+    for Decoded { table, feed, changes, errors } in reader.drain()? {
         let shaper = Shaper { plan: &feed.definition.plan, counters: &feed.counters };
-        shaper.streamed_in_parts(&changes, &blemishes).for_each(|part| subjects[table.0 as usize].add(part));
+        shaper.streamed_in_parts(&changes, &errors).for_each(|part| subjects[table.0 as usize].add(part));
     }
     limit_backlogs(subjects);
     Ok(())

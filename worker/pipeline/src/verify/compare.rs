@@ -78,7 +78,7 @@ impl Comparer<'_> {
     }
 
     async fn draw_sample(&mut self, plan: &Plan, backlog: &Backlog) -> Result<Sample, Fault> {
-        let (chunks, _) = self.snapshot.chunks(&plan.shape, &plan.read_columns(), 4, u64::MAX).await?;
+        let (chunks, _) = self.snapshot.chunks(&plan.schema, &plan.read_columns(), 4, u64::MAX).await?;
         let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
         match Sample::draw(&mut connection, &chunks, plan, backlog, plan.on_unrepresentable).await {
             // The server cannot cast text that has no UTF-8. The comparison says what became of that row.
@@ -117,7 +117,7 @@ impl Comparer<'_> {
             RateLimiter::new(&CopySpec { parallelism: 1, ..self.pipeline.spec.source.copy.clone() });
         let (chunks, _) = self
             .snapshot
-            .chunks(&plan.shape, &plan.read_columns(), limiter.workers, limiter.chunk_bytes())
+            .chunks(&plan.schema, &plan.read_columns(), limiter.workers, limiter.chunk_bytes())
             .await?;
         let mut connection = self.snapshot.connect(&self.database.endpoint).await?;
         let mut builder = plan.rows_builder();
@@ -125,8 +125,8 @@ impl Comparer<'_> {
             let mut more = true;
             while more {
                 more = connection.read(chunk, &mut builder, limiter.batch_bytes()).await?;
-                let (rows, blemishes) = builder.finish()?;
-                for part in shaper.copied_in_parts(&rows, &blemishes) {
+                let (rows, errors) = builder.finish()?;
+                for part in shaper.copied_in_parts(&rows, &errors) {
                     pass.add(Side::Source, &part?)?;
                 }
                 limiter.pay_for(connection.take_received()).await;
@@ -138,8 +138,8 @@ impl Comparer<'_> {
     /// A snapshot does not hold against TRUNCATE or a rewrite, after which the table reads as empty.
     async fn require_unaltered(&self, plan: &Plan) -> Result<(), NotCompared> {
         let Database { endpoint, client, .. } = self.database;
-        let shapes = describe(endpoint, client, self.publication.as_deref(), &[plan.shape.oid]).await?;
-        if shapes.get(&plan.shape.oid) != Some(&plan.shape) {
+        let schemas = describe(endpoint, client, self.publication.as_deref(), &[plan.schema.oid]).await?;
+        if schemas.get(&plan.schema.oid) != Some(&plan.schema) {
             return Err(awaits_worker("it was altered or truncated during the comparison"));
         }
         Ok(())

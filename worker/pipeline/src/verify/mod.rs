@@ -124,7 +124,7 @@ pub async fn verify(
             .retain(|table| only.is_empty() || only.contains(&table.name) || only.contains(&table.target));
         known.extend(selected.iter().flat_map(|table| [table.name.clone(), table.target.clone()]));
         let pipeline = pipeline.for_shard(shard);
-        let state = PipelineState::read(destination.notes(), &pipeline).await?;
+        let state = PipelineState::read(destination.state_store(), &pipeline).await?;
         selected.retain(|table| {
             let Some(giver) = state.giver_of(&table.target) else { return true };
             let why = awaits_worker(format!("it has yet to move from shard {giver} to shard {shard}"));
@@ -173,14 +173,14 @@ async fn verify_shard(
     };
     let oids: Vec<u32> = selected.iter().map(|table| table.oid).collect();
     let publication = stream.as_ref().map(|_| pipeline.publication_name());
-    let mut shapes = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;
+    let mut schemas = describe(&database.endpoint, &database.client, publication.as_deref(), &oids).await?;
     let mut subjects = Vec::new();
     for table in selected {
-        let Some(shape) = shapes.remove(&table.oid) else {
+        let Some(schema) = schemas.remove(&table.oid) else {
             tables.push((table.name.clone(), Err(awaits_worker("it was dropped just now"))));
             continue;
         };
-        let plan = Plan::within(pipeline, &pipeline.spec.tables[table.entry], shape, table.target.clone());
+        let plan = Plan::within(pipeline, &pipeline.spec.tables[table.entry], schema, table.target.clone());
         let existing = destination.open(&table.target).await;
         match Subject::new(plan, existing, stream.as_ref()) {
             Ok(subject) => subjects.push(subject),
@@ -199,7 +199,7 @@ async fn verify_shard(
     };
     let mut comparer = Comparer { pipeline, database, destination, publication, snapshot };
     for subject in subjects {
-        tables.push((subject.feed.definition.plan.shape.name.clone(), comparer.compare(subject).await));
+        tables.push((subject.feed.definition.plan.schema.name.clone(), comparer.compare(subject).await));
     }
     Ok(Verified { position: comparer.snapshot.position, tables })
 }
@@ -243,7 +243,7 @@ impl Continuity {
         let copy = SlotCopy::make(pipeline, &database.endpoint).await;
         // A running worker records its progress before the slot moves, so the state is read last.
         let slot = database.slot().await?;
-        let state = PipelineState::read(destination.notes(), pipeline).await?;
+        let state = PipelineState::read(destination.state_store(), pipeline).await?;
         let Some(progress) = &state.progress else {
             let message = "the pipeline has written nothing to compare";
             return Err(Fault::stall(
@@ -294,7 +294,7 @@ impl Subject {
         };
         let mut record = stored.clone();
         // Amounts that landed under another locale are wrong, and the comparison is to show that.
-        record.shape.take_money_locale_of(&plan.shape);
+        record.schema.take_money_locale_of(&plan.schema);
         if record.is_reshaped_by(&plan) {
             return Err(awaits_worker("its entry in spec.tables was edited"));
         }
@@ -304,7 +304,7 @@ impl Subject {
         if record.partial {
             return never("it was started without a copy; `tailrace resync` makes one");
         }
-        if let Some(cause) = record.schema_change(&plan.shape).or_else(|| record.why_copy(&plan)) {
+        if let Some(cause) = record.schema_change(&plan.schema).or_else(|| record.why_copy(&plan)) {
             return Err(awaits_worker(cause));
         }
         if stream.is_some_and(|stream| !stream.continues(&plan.table.target, checkpoint)) {
@@ -313,7 +313,7 @@ impl Subject {
         let spooled = stream.and_then(|stream| stream.state.listing_of(&plan.table.target)?.spooled.as_ref());
         let rows = spooled
             .and_then(|spooled| Some((spooled.rows_after(checkpoint.position, stored)?, spooled.through)));
-        if let Some(why) = rows.and_then(|(rows, _)| rows.record.owed_copy.as_ref()) {
+        if let Some(why) = rows.and_then(|(rows, _)| rows.record.needs_resync.as_ref()) {
             return Err(awaits_worker(why));
         }
         let mut spooled = rows.map_or(Vec::new(), |(rows, _)| rows.stretches.clone());

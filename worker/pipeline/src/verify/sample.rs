@@ -103,11 +103,11 @@ impl Sample {
             }
             identities.end_row();
         }
-        let (identities, blemishes) = identities.finish()?;
+        let (identities, errors) = identities.finish()?;
         let hashes = hash_rows(identities.columns(), words.len())?;
         self.words.extend(hashes.iter().copied().zip(words));
         // Such a row would be taken for one that has NULL there.
-        for unfit in blemishes.unfit {
+        for unfit in errors.unfit {
             self.words.remove(&hashes[unfit.row]);
         }
         Ok(())

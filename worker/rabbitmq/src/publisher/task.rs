@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use super::backlog::Backlog;
 use super::order::Window;
-use super::{Order, Patience};
+use super::{Order, RetryPolicy};
 use crate::broker::{Broker, close, soft_error};
 use crate::message::Message;
 use crate::topology;
@@ -36,7 +36,7 @@ enum Setback {
 
 pub struct Task {
     broker: Arc<Broker>,
-    patience: Patience,
+    retry_policy: RetryPolicy,
     inbox: mpsc::Receiver<Order>,
     backlog: Backlog,
     /// How many of the first messages are to go one at a time.
@@ -48,10 +48,10 @@ pub struct Task {
 }
 
 impl Task {
-    pub fn new(broker: Arc<Broker>, patience: Patience, inbox: mpsc::Receiver<Order>) -> Self {
+    pub fn new(broker: Arc<Broker>, retry_policy: RetryPolicy, inbox: mpsc::Receiver<Order>) -> Self {
         Self {
             broker,
-            patience,
+            retry_policy,
             inbox,
             backlog: Backlog::default(),
             suspects: 0,
@@ -75,8 +75,8 @@ impl Task {
                 Err(Setback::Fault(fault)) => fault,
             };
             let is_patient = match fault.class {
-                Class::Stall => self.patience.with_stalls,
-                Class::Retry => self.patience.with_outages || fault.reason == Reason::BrokerBlocked,
+                Class::Stall => self.retry_policy.with_stalls,
+                Class::Retry => self.retry_policy.with_outages || fault.reason == Reason::BrokerBlocked,
             };
             if !is_patient {
                 return Err(fault);
@@ -218,7 +218,7 @@ impl Task {
     }
 
     fn report(&mut self, fault: Fault) {
-        self.patience.report.iter().for_each(|report| report(Some(&fault)));
+        self.retry_policy.report.iter().for_each(|report| report(Some(&fault)));
         if self.reported.as_ref() != Some(&fault) {
             tracing::warn!(fix = fault.fix, "{fault}");
             self.reported = Some(fault);
@@ -229,7 +229,7 @@ impl Task {
         self.setbacks = 0;
         if self.reported.take().is_some() {
             tracing::info!("{} takes messages again", self.broker);
-            self.patience.report.iter().for_each(|report| report(None));
+            self.retry_policy.report.iter().for_each(|report| report(None));
         }
     }
 }

@@ -212,7 +212,12 @@ impl TableFile {
                 Some(end) => {
                     _ = db.execute("DELETE FROM remembered WHERE map = ? AND key < ?", params![map, end])?
                 }
-                None => drop_map(db, map)?,
+                None => {
+                    drop_map(db, map)?;
+                    drafts.sync(db)?;
+                    // SQLite's log would keep the values, and an edit may have excluded them.
+                    return db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").map(|()| true);
+                }
             }
             drafts.sync(db).map(|()| true)
         })

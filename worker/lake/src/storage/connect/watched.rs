@@ -22,7 +22,9 @@ struct Client(HttpClient);
 #[async_trait]
 impl HttpService for Client {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let server = format!("the store at {}", request.uri().host().unwrap_or_default());
+        // Reads go on beside a write that hangs, and their answers must not hide that.
+        let access = if request.method().is_safe() { "reading" } else { "writing" };
+        let server = format!("the store at {}, for {access},", request.uri().host().unwrap_or_default());
         // The client retries these for over a minute, which is as good as no answer.
         let serves = |reply: &HttpResponse| !reply.status().is_server_error() && reply.status() != 429;
         await_answer(&server, self.0.execute(request), |reply| reply.as_ref().is_ok_and(serves)).await

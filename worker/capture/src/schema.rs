@@ -13,7 +13,7 @@ use crate::types::ValueType;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Shape {
+pub struct TableSchema {
     pub oid: u32,
     pub name: TableName,
     /// The published columns, in the order of the stream.
@@ -39,7 +39,7 @@ pub struct Shape {
     pub partitioned: bool,
     /// The tables that hold the rows: itself, or its partitions.
     pub leaves: Vec<Leaf>,
-    /// A stored shape may lack it.
+    /// A stored schema may lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comparison: Option<Comparison>,
 }
@@ -91,7 +91,7 @@ pub struct Leaf {
     pub attached_by: u32,
 }
 
-impl Shape {
+impl TableSchema {
     pub fn column(&self, attnum: i16) -> Option<&SourceColumn> {
         self.columns.iter().find(|column| column.attnum == attnum)
     }
@@ -118,10 +118,10 @@ impl Shape {
         self.unlisted.as_ref().zip(old.unlisted.as_ref()).is_some_and(|(new, old)| new.through != old.through)
     }
 
-    /// Whether it has a new file, and these two shapes do not rule out that SET LOGGED wrote it.
+    /// Whether it has a new file, and these two schemas do not rule out that SET LOGGED wrote it.
     pub fn may_be_relogged_since(&self, old: &Self) -> bool {
         let toast =
-            |shape: &Self| shape.unlisted.as_ref().map(|unlisted| unlisted.toast).filter(|&oid| oid != 0);
+            |schema: &Self| schema.unlisted.as_ref().map(|unlisted| unlisted.toast).filter(|&oid| oid != 0);
         let keeps_toast = toast(self).is_some() && toast(self) == toast(old);
         self.oid == old.oid && self.leaves != old.leaves && !keeps_toast
     }

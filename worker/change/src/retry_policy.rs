@@ -8,7 +8,7 @@ type Report = Arc<dyn Fn(Option<&Fault>) + Send + Sync>;
 
 /// Back-pressure is always waited out. A lake waits out nothing, since it loses nothing by starting again.
 #[derive(Clone, Default)]
-pub struct Patience {
+pub struct RetryPolicy {
     /// Those that need a person.
     pub with_stalls: bool,
     /// A destination that cannot be reached.

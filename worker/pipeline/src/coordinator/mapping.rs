@@ -16,7 +16,7 @@ use crate::record::Record;
 use crate::schema_action::SchemaAction;
 use crate::spool::Mark;
 
-pub struct Schema {
+pub struct Mapping {
     pub definition: Arc<Definition>,
     pub record: Arc<Record>,
     /// What the target has once its task has caught up. Empty before the first copy.
@@ -34,7 +34,7 @@ pub struct Decision {
     is_requested: bool,
 }
 
-impl Schema {
+impl Mapping {
     pub fn new(plan: Plan, record: Record, columns: Vec<Column>, heirs: Heirs) -> Self {
         let definition = Definition::new(plan, &record, heirs);
         Self { definition, record: Arc::new(record), columns, succeeded_at: None, generation: 0 }
@@ -66,7 +66,7 @@ impl Schema {
         doubt: Option<&str>,
         replaces: bool,
     ) -> Result<Decision, Fault> {
-        let (record, state, name) = (&*self.record, &cx.setup.state, &plan.shape.name);
+        let (record, state, name) = (&*self.record, &cx.setup.state, &plan.schema.name);
         let is_requested = state.resync_is_due(name, &record.resyncs);
         plan.check_key(record.adopted, record.partial && !is_requested)?;
         let mut action =
@@ -78,7 +78,7 @@ impl Schema {
         Ok(Decision { action, succession, is_requested })
     }
 
-    /// Changes before `now` may still have the old shape.
+    /// Changes before `now` may still have the old schema.
     pub fn follow(&mut self, mut plan: Plan, succession: &Succession, now: Lsn) {
         plan.retain(succession.retained.clone());
         let record = self.record_mut();
@@ -104,13 +104,14 @@ impl Table {
     /// Gives an admitted table a new plan, and has it copied again if that takes a copy.
     pub(super) fn follow(&mut self, cx: &mut Context, plan: Plan, decision: Decision, now: Lsn) {
         let Decision { action: SchemaAction { why, has_gap }, succession, is_requested } = decision;
-        let Some(schema) = &mut self.schema else { return };
-        let before = schema.record.clone();
+        let Some(mapping) = &mut self.mapping else { return };
+        let before = mapping.record.clone();
         if why.is_none() {
-            let joined = tailrace_capture::new_leaves(&before.shape, &plan.shape).map(|leaf| (leaf.oid, now));
-            schema.record_mut().empty_partitions.extend(joined);
+            let joined =
+                tailrace_capture::new_leaves(&before.schema, &plan.schema).map(|leaf| (leaf.oid, now));
+            mapping.record_mut().empty_partitions.extend(joined);
         }
-        let rejoined = before.has_gap_before(&plan) || plan.shape.slipped_out_since(&before.shape);
+        let rejoined = before.has_gap_before(&plan) || plan.schema.slipped_out_since(&before.schema);
         if rejoined && !matches!(self.joining, Joining::New) {
             self.joining = Joining::Unproven;
         }
@@ -130,11 +131,11 @@ impl Table {
         (self.takes_changes, self.is_admitted) = (true, true);
         self.transition(Trigger::Return);
         let keeps_gap = self.copy.as_ref().is_some_and(|copy| copy.keeps_gap);
-        let Some(schema) = &mut self.schema else { return };
-        if before.shape.oid != plan.shape.oid && (keeps_gap || cx.is_immediate()) {
-            schema.record_mut().predecessors.push((before.shape.oid, now));
+        let Some(mapping) = &mut self.mapping else { return };
+        if before.schema.oid != plan.schema.oid && (keeps_gap || cx.is_immediate()) {
+            mapping.record_mut().predecessors.push((before.schema.oid, now));
         }
-        schema.follow(plan, &succession, now);
+        mapping.follow(plan, &succession, now);
         if self.state.is_open() {
             self.define(cx, succession);
         }
@@ -144,33 +145,33 @@ impl Table {
 
     pub(super) fn note_columns(&mut self) {
         let is_kept = self.keeps_stored_rows();
-        if let Some(schema) = self.schema.as_mut().filter(|_| is_kept) {
-            schema.columns = schema.plan().table.stored_columns();
+        if let Some(mapping) = self.mapping.as_mut().filter(|_| is_kept) {
+            mapping.columns = mapping.plan().table.stored_columns();
         }
     }
 
     /// Otherwise its copy will bring the columns along with the rows.
     fn keeps_stored_rows(&self) -> bool {
-        let has_rows = self.schema.as_ref().is_some_and(|schema| !schema.columns.is_empty());
+        let has_rows = self.mapping.as_ref().is_some_and(|mapping| !mapping.columns.is_empty());
         self.copy.as_ref().is_none_or(|copy| copy.keeps_gap || (copy.merge != Merge::Replace && has_rows))
     }
 
     /// The table as its task is to have it now.
-    pub(super) fn table_def(&self, schema: &Schema) -> TableDef {
-        let mut table = schema.record.table(schema.plan());
+    pub(super) fn table_def(&self, mapping: &Mapping) -> TableDef {
+        let mut table = mapping.record.table(mapping.plan());
         table.awaits_copy = self.copy.is_some();
         // A key that repeated for a time must not keep out the copy that mends it, which checks the key itself.
         table.checks_key &= !table.awaits_copy;
         table
     }
 
-    /// `succession` leads from the schema's columns, which the task has, to the plan.
+    /// `succession` leads from the mapping's columns, which the task has, to the plan.
     pub(super) fn define(&mut self, cx: &mut Context, succession: Succession) {
-        let Some(schema) = self.schema.as_ref().filter(|_| self.keeps_stored_rows()) else { return };
+        let Some(mapping) = self.mapping.as_ref().filter(|_| self.keeps_stored_rows()) else { return };
         let define = Define {
-            plan: schema.definition.plan.clone(),
-            table: self.table_def(schema),
-            rewrite: succession.rewrite.map(|past| (schema.columns.clone(), past)),
+            plan: mapping.definition.plan.clone(),
+            table: self.table_def(mapping),
+            rewrite: succession.rewrite.map(|past| (mapping.columns.clone(), past)),
             rekeys: succession.rekeys,
             forgets: self.forgets,
         };

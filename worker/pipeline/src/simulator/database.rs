@@ -1,0 +1,208 @@
+//! A database as far as a pipeline can see one: tables, their catalog, and a log that holds their whole past.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tailrace_capture::{Leaf, SourceColumn, TableSchema, ValueType};
+use tailrace_change::{Lsn, Scalar, TableName, TextKind};
+
+use crate::samples;
+
+pub const ID: i16 = 1;
+/// No two changes give it the same value.
+pub const VERSION: i16 = 2;
+/// A `numeric(10,2)`, which may be NaN.
+pub const AMOUNT: i16 = 3;
+/// An update may leave it out.
+pub const LARGE: i16 = 4;
+/// Always excluded, and `private` from some edit on.
+const COLUMNS: [&str; 6] = ["id", "version", "amount", "large", "secret", "private"];
+
+/// By attribute number. NULL has no entry.
+pub type Values = BTreeMap<i16, String>;
+pub type Rows = BTreeMap<String, Values>;
+
+#[derive(Clone)]
+pub struct Table {
+    pub schema: Arc<TableSchema>,
+    pub rows: Arc<Rows>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Insert,
+    Update { leaves_large_out: bool },
+    Delete,
+    Truncate,
+}
+
+pub struct Change {
+    pub schema: Arc<TableSchema>,
+    pub kind: Kind,
+    pub values: Values,
+}
+
+pub struct Transaction {
+    pub commit: Lsn,
+    /// Those of published tables.
+    pub changes: Vec<Change>,
+    /// The tables as it left them, by oid.
+    pub tables: BTreeMap<u32, Table>,
+}
+
+#[derive(Default)]
+pub struct Database {
+    pub tables: BTreeMap<u32, Table>,
+    pub log: Vec<Transaction>,
+    open: Vec<Change>,
+    pub end: Lsn,
+    /// The slot's position, and one that a crash of the server takes it back to.
+    pub confirmed: Lsn,
+    pub saved: Lsn,
+    /// Rise with each restart of the server, each lost connection and each DDL.
+    pub starts: u32,
+    pub connections: u32,
+    pub catalog_version: u32,
+    /// For each lost slot, the part of the log that no worker could have had.
+    pub lost: Vec<std::ops::Range<Lsn>>,
+    last_number: u32,
+}
+
+fn column(attnum: i16, name: &str) -> SourceColumn {
+    let (type_oid, scalar) = match attnum {
+        ID | VERSION => (20, Scalar::Long),
+        AMOUNT => (1700, Scalar::Decimal { precision: 10, scale: 2 }),
+        _ => (25, Scalar::String),
+    };
+    SourceColumn {
+        attnum,
+        name: name.into(),
+        type_oid,
+        value: ValueType { ty: scalar.into(), kind: TextKind::Text, ..ValueType::TEXT },
+        not_null: attnum == ID,
+        toastable: attnum == LARGE,
+        ..samples::schema(0, &[name]).columns.remove(0)
+    }
+}
+
+impl Database {
+    fn number(&mut self) -> u32 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub fn oid_of(&self, name: &TableName) -> Option<u32> {
+        self.tables.values().find(|table| table.schema.name == *name).map(|table| table.schema.oid)
+    }
+
+    /// As the transactions below a position left it, or as it last was before that.
+    pub fn table_at(&self, oid: u32, position: Lsn) -> Option<&Table> {
+        self.log
+            .iter()
+            .rev()
+            .filter(|transaction| transaction.commit < position)
+            .find_map(|it| it.tables.get(&oid))
+    }
+
+    pub fn commit(&mut self) {
+        let (commit, changes) = (Lsn(self.end.0 + 5), std::mem::take(&mut self.open));
+        self.log.push(Transaction { commit, changes, tables: self.tables.clone() });
+        self.end.0 += 10;
+    }
+
+    pub fn create(&mut self, name: &TableName) -> u32 {
+        let oid = 1000 + self.number();
+        let columns = COLUMNS.iter().zip(1..).map(|(name, attnum)| column(attnum, name)).collect();
+        let leaves = vec![Leaf { oid, filenode: oid, attached_by: 0 }];
+        let schema = TableSchema { name: name.clone(), columns, leaves, ..samples::schema(oid, &COLUMNS) };
+        self.tables.insert(oid, Table { schema: Arc::new(schema), rows: Arc::default() });
+        self.catalog_version += 1;
+        oid
+    }
+
+    pub fn drop_table(&mut self, oid: u32) {
+        self.tables.remove(&oid);
+        self.catalog_version += 1;
+    }
+
+    fn alter(&mut self, oid: u32, change: impl FnOnce(&mut TableSchema, &mut Rows, u32)) {
+        let number = self.number();
+        let table = self.tables.get_mut(&oid).unwrap();
+        change(Arc::make_mut(&mut table.schema), Arc::make_mut(&mut table.rows), number);
+        self.catalog_version += 1;
+    }
+
+    pub fn publish(&mut self, oid: u32) {
+        if self.tables[&oid].schema.membership.is_empty() {
+            self.alter(oid, |schema, _, number| schema.membership = number.to_string());
+            self.commit();
+        }
+    }
+
+    pub fn add_column(&mut self, oid: u32, has_default: bool) {
+        self.alter(oid, |schema, rows, number| {
+            schema.attribute_count += 1;
+            let attnum = schema.attribute_count;
+            schema
+                .columns
+                .push(SourceColumn { backfilled: has_default, ..column(attnum, &format!("extra{number}")) });
+            rows.values_mut()
+                .filter(|_| has_default)
+                .for_each(|row| drop(row.insert(attnum, "default".into())));
+        });
+    }
+
+    /// Renames or drops the column that was added last, if there is one.
+    pub fn alter_extra_column(&mut self, oid: u32, drops: bool) {
+        self.alter(oid, |schema, _, number| {
+            let last = schema.columns.pop_if(|last| last.attnum as usize > COLUMNS.len());
+            schema.columns.extend(
+                last.filter(|_| !drops).map(|last| SourceColumn { name: format!("renamed{number}"), ..last }),
+            );
+        });
+    }
+
+    /// Inserts the row, or else updates it.
+    pub fn write(&mut self, oid: u32, id: u64, is_nan: bool, leaves_large_out: bool) {
+        let (number, id) = (self.number(), id.to_string());
+        let table = self.tables.get_mut(&oid).unwrap();
+        let value = |column: &SourceColumn| match (column.attnum, column.name.as_str()) {
+            (ID, _) => id.clone(),
+            (VERSION, _) => number.to_string(),
+            (AMOUNT, _) => {
+                if is_nan {
+                    "NaN".into()
+                } else {
+                    format!("{number}.50")
+                }
+            }
+            (_, name @ ("secret" | "private")) => {
+                format!("{}-{}", name.to_uppercase(), table.schema.name.name)
+            }
+            (attnum, _) => format!("{attnum}:{number}"),
+        };
+        let mut values: Values =
+            table.schema.columns.iter().map(|column| (column.attnum, value(column))).collect();
+        let old = table.rows.get(&id);
+        values.extend(old.filter(|_| leaves_large_out).map(|old| (LARGE, old[&LARGE].clone())));
+        let kind = if old.is_some() { Kind::Update { leaves_large_out } } else { Kind::Insert };
+        Arc::make_mut(&mut table.rows).insert(id, values.clone());
+        self.note(oid, kind, values);
+    }
+
+    pub fn delete(&mut self, oid: u32, id: u64) {
+        if Arc::make_mut(&mut self.tables.get_mut(&oid).unwrap().rows).remove(&id.to_string()).is_some() {
+            self.note(oid, Kind::Delete, [(ID, id.to_string())].into());
+        }
+    }
+
+    pub fn truncate(&mut self, oid: u32) {
+        self.tables.get_mut(&oid).unwrap().rows = Arc::default();
+        self.note(oid, Kind::Truncate, Values::new());
+    }
+
+    fn note(&mut self, oid: u32, kind: Kind, values: Values) {
+        let schema = self.tables[&oid].schema.clone();
+        self.open.extend((!schema.membership.is_empty()).then_some(Change { schema, kind, values }));
+    }
+}

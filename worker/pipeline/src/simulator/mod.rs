@@ -1,0 +1,57 @@
+//! Runs the real engine, coordinator, reader, tasks and spool against a fake source and fake sinks, in simulated time.
+//!
+//! One seed decides the workload, every delay and every fault, so a failure replays with
+//! `SEED=n cargo test --workspace --lib simulator -- --nocapture`. `SEEDS` sets how many are run.
+
+mod database;
+mod oracle;
+mod scenario;
+mod sinks;
+mod source;
+mod stores;
+mod world;
+
+use self::scenario::Scenario;
+
+const SEEDS: u64 = 2000;
+
+fn number(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().expect("a number"))
+}
+
+/// What happened, in order.
+fn run(seed: u64) -> Result<Vec<String>, String> {
+    let logger = tracing_subscriber::fmt().with_target(false).without_time().with_ansi(false).finish();
+    let _logging = number("SEED").map(|_| tracing::subscriber::set_default(logger));
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async { Scenario::new(seed).run().await })
+}
+
+#[test]
+fn every_mode_stays_exact_through_crashes_lost_replies_ddl_and_failed_tables() {
+    let seeds = number("SEED").map_or(1..=number("SEEDS").unwrap_or(SEEDS), |seed| seed..=seed);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = |thread: usize| {
+        let failures = seeds
+            .clone()
+            .skip(thread)
+            .step_by(threads)
+            .filter_map(|seed| Some(format!("seed {seed}: {}", run(seed).err()?)));
+        failures.take(5).collect::<Vec<_>>()
+    };
+    let failures: Vec<String> = std::thread::scope(|scope| {
+        let running = Vec::from_iter((0..threads).map(|thread| scope.spawn(move || share(thread))));
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 1..=12 {
+        let first = run(seed);
+        assert!(first.as_ref().map_or(true, |trace| trace.len() > 20));
+        assert_eq!(first, run(seed), "seed {seed}");
+    }
+}

@@ -1,0 +1,177 @@
+//! What must be true of each mode, judged by the database's log alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tailrace_change::{Lsn, TableDef, TableName};
+use tailrace_crds::Mode;
+
+use super::database::{AMOUNT, Change, Database, ID, Kind, Table, VERSION};
+use super::sinks::{Row, Stored};
+use crate::record::Record;
+use crate::spool::Mark;
+
+pub fn lacks(bytes: &[u8], word: &str) -> Result<(), String> {
+    match String::from_utf8_lossy(bytes).contains(word) {
+        true => Err(format!("{word} is where it must not be")),
+        false => Ok(()),
+    }
+}
+
+pub fn oid_of(table: &TableDef) -> u32 {
+    table.columns[0].origin.split('.').next().unwrap().parse().unwrap()
+}
+
+fn changes<'a>(database: &'a Database, name: &'a TableName) -> impl Iterator<Item = (Mark, &'a Change)> {
+    let all = database
+        .log
+        .iter()
+        .flat_map(|it| it.changes.iter().zip(0..).map(|(change, seq)| ((it.commit, seq), change)));
+    all.filter(move |(_, change)| change.schema.name == *name)
+}
+
+/// The changes that a history has to have: those after a copy, and before any loss of the slot that follows it.
+fn owed<'a>(
+    database: &'a Database,
+    name: &'a TableName,
+    stored: &'a Stored,
+    below: Lsn,
+) -> impl Iterator<Item = (Mark, &'a Change)> {
+    changes(database, name).filter(move |&((commit, _), change)| {
+        let copy = stored.copies.iter().rfind(|(oid, at)| *oid == change.schema.oid && *at <= commit);
+        let is_lost =
+            |copied: Lsn| database.lost.iter().any(|lost| copied <= lost.end && lost.start <= commit);
+        commit < below && copy.is_some_and(|(_, copied)| !is_lost(*copied))
+    })
+}
+
+/// For each commit to a lake.
+pub fn commit_is_exact(database: &Database, stored: &Stored) -> Result<(), String> {
+    let (checkpoint, table) = (stored.checkpoint.as_ref().unwrap(), stored.table.as_ref().unwrap());
+    let (record, position, name) = (Record::read(checkpoint).unwrap(), checkpoint.position, &table.source);
+    let keeps_deleted = !record.applied_everything();
+    let exact = || {
+        // A table that is gone may have ended with changes that no copy could set right.
+        if !record.retired {
+            let source = database.table_at(record.schema.oid, position).ok_or("it is ahead of its table")?;
+            rows_match(table, stored, source, keeps_deleted)?;
+        }
+        if table.mode == Mode::Changelog {
+            history_is_whole(database, name, stored, &stored.log, position, false)?;
+        }
+        if table.mode == Mode::SoftDelete || keeps_deleted {
+            let mut written =
+                owed(database, name, stored, position).filter(|(_, change)| change.kind == Kind::Insert);
+            if let Some((mark, _)) =
+                written.find(|(_, change)| !stored.current.contains_key(&change.values[&ID]))
+            {
+                return Err(format!("the row that was inserted at {mark:?} is gone"));
+            }
+        }
+        Ok(())
+    };
+    exact().map_err(|what: String| format!("{name} ({:?}) at {}: {what}", table.mode, position.0))
+}
+
+fn rows_match(table: &TableDef, stored: &Stored, source: &Table, keeps_deleted: bool) -> Result<(), String> {
+    let live: BTreeMap<_, _> = stored
+        .current
+        .iter()
+        .filter(|(id, row)| row.op != 'd' && (!keeps_deleted || source.rows.contains_key(*id)))
+        .collect();
+    if !live.keys().copied().eq(source.rows.keys()) {
+        return Err(format!("it has the ids {:?}, and the source {:?}", live.keys(), source.rows.keys()));
+    }
+    for column in &source.schema.columns {
+        let origin = crate::plan::origin(source.schema.oid, column.attnum);
+        let Some(own) = table.columns[table.live_columns()].iter().find(|own| own.origin == origin) else {
+            continue;
+        };
+        for (row, values) in live.values().zip(source.rows.values()) {
+            let (has, is) = (row.cells.get(&own.name), values.get(&column.attnum));
+            if has != is {
+                return Err(format!("row {} has {} = {has:?}, and the source {is:?}", values[&ID], own.name));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each owed change is there with its values, in order, and unless `may_repeat` once.
+fn history_is_whole(
+    database: &Database,
+    name: &TableName,
+    stored: &Stored,
+    log: &[Row],
+    below: Lsn,
+    may_repeat: bool,
+) -> Result<(), String> {
+    let made: BTreeMap<Mark, &Change> = changes(database, name).collect();
+    let mut seen = BTreeSet::new();
+    for (mark, row) in log.iter().filter_map(|row| Some((row.mark?, row))) {
+        let change = made
+            .get(&mark)
+            .filter(|_| mark.0 < below)
+            .ok_or(format!("{mark:?} never happened, or is yet to"))?;
+        let cells = [("id", ID), ("version", VERSION), ("amount", AMOUNT)];
+        if cells.iter().any(|(name, attnum)| row.cells.get(*name) != change.values.get(attnum)) {
+            return Err(format!("{mark:?} is {row:?}, and was {:?}", change.values));
+        }
+        let is_in_order = seen.last() < Some(&mark);
+        if !is_in_order && (seen.insert(mark) || !may_repeat) {
+            return Err(format!("{mark:?} is repeated or out of order"));
+        }
+        seen.insert(mark);
+    }
+    for (mark, change) in owed(database, name, stored, below) {
+        let row =
+            log.iter().find(|row| row.mark == Some(mark)).ok_or(format!("the change {mark:?} is lost"))?;
+        // A column that the source has dropped since keeps its past, under whatever name.
+        let mut extras = change.values.iter().filter(|(attnum, _)| **attnum > 6 && !may_repeat);
+        let was_known =
+            |attnum: i16| stored.known_columns.contains(&crate::plan::origin(change.schema.oid, attnum));
+        if let Some((_, value)) = extras
+            .find(|(attnum, value)| was_known(**attnum) && row.cells.values().all(|cell| cell != *value))
+        {
+            return Err(format!("the change {mark:?} has lost its value {value}: {row:?}"));
+        }
+    }
+    Ok(())
+}
+
+/// For a broker at rest: nothing is lost, and a consumer that applies what it gets ends with the source's rows.
+pub fn events_are_whole(
+    database: &Database,
+    name: &TableName,
+    stored: &Stored,
+    sent: &[(TableName, Row)],
+) -> Result<(), String> {
+    let log: Vec<Row> =
+        sent.iter().filter(|(target, _)| target == name).map(|(_, row)| row.clone()).collect();
+    history_is_whole(database, name, stored, &log, database.end, true)
+        .map_err(|what| format!("{name}: {what}"))?;
+    let mut consumer = Stored::default();
+    log.into_iter().for_each(|row| _ = consumer.apply(row, &[]));
+    let has: Vec<_> =
+        consumer.current.values().filter(|row| row.op != 'd').map(|row| &row.cells["version"]).collect();
+    let is: Vec<_> = database.tables[&database.oid_of(name).unwrap()]
+        .rows
+        .values()
+        .map(|values| &values[&VERSION])
+        .collect();
+    if has == is {
+        Ok(())
+    } else {
+        Err(format!("a consumer of {name} has the versions {has:?}, and the source {is:?}"))
+    }
+}
+
+/// Across tables, for the changes from a position on.
+pub fn events_are_in_order(sent: &[(TableName, Row)], from: Lsn) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    for mark in sent.iter().filter_map(|(_, row)| row.mark).filter(|(commit, _)| *commit >= from) {
+        if seen.insert(mark) && seen.last() != Some(&mark) {
+            return Err(format!("{mark:?} was overtaken by another table's change"));
+        }
+    }
+    Ok(())
+}
