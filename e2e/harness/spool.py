@@ -1,8 +1,14 @@
 """What the tests of failed tables and of the spool share."""
 
 from .lake import Lake
+from .rows import Name
 from .source import Source
 from .worker import Report, Worker, parse_lsn
+
+
+def count_rows(lake: Lake, table: str) -> int:
+    """By one reader, since two may see different commits of a table that is being written."""
+    return len(next(iter(lake.read(table).values()))) if Name.of(table) in lake.tables() else 0
 
 
 def spool_objects(lake: Lake) -> list[str]:

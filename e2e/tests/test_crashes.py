@@ -89,8 +89,8 @@ def test_a_damaged_state_dir_is_only_a_cache(lake, pipeline, bank):
 
 
 def test_a_full_scratch_disk_is_reported_and_loses_nothing(source, lake, pipeline):
-    source.execute("create table t (id int primary key, n int); insert into t select generate_series(1, 3000), 0")
-    pipeline.configure(source={"copy": {"maxBytesPerSecond": "8Ki", "parallelism": 1}}).state_dir.mkdir()
+    source.execute("create table t (id int primary key, n int); insert into t select generate_series(1, 25000), 0")
+    pipeline.configure(source={"copy": {"maxBytesPerSecond": "64Ki", "parallelism": 1}}).state_dir.mkdir()
     # The small disk is mounted for the worker alone, and reached from here through /proc.
     mount = 'mount -t tmpfs -o size=4m tmpfs "$0" && { cat /dev/zero > "$0/filler" 2>&-; exec "$@"; }'
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(pipeline.state_dir)]

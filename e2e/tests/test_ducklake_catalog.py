@@ -64,7 +64,7 @@ def test_check_makes_no_lake_and_names_all_that_the_format_lacks(source, lake, p
 def test_another_data_path_and_a_later_table_of_another_case_are_refused(source, table, lake, pipeline, tmp_path):
     worker = pipeline.start_synced()
     source.execute('create table "T" (id int primary key)')
-    assert worker.wait_exit() == 2 and "differ only by case" in worker.log
+    assert "differ only by case" in worker.wait_stall("InvalidSpec")
     source.execute('drop table "T"')
     assert_mirrors(source, lake)
     moved = {"dataPath": f"{tmp_path}/elsewhere", "catalog": {"uri": f"sqlite://{lake.root}/catalog.sqlite"}}

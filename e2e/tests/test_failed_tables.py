@@ -7,7 +7,7 @@ import pytest
 
 from harness import Name, assert_mirrors, outside_writer
 from harness.rabbitmq import first_deliveries
-from harness.spool import slot_has_passed, wait_failed, wait_slot_moved
+from harness.spool import count_rows, slot_has_passed, wait_failed, wait_slot_moved
 from harness.waiting import in_background
 
 SETUP = """create table good (id int primary key, v int); insert into good values (1, 1);
@@ -18,7 +18,7 @@ GOOD = {"name": "good"}
 def assert_good_flows(source, lake, worker):
     source.execute("insert into good select max(id) + 1, 0 from good")
     count = source.value("select count(*) from good")
-    worker.wait(lambda: Name.of("good") in lake.tables() and len(lake.rows("good")) == count, "the sound table's commit")
+    worker.wait(lambda: count_rows(lake, "good") == count, "the sound table's commit")
     assert_mirrors(source, lake, ["good"])
 
 
@@ -40,7 +40,8 @@ def test_a_bad_value_stops_its_table_and_neither_the_others_nor_the_slot(source,
     assert_good_flows(source, lake, worker)
     wait_slot_moved(worker)
     assert (worker.status()["phase"], worker.status()["fault"]) == ("Degraded", status["fault"])
-    assert worker.metric("table_failed") == 1 and worker.metric("spool_bytes") > 0
+    assert worker.metric("table_failed") == 1
+    worker.wait(lambda: worker.metric("spool_bytes") > 0, "the spool's size")
 
     worker.kill()
     pipeline.lose_disk()
@@ -171,8 +172,8 @@ def test_indexes_and_a_running_copy_outlive_a_lost_connection(source, lake, pipe
 
 
 def test_a_long_copy_does_not_keep_a_small_table_waiting(source, lake, pipeline):
-    source.execute("create table huge as select generate_series(1, 400000) id; alter table huge add primary key (id)")
-    worker = pipeline.configure(source={"copy": {"maxBytesPerSecond": "16Ki", "parallelism": 1}}).start()
+    source.execute("create table huge as select generate_series(1, 1000000) id; alter table huge add primary key (id)")
+    worker = pipeline.configure(source={"copy": {"maxBytesPerSecond": "64Ki", "parallelism": 1}}).start()
     worker.wait(lambda: worker.table("public.huge").get("copiedRows"), "the long copy")
     source.execute("create table good (id int primary key, v int); insert into good values (1, 1)")
     assert_good_flows(source, lake, worker)
@@ -203,13 +204,13 @@ def test_staging_tables_that_come_and_go_restart_nothing(source, lake, pipeline,
 
 
 def test_one_tables_copy_holds_up_no_other_tables_messages(source, pipeline, queue):
-    source.execute("""create table good (id int primary key, v int); create table big (id int primary key, v int);
-        insert into big select g, 0 from generate_series(1, 3000) g""")
+    source.execute("""create table good (id int primary key, v int); create table big (id int primary key, v int, t text);
+        insert into big select g, 0, repeat('x', 250) from generate_series(1, 3000) g""")
     worker = pipeline.start_synced()
     queue.take()
     worker.stop()
     pipeline.call("resync", "--state-dir", str(pipeline.state_dir), "big")
-    worker = pipeline.configure(source={"copy": {"maxBytesPerSecond": "4Ki", "parallelism": 1}}).start()
+    worker = pipeline.configure(source={"copy": {"maxBytesPerSecond": "64Ki", "parallelism": 1}}).start()
     worker.wait(lambda: queue.count() > 1, "the copy's first rows")
     source.execute("update big set v = 1 where id = 1; insert into good values (1, 1)")
     wait_slot_moved(worker)

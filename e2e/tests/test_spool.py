@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Name, assert_mirrors
-from harness.spool import slot_has_passed, spool_objects, wait_slot_moved
+from harness.spool import count_rows, slot_has_passed, spool_objects, wait_slot_moved
 
 SETUP = """create table a (id int primary key, v text, card text, mail text);
     insert into a values (1, 'one', 'CARD-1', 'MAIL-1'); create table b (like a including all)"""
@@ -56,7 +56,7 @@ def test_a_table_with_a_shorter_interval_does_not_hurry_the_others(source, lake,
     worker.wait(lambda: worker.status().get("syncedLsn"), "the start")
     for count in (1, 2, 3):
         source.execute(f"insert into a values ({count + 1}); insert into b values ({count})")
-        worker.wait(lambda count=count: len(lake.rows("b")) == count, "the quick table's commit")
+        worker.wait(lambda count=count: count_rows(lake, "b") == count, "the quick table's commit")
     assert len(lake.rows("a")) == 1
 
 

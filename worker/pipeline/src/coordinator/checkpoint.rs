@@ -17,6 +17,7 @@ const LONGEST_EVENT_INTERVAL: Duration = Duration::from_secs(1);
 const HANDOVER_POLL: Duration = Duration::from_secs(1);
 
 pub struct Schedule {
+    last: Instant,
     /// Of the next checkpoint for all tables.
     next: Instant,
     /// The same, or that of a table with an interval of its own.
@@ -41,6 +42,7 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(cx: &Context) -> Self {
         Self {
+            last: cx.now,
             next: cx.now,
             earliest: cx.now,
             not_before: cx.now,
@@ -143,6 +145,7 @@ impl Coordinator {
         if self.moves.are_brisk(now) {
             interval = interval.min(HANDOVER_POLL);
         }
+        self.schedule.last = started;
         self.schedule.not_before = now + (now - started).min(interval);
         if is_for_all {
             self.schedule.next = (started + interval).max(self.schedule.not_before);
@@ -206,7 +209,12 @@ impl Coordinator {
         let committable = || {
             self.tables.values().filter(is_free).filter(|table| table.commits.is_dirty && table.may_commit())
         };
-        let own_interval = committable().filter_map(|table| table.own_commit_time(cx)).min();
+        // Only a checkpoint shows whether a table has changed.
+        let own_times = self.tables.values().filter_map(|table| match table.commits.is_dirty && table.may_commit() && is_free(&table) {
+            true => table.own_commit_time(cx),
+            false => Some(self.schedule.last + table.entry()?.commit_interval.as_ref()?.get()),
+        });
+        let own_interval = own_times.min();
         let (goal, has_deferred) =
             (self.goal(), self.schedule.has_deferred && cx.setup.delivery != Delivery::ByTable);
         let lags =

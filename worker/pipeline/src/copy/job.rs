@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tailrace_change::{CopySink, CopyWriter, Fault, Lsn, Reason, failpoint_is_set, internal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{RwLock, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Touched;
@@ -26,6 +26,8 @@ pub struct TableCopy {
     pub touched: Option<Arc<Touched>>,
     /// Set once the copy is no longer wanted, or has an outcome.
     pub ended: CancellationToken,
+    /// Held for reading while rows may reach the sink.
+    pub at_work: Arc<RwLock<()>>,
     pub events: mpsc::UnboundedSender<Event>,
     /// Chunks that are not yet in closed files.
     pub unfinished: AtomicUsize,
@@ -48,7 +50,12 @@ impl TableCopy {
 
     /// `None` if it fails, which settles the copy, or if the copy has ended.
     pub async fn attempt<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Option<T> {
-        self.ended.run_until_cancelled(work).await?.map_err(|fault| self.settle(Err(fault))).ok()
+        let _at_work = self.at_work.read().await;
+        tokio::select! {
+            biased;
+            () = self.ended.cancelled() => None,
+            outcome = work => outcome.map_err(|fault| self.settle(Err(fault))).ok(),
+        }
     }
 
     pub async fn sink(&self) -> Result<Arc<dyn CopySink>, Fault> {

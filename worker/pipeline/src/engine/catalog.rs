@@ -213,8 +213,11 @@ impl Engine {
                 }
             };
             // An outbox may have to take over from its former name before the next change is read.
-            let is_new_outbox = table.schema().is_none() && self.pipeline.spec.tables[*entry].outbox.is_some();
-            if is_new_outbox || table.needs_plan(&schema, |record| self.coordinator.resync_is_due(name, record)) {
+            let is_new_outbox =
+                table.schema().is_none() && self.pipeline.spec.tables[*entry].outbox.is_some();
+            if is_new_outbox
+                || table.needs_plan(&schema, |record| self.coordinator.resync_is_due(name, record))
+            {
                 let plan =
                     Plan::within(&self.pipeline, &self.pipeline.spec.tables[*entry], schema, target.clone());
                 plans.push((table.id, plan.map(|plan| Plan { stray_exclusions: strays.of(*entry), ..plan })));

@@ -167,7 +167,7 @@ impl Engine {
 
     fn table_copy(&mut self, run: Run) -> Option<Arc<TableCopy>> {
         let table = self.tables.get_mut(&run.table)?;
-        table.copy = CancellationToken::new();
+        let (ended, at_work) = table.copy.insert((CancellationToken::new(), Arc::default())).clone();
         let (sink, counters) = match run.is_rehearsal {
             true => (watch::channel(Some(Arc::new(Unsent) as Arc<dyn CopySink>)).1, Arc::default()),
             false => (table.copy_sink.subscribe(), table.counters.clone()),
@@ -177,7 +177,8 @@ impl Engine {
             sink,
             counters,
             touched: table.touched.as_ref().map(|(touched, _)| touched.clone()),
-            ended: table.copy.clone(),
+            ended,
+            at_work,
             events: self.shared.events.clone(),
             unfinished: Default::default(),
             has_outcome: Default::default(),

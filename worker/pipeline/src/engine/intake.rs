@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// All that commits before `position` has been read, and nothing else of the old stream may be.
-    async fn start_anew(&mut self, position: Lsn) -> Result<(), Fault> {
+    pub(super) async fn start_anew(&mut self, position: Lsn) -> Result<(), Fault> {
         let position = position.max(self.reader.position());
         self.restart_stream(position).await?;
         self.step(Event::StreamRestarted(position));

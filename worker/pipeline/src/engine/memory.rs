@@ -16,7 +16,7 @@ impl Engine {
         if self.gauge.bytes() <= self.batch_bytes {
             return;
         }
-        let (mut least, mut freed_at) = (self.gauge.bytes(), Instant::now());
+        let (mut least, mut freed_at, mut next_spill) = (self.gauge.bytes(), Instant::now(), Instant::now());
         let (shared, mut standing_by) = (self.shared.clone(), Some(self.source.stand_by()));
         loop {
             self.evict();
@@ -24,10 +24,12 @@ impl Engine {
                 return;
             }
             if self.gauge.bytes() < least {
-                (least, freed_at) = (self.gauge.bytes(), Instant::now());
+                (least, freed_at, next_spill) = (self.gauge.bytes(), Instant::now(), Instant::now());
             }
-            if !self.is_spilling_in_vain(freed_at) {
-                self.step(Event::MemoryFull { is_stuck: freed_at.elapsed() >= STUCK_AFTER });
+            let is_stuck = freed_at.elapsed() >= STUCK_AFTER;
+            if Instant::now() >= next_spill && (is_stuck || self.held_bytes() > self.batch_bytes / 4) {
+                next_spill = Instant::now() + TICK;
+                self.step(Event::MemoryFull { is_stuck });
             }
             let lost = async {
                 match &mut standing_by {
@@ -51,23 +53,17 @@ impl Engine {
         }
     }
 
-    /// Whether the spool could free nothing, because all that is in memory is about to be applied.
-    fn is_spilling_in_vain(&self, freed_at: Instant) -> bool {
-        let mut held = self
-            .coordinator
-            .tables()
-            .filter(|table| !table.commits_soon())
-            .filter_map(|table| self.tables.get(&table.id));
-        let has_held =
-            held.any(|table| table.rows.in_memory().chain(table.keys.in_memory()).next().is_some());
-        !has_held && (freed_at.elapsed() < STUCK_AFTER || self.gauge.bytes() == 0)
+    /// The memory that no commit is about to free.
+    fn held_bytes(&self) -> usize {
+        let held = self.coordinator.tables().filter(|table| !table.commits_soon()).filter_map(|table| self.tables.get(&table.id));
+        held.map(|table| table.rows.bytes() + table.keys.bytes()).sum()
     }
 
     /// Lets go of changes that their task has applied, the largest first. If the commit then fails, the slot sends them again.
     fn evict(&mut self) {
         let prompt = self.coordinator.tables().filter(|table| table.commits_soon());
         let size = |id| {
-            Some((self.tables.get(&id)?.rows.in_memory().map(|(_, batch)| batch.bytes).sum::<usize>(), id))
+            Some((self.tables.get(&id)?.rows.bytes(), id))
         };
         let mut sizes: Vec<_> =
             prompt.filter_map(|table| size(table.id)).filter(|(bytes, _)| *bytes > 0).collect();

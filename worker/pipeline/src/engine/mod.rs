@@ -197,6 +197,10 @@ impl Engine {
                 self.checkpoint().await?;
                 continue;
             }
+            if is_between && self.coordinator.next_restart().is_some_and(|at| at <= self.reader.position()) {
+                self.start_anew(Lsn(0)).await?;
+                continue;
+            }
             let reads = !is_stopping && (self.coordinator.ending().is_none() || !is_between);
             let next_checkpoint = Instant::from_std(self.coordinator.next_checkpoint());
             tokio::select! {
@@ -268,10 +272,13 @@ impl Engine {
     async fn reconnect(&mut self, mut fault: Fault, retries: &mut Retries) -> Result<(), Fault> {
         let stop = self.stop.clone();
         loop {
+            if self.ended.is_some() {
+                return Ok(());
+            }
             let may_pass =
                 fault.class == Class::Retry && fault.reason != Reason::SlotLost && self.pipeline.streams();
             let is_worth_it = retries.0 < RECONNECTS || self.coordinator.is_reading_copies();
-            if !may_pass || !is_worth_it || stop.is_cancelled() || self.ended.is_some() {
+            if !may_pass || !is_worth_it || stop.is_cancelled() {
                 return Err(fault);
             }
             self.status.fail(&fault);

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use tailrace_change::{CopySink, TableName};
-use tokio::sync::watch;
+use tokio::sync::{RwLock, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::copy::Touched;
 use crate::counters::TableCounters;
 use crate::spool::{Backlog, Kind, Stretch};
-use crate::tasks::TableTask;
+use crate::tasks::{Job, TableTask};
 
 pub struct Outbound {
     pub target: TableName,
@@ -23,8 +23,8 @@ pub struct Outbound {
     pub touched: Option<(Arc<Touched>, Vec<Stretch>)>,
     /// Where its task puts the sink of its copy.
     pub copy_sink: watch::Sender<Option<Arc<dyn CopySink>>>,
-    /// Ends the copy that is running.
-    pub copy: CancellationToken,
+    /// Ends the copy that is running, and says when it has come to rest.
+    pub copy: Option<(CancellationToken, Arc<RwLock<()>>)>,
 }
 
 impl Outbound {
@@ -41,13 +41,16 @@ impl Outbound {
     }
 
     pub fn cancel_copy(&mut self) {
-        self.copy.cancel();
+        if let Some((ended, at_work)) = self.copy.take() {
+            ended.cancel();
+            self.task.give(Job::AwaitCopy(at_work));
+        }
         self.copy_sink = watch::Sender::default();
     }
 
     /// Its task lets go of the target.
-    pub fn end(self) -> AbortOnDropHandle<()> {
-        self.copy.cancel();
+    pub fn end(mut self) -> AbortOnDropHandle<()> {
+        self.cancel_copy();
         self.task.end()
     }
 

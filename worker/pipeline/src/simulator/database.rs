@@ -197,7 +197,7 @@ impl Database {
     }
 
     pub fn truncate(&mut self, oid: u32) {
-        self.tables.get_mut(&oid).unwrap().rows = Arc::default();
+        self.alter(oid, |schema, rows, number| (schema.leaves[0].filenode, *rows) = (number, Rows::new()));
         self.note(oid, Kind::Truncate, Values::new());
     }
 

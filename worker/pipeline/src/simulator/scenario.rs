@@ -385,6 +385,18 @@ impl Scenario {
     }
 }
 
+/// Time stands still while anything can run, so a worker that spins would never end.
+async fn never_spinning<T>(work: impl Future<Output = T>) -> T {
+    let (mut work, mut last) = (Box::pin(work), (tokio::time::Instant::now(), 0));
+    std::future::poll_fn(|context| {
+        let now = tokio::time::Instant::now();
+        last = (now, if now == last.0 { last.1 + 1 } else { 0 });
+        assert!(last.1 < 2000, "the worker spins");
+        work.as_mut().poll(context)
+    })
+    .await
+}
+
 /// As a worker does, it starts again after a fault that stops every table.
 async fn work(
     world: Shared,
@@ -401,7 +413,7 @@ async fn work(
             world.sent.truncate(kept);
         }
         let ending = match start(&world, &pipeline, &settings, &status, &stop).await {
-            Ok(engine) => Box::pin(engine.run()).await,
+            Ok(engine) => never_spinning(engine.run()).await,
             Err(fault) => Err(fault),
         };
         world.lock().say(format!("ended: {ending:?}"));

@@ -165,6 +165,11 @@ impl Backlog {
         })
     }
 
+    /// In memory.
+    pub fn bytes(&self) -> usize {
+        self.in_memory().map(|(_, batch)| batch.bytes).sum()
+    }
+
     /// Frees the memory of what the task has applied. The commit of the last such change, if there is any.
     pub fn evict(&mut self) -> Option<Lsn> {
         let applied = self.entries.iter().take_while(|entry| entry.applied.load(Ordering::Relaxed));

@@ -12,7 +12,7 @@ use tailrace_change::{
     Changes, CopySink, Event as Change, Fault, Lsn, Op, TableDef, TableName, arrow_schema, failpoint,
     internal,
 };
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Notify, RwLock, Semaphore, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -44,6 +44,8 @@ pub enum Job {
     /// With where the sink goes, and the keys that an earlier worker spooled for the copy.
     BeginCopy(Box<BeginCopy>, watch::Sender<Option<Arc<dyn CopySink>>>, Option<(Arc<Touched>, Vec<Stretch>)>),
     Commit(Box<Commit>, CommitTicket),
+    /// Waits until a copy that was ended can write no more, so that none of its rows follows a later change.
+    AwaitCopy(Arc<RwLock<()>>),
     /// Finishes the target's compaction.
     Finish(oneshot::Sender<Result<(), Fault>>),
 }
@@ -181,6 +183,7 @@ impl Runner {
                 self.answer(Answer::CopyBegun { copy: begin.copy, is_resumed });
             }
             Job::Commit(commit, ticket) => self.commit(*commit, ticket).await?,
+            Job::AwaitCopy(at_work) => drop(at_work.write().await),
             Job::Finish(reply) => drop(reply.send(self.compact(true).await)),
         }
         Ok(())
