@@ -210,9 +210,11 @@ impl Coordinator {
             self.tables.values().filter(is_free).filter(|table| table.commits.is_dirty && table.may_commit())
         };
         // Only a checkpoint shows whether a table has changed.
-        let own_times = self.tables.values().filter_map(|table| match table.commits.is_dirty && table.may_commit() && is_free(&table) {
-            true => table.own_commit_time(cx),
-            false => Some(self.schedule.last + table.entry()?.commit_interval.as_ref()?.get()),
+        let own_times = self.tables.values().filter_map(|table| {
+            match table.commits.is_dirty && table.may_commit() && is_free(&table) {
+                true => table.own_commit_time(cx),
+                false => Some(self.schedule.last + table.entry()?.commit_interval.as_ref()?.get()),
+            }
         });
         let own_interval = own_times.min();
         let (goal, has_deferred) =

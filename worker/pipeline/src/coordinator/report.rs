@@ -190,7 +190,9 @@ impl Table {
             _ => api::TableState::Copied,
         };
         let report = row(&self.source, Some(&self.target), state);
-        let holds_slot = self.positions.has_missed() && self.needs_stream();
+        let is_unspoolable =
+            self.failure.is_some() && self.positions.durable.is_behind() && !self.can_be_spooled();
+        let holds_slot = (self.positions.has_missed() || is_unspoolable) && self.needs_stream();
         let remark = "its changes cannot be spooled, so the slot holds them";
         if let Some(fault) = self.shown_fault() {
             return failed(report, fault, &if holds_slot { format!("; {remark}") } else { String::new() });

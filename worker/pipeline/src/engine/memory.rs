@@ -55,16 +55,18 @@ impl Engine {
 
     /// The memory that no commit is about to free.
     fn held_bytes(&self) -> usize {
-        let held = self.coordinator.tables().filter(|table| !table.commits_soon()).filter_map(|table| self.tables.get(&table.id));
+        let held = self
+            .coordinator
+            .tables()
+            .filter(|table| !table.commits_soon())
+            .filter_map(|table| self.tables.get(&table.id));
         held.map(|table| table.rows.bytes() + table.keys.bytes()).sum()
     }
 
     /// Lets go of changes that their task has applied, the largest first. If the commit then fails, the slot sends them again.
     fn evict(&mut self) {
         let prompt = self.coordinator.tables().filter(|table| table.commits_soon());
-        let size = |id| {
-            Some((self.tables.get(&id)?.rows.bytes(), id))
-        };
+        let size = |id| Some((self.tables.get(&id)?.rows.bytes(), id));
         let mut sizes: Vec<_> =
             prompt.filter_map(|table| size(table.id)).filter(|(bytes, _)| *bytes > 0).collect();
         sizes.sort();

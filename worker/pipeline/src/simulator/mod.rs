@@ -38,7 +38,7 @@ fn every_mode_stays_exact_through_crashes_lost_replies_ddl_and_failed_tables() {
             .skip(thread)
             .step_by(threads)
             .filter_map(|seed| Some(format!("seed {seed}: {}", run(seed).err()?)));
-        failures.inspect(|failure| println!("{failure}")).take(5).collect::<Vec<_>>()
+        failures.inspect(|failure| println!("{failure}")).take(8).collect::<Vec<_>>()
     };
     let failures: Vec<String> = std::thread::scope(|scope| {
         let running = Vec::from_iter((0..threads).map(|thread| scope.spawn(move || share(thread))));
