@@ -28,7 +28,9 @@ def history(lake):
 
 
 @pytest.mark.parametrize("lake", ["iceberg-file", "ducklake-sqlite"], indirect=True)
-@pytest.mark.parametrize(("mending", "stored"), [({"textColumns": ["v"]}, "NaN"), ({"onUnrepresentable": "SetNull"}, None)])
+@pytest.mark.parametrize(
+    ("mending", "stored"), [({"textColumns": ["v"]}, "NaN"), ({"onUnrepresentable": "SetNull"}, None)]
+)
 def test_a_bad_value_stops_its_table_and_neither_the_others_nor_the_slot(source, lake, pipeline, mending, stored):
     source.execute(SETUP)
     bad = {"name": "bad", "mode": "Changelog"}
@@ -188,7 +190,9 @@ def test_staging_tables_that_come_and_go_restart_nothing(source, lake, pipeline,
     def stage(done: threading.Event):
         with source.connect() as session:
             for number in range(10_000):
-                session.execute(f"create table staging{number} (id int primary key); insert into staging{number} values (1)")
+                session.execute(
+                    f"create table staging{number} (id int primary key); insert into staging{number} values (1)"
+                )
                 done.wait([0, 0.05, 0.2, 0.5, 1][number % 5])
                 session.execute(f"drop table staging{number}")
                 staged.append(number)
@@ -204,7 +208,8 @@ def test_staging_tables_that_come_and_go_restart_nothing(source, lake, pipeline,
 
 
 def test_one_tables_copy_holds_up_no_other_tables_messages(source, pipeline, queue):
-    source.execute("""create table good (id int primary key, v int); create table big (id int primary key, v int, t text);
+    source.execute("""create table good (id int primary key, v int);
+        create table big (id int primary key, v int, t text);
         insert into big select g, 0, repeat('x', 250) from generate_series(1, 3000) g""")
     worker = pipeline.start_synced()
     queue.take()
@@ -233,4 +238,38 @@ def test_a_bad_value_holds_back_only_its_own_tables_messages(source, pipeline, q
     assert [message.json["source"]["table"] for message in queue.take()] == ["good"]
     worker.kill()
     pipeline.configure(onUnrepresentable="SetNull").run_once()
-    assert [(message.change[2]["id"], message.change[2]["v"] is None) for message in queue.take()] == [(2, True), (3, False)]
+    assert [(message.change[2]["id"], message.change[2]["v"] is None) for message in queue.take()] == [
+        (2, True),
+        (3, False),
+    ]
+
+
+def test_a_failed_mirror_that_is_dropped_still_gets_its_last_changes(source, lake, pipeline):
+    source.execute(SETUP)
+    worker = pipeline.start_synced()
+    source.script("insert into bad values (2, 'NaN'); insert into bad values (3, 3); delete from bad where id = 1")
+    wait_failed(worker, "public.bad", "UnrepresentableValue")
+    source.execute("drop table bad")
+    wait_slot_moved(worker)
+    worker.stop()
+    pipeline.configure(onUnrepresentable="SetNull").run_once()
+    assert [row["id"] for row in lake.rows("bad")] == [2, 3]
+
+
+def test_the_printed_fix_works_for_a_column_that_the_source_has_dropped_since(source, lake, pipeline):
+    source.execute(SETUP)
+    bad = {"name": "bad", "mode": "Changelog", "onUnrepresentable": "Stall"}
+    pipeline.configure(tables=[GOOD, bad], onUnrepresentable="SetNull").run_once()
+    source.script("insert into bad values (2, 'NaN'); alter table bad drop v")
+    assert "the entry's onUnrepresentable" in pipeline.run_to_stall("UnrepresentableValue")
+    pipeline.configure(tables=[GOOD, bad | {"textColumns": ["v"]}]).run_once()
+    assert history(lake)[:2] == [("r", 1, "1.00"), ("c", 2, "NaN")]
+
+
+def test_check_names_every_table_that_a_value_has_stopped(source, pipeline):
+    source.execute(f"""{SETUP}; update bad set v = 'NaN';
+        create table worse as table bad; alter table worse add primary key (id)""")
+    tables = [{"name": "bad"}, {"name": "worse"}]
+    pipeline.configure(tables=[GOOD, *tables]).run_once(expect=1)
+    pipeline.configure(tables=[GOOD | {"commitInterval": "5s"}, *tables])
+    assert "public.bad, public.worse" in pipeline.call("check", expect=1).stdout

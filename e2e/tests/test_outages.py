@@ -26,7 +26,9 @@ def lake():
         uri, warehouse, credential = (server.env[f"ICEBERG_REST_{name}"] for name in ("URI", "WAREHOUSE", "CREDENTIAL"))
         made.catalog = {"rest": {"uri": uri, "warehouse": warehouse}}
         made.credential = credential
-        made.open_catalog(uri=uri, warehouse=warehouse, credential=credential, **{"oauth2-server-uri": f"{uri}/v1/oauth/tokens"})
+        made.open_catalog(
+            uri=uri, warehouse=warehouse, credential=credential, **{"oauth2-server-uri": f"{uri}/v1/oauth/tokens"}
+        )
         yield made
 
 
@@ -95,7 +97,9 @@ def test_a_nan_in_a_history(source, lake, pipeline, catalog):
         say("NaN", sit_out(source, worker, SECONDS), worker)
         snapshots = lake.metadata(f"{source.name}.pgbench_accounts")["snapshots"]
         commits = {snapshot["timestamp-ms"] for snapshot in snapshots if snapshot["summary"]["operation"] != "replace"}
-        gaps = sorted(later - earlier for earlier, later in itertools.pairwise(sorted(at for at in commits if at > began)))
+        gaps = sorted(
+            later - earlier for earlier, later in itertools.pairwise(sorted(at for at in commits if at > began))
+        )
         assert gaps, "the other tables did not commit"
         print(f"between the commits of another table: median {gaps[len(gaps) // 2]} ms, longest {gaps[-1]} ms")
         worker.kill()

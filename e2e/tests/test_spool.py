@@ -62,7 +62,9 @@ def test_a_table_with_a_shorter_interval_does_not_hurry_the_others(source, lake,
 
 def test_tables_that_commit_in_time_never_touch_it(lake, pipeline, bank, store):
     worker = pipeline.start_synced()
-    with store.intercepting(lambda request: request.writes and "/spool/" in request.path, lambda it: it.forward()) as puts:
+    with store.intercepting(
+        lambda request: request.writes and "/spool/" in request.path, lambda it: it.forward()
+    ) as puts:
         for _ in range(5):
             bank.transfer(3)
             worker.wait_synced()
@@ -100,6 +102,7 @@ def test_past_its_limit_a_mirror_is_copied_again_and_a_history_holds_the_slot(so
     source.execute(fill.format("b"))
     held = source.mark()
     worker.wait(lambda: "the slot holds them" in worker.table("public.b").get("message", ""), "the word of the slot")
+    assert worker.status()["phase"] == "Degraded"
     assert "SpoolFull" in worker.log and not slot_has_passed(source, held) and len(spooled_bytes(lake)) <= 1 << 20
 
     worker = restart(pipeline, worker, a, b)
@@ -138,9 +141,9 @@ def test_a_history_keeps_its_spooled_changes_when_the_slot_is_lost(source, lake,
 
 
 @pytest.mark.parametrize("harm", ["is missing", "is damaged"])
-def test_a_lost_object_is_never_passed_over(source, lake, pipeline, harm):
+def test_a_lost_object_is_passed_over_only_by_a_resync(source, lake, pipeline, harm):
     source.execute(SETUP)
-    a, b = {"name": "a"}, {"name": "b"}
+    a, b = {"name": "a", "mode": "Changelog"}, {"name": "b"}
     pipeline.configure(tables=[a, b]).run_once()
     source.execute("insert into a values (2, 'two'); insert into b values (1)")
     pipeline.configure(tables=[a | {"suspend": True}, b]).run_once()
@@ -150,8 +153,26 @@ def test_a_lost_object_is_never_passed_over(source, lake, pipeline, harm):
     if harm == "is damaged":
         with lake.files.open_output_stream(path, compression=None) as stream:
             stream.write(content.replace(b"two", b"owt"))
-    assert harm in pipeline.configure(tables=[a, b]).run_to_stall("DestinationUnwritable")
+    assert harm in pipeline.configure(tables=[a, b]).run_to_stall("StateLost")
     assert Name.of("a") in lake.tables() and len(lake.rows("a")) == 1
     pipeline.call("resync", "a")
     pipeline.run_once()
-    assert_mirrors(source, lake)
+    assert sorted((row["_op"], row["id"]) for row in lake.rows("a")) == [("r", 1), ("r", 1), ("r", 2), ("t", None)]
+
+
+@pytest.mark.parametrize("lake", ["ducklake-postgres"], indirect=True)
+def test_the_slot_moves_on_while_a_ducklake_catalog_is_down(source, lake, pipeline):
+    source.execute(SETUP)
+    worker = pipeline.configure(tables=[{"name": "a", "mode": "Changelog"}]).start_synced()
+    lake.catalog.disconnect()
+    source.execute(f"alter database {lake.catalog.name} allow_connections false")
+    try:
+        source.execute("select pg_terminate_backend(pid) from pg_stat_activity where datname = %s", lake.catalog.name)
+        source.execute("insert into a values (2, 'two')")
+        wait_slot_moved(worker)
+        worker.kill()
+    finally:
+        source.execute(f"alter database {lake.catalog.name} allow_connections true")
+    pipeline.lose_disk()
+    assert pipeline.start_synced().copied_rows() == 0
+    assert sorted((row["id"], row["_op"]) for row in lake.rows("a")) == [(1, "r"), (2, "c")]

@@ -1,4 +1,4 @@
-//! Which faults a destination may wait out, where ending the session would repeat its output.
+//! Which faults a destination may wait out, where starting again would repeat its output.
 
 use std::sync::Arc;
 

@@ -28,7 +28,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Copies encode on the runtime's threads. These leave some free for the replication connection and the probes.
 const SPARE_THREADS: usize = 6;
-/// As much as a main thread has. A session's nested futures come near tokio's 2 MiB in a dev build.
+/// As much as a main thread has. The engine's nested futures come near tokio's 2 MiB in a dev build.
 const STACK_BYTES: usize = 8 << 20;
 
 fn main() -> ExitCode {

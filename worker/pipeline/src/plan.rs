@@ -152,6 +152,14 @@ impl Plan {
         self.table.messages.is_none() && record.merge(self) != Merge::Replace
     }
 
+    /// The setting that stores NULL for its values that do not fit.
+    pub fn set_null_field(&self) -> &'static str {
+        match self.entry.on_unrepresentable {
+            Some(_) => "the entry's onUnrepresentable: SetNull",
+            None => "spec.onUnrepresentable: SetNull",
+        }
+    }
+
     pub fn applies_everything(&self) -> bool {
         Operation::ALL.iter().all(|op| self.applies(*op))
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tailrace_change::{Checkpoint, Existing, Fault, Lsn, Merge, Opened, TableDef, TableName};
+use tailrace_change::{Checkpoint, Column, Existing, Fault, Lsn, Merge, Opened, Reason, TableDef, TableName};
 use tailrace_postgres::Selection;
 
 use crate::bookmark::{Bookmark, Place};
@@ -220,7 +220,7 @@ pub enum Command {
     Acknowledge(Lsn),
     PollResyncs,
     /// For the metrics.
-    Count(Fault),
+    Count(Reason),
     End(Result<Ending, Fault>),
 }
 
@@ -294,7 +294,7 @@ pub struct Define {
     pub plan: Arc<Plan>,
     pub table: TableDef,
     /// If the stored rows have to be written again: their columns, and what becomes of those.
-    pub rewrite: Option<(Vec<tailrace_change::Column>, Vec<Past>)>,
+    pub rewrite: Option<(Vec<Column>, Vec<Past>)>,
     /// No two stored rows may share a key.
     pub rekeys: bool,
     /// Changes were missed, so what is remembered of the rows may be untrue.
@@ -336,6 +336,8 @@ pub struct Apply {
     pub on_unfilled: OnUnfilled,
     /// Whether a change that may have met the wrong row calls for a copy.
     pub must_be_exact: bool,
+    /// A person has asked for the copy that follows, which closes the gap of a lost object of the spool.
+    pub accepts_loss: bool,
     pub pace: Pace,
 }
 
@@ -373,7 +375,7 @@ pub struct Recording {
     pub follows_commit: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Finished,
     Stopped,

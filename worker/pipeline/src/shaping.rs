@@ -170,8 +170,11 @@ impl Shaper<'_> {
                 let what = failure
                     .output
                     .map_or("the WHERE".into(), |at| format!("column {}", plan.outputs[at].name));
-                let fix = "change the transform so that it allows for this value, or set spec.onUnrepresentable: SetNull";
-                return Err(fault(what + " in the transform", failure.row, &failure.cause, fix.into()));
+                let fix = format!(
+                    "change the transform so that it allows for this value, or set {}",
+                    plan.set_null_field()
+                );
+                return Err(fault(what + " in the transform", failure.row, &failure.cause, fix));
             }
             nulled += 1;
         }

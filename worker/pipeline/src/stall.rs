@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tailrace_change::{Fault, Reason, StateEntry, StateStore, internal, read_versioned};
-use tailrace_crds::{CdcPipeline, Class};
+use tailrace_crds::{CdcPipeline, Class, TableEntry};
 use tailrace_postgres::Database;
 
 use crate::Worker;
@@ -58,13 +58,13 @@ impl Worker {
 
     /// False if there is a stall, and the source or the destination was in the way.
     async fn try_to_note_stall(&self) -> bool {
-        let Some(fault) = self.status.unjudged_stall() else {
+        let Some((fault, tables)) = self.status.unjudged_stall() else {
             return matches!(tokio::time::timeout(PATIENCE, Box::pin(self.clear_stall())).await, Ok(Ok(())));
         };
-        let noted = tokio::time::timeout(PATIENCE, Box::pin(self.note_stall(&fault))).await;
+        let noted = tokio::time::timeout(PATIENCE, Box::pin(self.note_stall(&fault, tables.clone()))).await;
         let is_judged = matches!(noted, Ok(Ok(())));
         if is_judged {
-            self.status.lock().stall_note.judged = Some(fault);
+            self.status.lock().stall_note.judged = Some((fault, tables));
         }
         is_judged
     }
@@ -79,7 +79,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn note_stall(&self, fault: &Fault) -> Result<(), Fault> {
+    async fn note_stall(&self, fault: &Fault, tables: Vec<String>) -> Result<(), Fault> {
         let destination = (self.open_destination)().await?;
         let notes = destination.sink().state_store();
         // What `check` finds by itself needs no note, which would outlast the mending.
@@ -92,8 +92,6 @@ impl Worker {
             found.into_iter().find(|found| found.class == Class::Retry).map_or(Ok(()), Err)?;
         }
         let state = PipelineState::read(notes.clone(), &self.pipeline).await?;
-        let mut tables = self.status.table_names();
-        tables.retain(|table| names(&fault.message, table));
         let stall = Stall { reason: fault.reason, tables, orders: orders(&self.pipeline, &state) };
         let stored = store(&*notes, &self.pipeline, Some(stall)).await;
         let known = &mut self.status.lock().stall_note;
@@ -107,7 +105,7 @@ impl Worker {
 #[derive(Default)]
 pub(crate) struct Known {
     /// The last stall that was noted, or found to need no note.
-    judged: Option<Fault>,
+    judged: Option<(Fault, Vec<String>)>,
     /// Of the stall that it has noted.
     pub reason: Option<Reason>,
     is_clear: bool,
@@ -116,17 +114,25 @@ pub(crate) struct Known {
 }
 
 impl Status {
-    /// A stall before the first table was taken on is not in the data.
-    fn unjudged_stall(&self) -> Option<Fault> {
-        let fault = {
-            let shared = self.lock();
-            let of_tables = shared.report.tables.iter().flat_map(|table| &table.fault);
-            let stalls = shared.fault.iter().chain(of_tables).filter(|fault| fault.class == Class::Stall);
-            // Only this one is never found by `check` itself.
-            stalls.min_by_key(|fault| fault.reason != Reason::UnrepresentableValue)?.clone()
-        };
-        let is_judged = self.lock().stall_note.judged.as_ref() == Some(&fault);
-        (!is_judged && !self.table_names().is_empty()).then_some(fault)
+    /// With the tables that it has stopped. A stall before the first table was taken on is not in the data.
+    fn unjudged_stall(&self) -> Option<(Fault, Vec<String>)> {
+        let shared = self.lock();
+        let of_tables = shared.report.tables.iter().flat_map(|table| &table.fault);
+        let stalls = shared.fault.iter().chain(of_tables).filter(|fault| fault.class == Class::Stall);
+        // Only this one is never found by `check` itself.
+        let first = stalls.min_by_key(|fault| fault.reason != Reason::UnrepresentableValue)?;
+        let all = shared.counters.all();
+        let failed = shared
+            .report
+            .tables
+            .iter()
+            .filter(|table| table.fault.as_ref().is_some_and(|fault| fault.reason == first.reason));
+        let failed: BTreeSet<&String> = failed.map(|table| &table.name).collect();
+        let tables = Vec::from_iter(
+            all.keys().filter(|name| failed.contains(name) || names(&first.message, name)).cloned(),
+        );
+        Some((first.clone(), tables))
+            .filter(|stall| !all.is_empty() && shared.stall_note.judged.as_ref() != Some(stall))
     }
 }
 
@@ -158,8 +164,9 @@ fn orders(pipeline: &CdcPipeline, state: &PipelineState) -> String {
     let mut resyncs: BTreeSet<String> = state.full_resyncs();
     resyncs.extend(state.listed().iter().flat_map(|table| state.resyncs_of(&table.source)));
     let spec = &pipeline.spec;
-    let orders =
-        json!([spec.tables, spec.on_unrepresentable, spec.on_schema_change, spec.destination, resyncs]);
+    let timeless = |entry: &TableEntry| TableEntry { suspend: false, commit_interval: None, ..entry.clone() };
+    let tables: Vec<TableEntry> = spec.tables.iter().map(timeless).collect();
+    let orders = json!([tables, spec.on_unrepresentable, spec.on_schema_change, spec.destination, resyncs]);
     hex::encode(&Sha256::digest(orders.to_string())[..8])
 }
 

@@ -141,11 +141,6 @@ impl Status {
         self.lock().last_turn = Instant::now();
     }
 
-    /// Every table that has been taken on, in order.
-    pub(crate) fn table_names(&self) -> Vec<String> {
-        self.lock().counters.all().keys().cloned().collect()
-    }
-
     pub(crate) fn count(&self, reason: Reason) {
         *self.lock().totals.faults.entry(reason).or_default() += 1;
     }
@@ -190,6 +185,6 @@ impl Status {
         self.count(fault.reason);
         self.fall_behind(SystemTime::now());
         let mut shared = self.lock();
-        (shared.fault, shared.held_up) = (Some(fault.clone()), None);
+        (shared.fault, shared.held_up, shared.stall_note.is_outdated) = (Some(fault.clone()), None, false);
     }
 }

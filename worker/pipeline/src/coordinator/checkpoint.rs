@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tailrace_change::Lsn;
+use tailrace_change::{Fault, Lsn};
+use tailrace_crds::Class;
 
 use super::Coordinator;
 use super::context::Context;
@@ -73,7 +74,7 @@ impl Coordinator {
 
     /// Whether a checkpoint at this position needs the whole catalog, however little that seems to have changed.
     pub fn needs_catalog(&self, position: Lsn) -> bool {
-        let may_pass = |(_, fault): &(_, tailrace_change::Fault)| fault.class == tailrace_crds::Class::Retry;
+        let may_pass = |(_, fault): &(_, Fault)| fault.class == Class::Retry;
         self.cx.needs_catalog
             || self.moves.are_under_way()
             || self.schedule.awaited_by_copy.is_some_and(|awaited| awaited <= position)

@@ -50,7 +50,8 @@ fn stops_event_sink(fault: &Fault) -> bool {
 
 impl Table {
     pub(super) fn task_failed(&mut self, cx: &mut Context, fault: Fault) {
-        let is_own = matches!(fault.reason, Reason::UnrepresentableValue | Reason::HistoryAtRisk);
+        let is_own =
+            matches!(fault.reason, Reason::UnrepresentableValue | Reason::HistoryAtRisk | Reason::StateLost);
         if cx.is_immediate() && !is_own { cx.halt(fault) } else { self.fail(cx, fault, Cause::Task) }
     }
 
@@ -73,7 +74,7 @@ impl Table {
             Class::Stall => tracing::error!(table = %self.source, fix = fault.fix, "{fault}"),
             Class::Retry => tracing::warn!(table = %self.source, retry_in = ?delay, "{fault}"),
         }
-        cx.command(Command::Count(fault.clone()));
+        cx.command(Command::Count(fault.reason));
         // The backlog has the value, so another try would meet it too.
         let is_futile = match cause {
             Cause::Plan | Cause::Rows => true,
@@ -191,12 +192,12 @@ impl Table {
             }
             (None, None) => false,
         };
-        if !is_mirror
-            || (cx.is_immediate() && self.record().is_some())
-            || !self.needs_stream()
-            || self.gone_by.is_some()
-        {
+        if !is_mirror || (cx.is_immediate() && self.record().is_some()) || !self.needs_stream() {
             return;
+        }
+        if self.gone_by.is_some() {
+            tracing::warn!(table = %self.source, "it is gone, and its last changes could not be kept");
+            return self.still_need_copy(cx, why.into());
         }
         if self.mapping.is_none() {
             self.inheritance.continues_from = None;

@@ -128,6 +128,7 @@ impl Table {
         } else if let Some(why) = why {
             self.need_copy_unless_spared(cx, why, succession.replaces, is_requested || has_gap);
         }
+        self.copy.iter_mut().for_each(|copy| copy.is_requested |= is_requested);
         (self.takes_changes, self.is_admitted) = (true, true);
         self.transition(Trigger::Return);
         let keeps_gap = self.copy.as_ref().is_some_and(|copy| copy.keeps_gap);

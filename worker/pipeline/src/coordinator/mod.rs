@@ -91,11 +91,9 @@ impl Coordinator {
             Event::Read(id, finding) => self.found(id, finding),
             Event::Answer(id, epoch, answer) => self.answered(id, epoch, answer),
             Event::Copy(id, run, news) => {
-                self.tables
-                    .get_mut(&id)
-                    .into_iter()
-                    .zip([news])
-                    .for_each(|(table, news)| table.hear(&mut self.cx, run, news));
+                if let Some(table) = self.tables.get_mut(&id) {
+                    table.hear(&mut self.cx, run, news);
+                }
             }
         }
         for (_, table) in self.tables.range_mut(concerned) {
@@ -111,7 +109,7 @@ impl Coordinator {
         self.plan_ahead();
         self.acknowledge();
         if let Some(ending) =
-            self.schedule.ending.take_if(|_| self.acknowledger.is_idle() && self.schedule.is_flushed)
+            self.schedule.ending.clone().filter(|_| self.acknowledger.is_idle() && self.schedule.is_flushed)
         {
             self.cx.command(Command::End(Ok(ending)));
         }

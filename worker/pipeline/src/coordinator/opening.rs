@@ -1,6 +1,6 @@
 //! Loads a table's target, and brings its task from what that holds to where the table is.
 
-use tailrace_change::{Fault, Lsn, Merge, Reason};
+use tailrace_change::{Fault, Lsn, Merge, Reason, TableDef};
 
 use super::commits::Known;
 use super::context::Context;
@@ -50,7 +50,7 @@ impl Table {
         if !self.settle_attempt(cx) {
             // Somebody else has committed to it, or removed it. A new start judges that as it does any stored table.
             tracing::warn!(table = %self.target, "it is not as this worker left it; starting again from the destination");
-            cx.command(Command::Count(Fault::retry(Reason::CommitConflict, "", "")));
+            cx.command(Command::Count(Reason::CommitConflict));
             cx.command(Command::End(Ok(Ending::Again)));
             return Ok(());
         }
@@ -126,8 +126,7 @@ impl Table {
         };
         (apply.commits.start, apply.on_unfilled, apply.pace) = (Lsn(0), OnUnfilled::SetNull, Pace::Behind);
         let define = |lsn_offset: Option<u64>| {
-            let table =
-                tailrace_change::TableDef { lsn_offset: lsn_offset.unwrap_or(0), ..self.table_def(mapping) };
+            let table = TableDef { lsn_offset: lsn_offset.unwrap_or(0), ..self.table_def(mapping) };
             let plan = mapping.definition.plan.clone();
             let define = Define { plan, table, rewrite: None, rekeys: false, forgets: false };
             Command::Order(self.id, Order::Define(Box::new(define)))

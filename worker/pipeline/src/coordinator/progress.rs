@@ -8,6 +8,8 @@ use super::Coordinator;
 use super::context::Context;
 use super::state::TableState;
 use super::table::Table;
+use crate::bookmark::Bookmark;
+use crate::destination::Delivery;
 use crate::protocol::{Command, Epoch, Recording, TableId};
 use crate::retries::Retries;
 use crate::state::{Progress, Resyncs};
@@ -77,7 +79,7 @@ impl Trouble {
             cx.halt(fault);
         } else {
             tracing::warn!(retry_in = ?delay, "{fault}");
-            cx.command(Command::Count(fault.clone()));
+            cx.command(Command::Count(fault.reason));
             self.last = Some((fault, cx.now + delay));
         }
         None
@@ -131,7 +133,7 @@ impl Acknowledger {
     }
 }
 
-fn places<'a>(bookmarks: impl Iterator<Item = &'a crate::bookmark::Bookmark>) -> Vec<(TableName, Lsn)> {
+fn places<'a>(bookmarks: impl Iterator<Item = &'a Bookmark>) -> Vec<(TableName, Lsn)> {
     let mut places =
         Vec::from_iter(bookmarks.map(|bookmark| (bookmark.target.clone(), bookmark.place.position)));
     places.sort();
@@ -219,8 +221,8 @@ impl Coordinator {
     /// Whether its changes will not be committed within the commit interval.
     fn is_held_up(&self, table: &Table) -> bool {
         let own = table.entry().and_then(|entry| entry.commit_interval.as_ref());
-        let waits_for_group = self.cx.setup.delivery == crate::destination::Delivery::Together
-            && self.tables().any(|other| other.commits.is_late);
+        let waits_for_group =
+            self.cx.setup.delivery == Delivery::Together && self.tables().any(|other| other.commits.is_late);
         !table.may_commit()
             || table.commits.is_late
             || own.is_some_and(|own| own.get() > self.interval())
@@ -254,7 +256,7 @@ impl Coordinator {
         if let Some(fault) = outcome.as_ref().err().filter(is_full) {
             if !std::mem::replace(&mut cx.spool_is_full, true) {
                 tracing::warn!(fix = fault.fix, "{fault}");
-                cx.command(Command::Count(fault.clone()));
+                cx.command(Command::Count(fault.reason));
             }
             let retry_at = cx.now + SHORTEST_SPOOL_INTERVAL;
             self.acknowledger.spool_trouble.last = Some((fault.clone(), retry_at));

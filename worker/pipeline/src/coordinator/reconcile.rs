@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use tailrace_change::{Fault, Lsn, Reason, TableName};
+use tailrace_change::{Fault, Lsn, Merge, Reason, TableName};
 use tailrace_postgres::{Selected, Selection};
 
 use super::Coordinator;
@@ -223,8 +223,7 @@ impl Coordinator {
             || table.gone_by.is_some()
             || cx.setup.state.resync_is_due(&table.source, &mapping.record.resyncs)
         {
-            let replaces =
-                table.copy.as_ref().is_some_and(|copy| copy.merge == tailrace_change::Merge::Replace);
+            let replaces = table.copy.as_ref().is_some_and(|copy| copy.merge == Merge::Replace);
             let decision = mapping.decide(cx, &planned, None, replaces)?;
             table.follow(cx, planned.plan, decision, now);
         }

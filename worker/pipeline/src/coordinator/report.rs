@@ -1,6 +1,6 @@
 //! What the coordinator knows, as the worker's status.
 
-use tailrace_change::{Fault, Reason, TableName};
+use tailrace_change::{Fault, Lsn, Reason, TableName};
 use tailrace_crds::{self as api, Class, ResyncState, ResyncStatus, TableReport, WorkerPhase, WorkerReport};
 
 use super::Coordinator;
@@ -9,7 +9,7 @@ use super::table::Table;
 use crate::record::Purge;
 
 impl Coordinator {
-    pub fn synced(&self) -> Option<tailrace_change::Lsn> {
+    pub fn synced(&self) -> Option<Lsn> {
         self.acknowledger.synced
     }
 
@@ -193,14 +193,21 @@ impl Table {
         let is_unspoolable =
             self.failure.is_some() && self.positions.durable.is_behind() && !self.can_be_spooled();
         let holds_slot = (self.positions.has_missed() || is_unspoolable) && self.needs_stream();
-        let remark = "its changes cannot be spooled, so the slot holds them";
-        if let Some(fault) = self.shown_fault() {
-            return failed(report, fault, &if holds_slot { format!("; {remark}") } else { String::new() });
-        }
-        let why = copy.and_then(|copy| copy.why.as_ref()).map(|why| format!("copied again, because {why}"));
+        let hold = holds_slot.then(|| "its changes cannot be spooled, so the slot holds them".into());
         let purge = self.record().and_then(|record| record.purge.as_ref()).map(Purge::message);
-        let parts: Vec<String> =
-            why.into_iter().chain(purge).chain(holds_slot.then(|| remark.into())).collect();
-        TableReport { message: Some(parts.join("; ")).filter(|_| !parts.is_empty()), ..report }
+        let remarks: Vec<String> = purge.into_iter().chain(hold).collect();
+        if let Some(fault) = self.shown_fault() {
+            return failed(
+                report,
+                fault,
+                &String::from_iter(remarks.iter().map(|remark| format!("; {remark}"))),
+            );
+        }
+        let is_suspended = state == api::TableState::Suspended;
+        let when = if is_suspended { "to be copied" } else { "copied" };
+        let why = copy.and_then(|copy| copy.why.as_ref()).map(|why| format!("{when} again, because {why}"));
+        let message = why.into_iter().chain(remarks).reduce(|all, next| format!("{all}; {next}"));
+        // The source's disk fills up, and only a person can end that.
+        TableReport { message, degraded: is_suspended && holds_slot, ..report }
     }
 }

@@ -32,6 +32,7 @@ pub struct PendingCopy {
     pub is_large: bool,
     /// Its last try met a bad value after some rows had been sent.
     pub needs_rehearsal: bool,
+    pub is_requested: bool,
 }
 
 /// Where the rows are to go.
@@ -112,7 +113,8 @@ impl Table {
         }
         mapping.generation += 1;
         self.counters.objects.set(Vec::new());
-        let needs_rehearsal = before.is_some_and(|before| before.needs_rehearsal);
+        let (needs_rehearsal, is_requested) =
+            before.map_or((false, false), |before| (before.needs_rehearsal, before.is_requested));
         let (is_sent, sink) = (cx.is_immediate(), CopySink::None);
         self.copy = Some(PendingCopy {
             why,
@@ -124,6 +126,7 @@ impl Table {
             keys: None,
             is_large: false,
             needs_rehearsal,
+            is_requested,
         });
         self.transition(Trigger::NeedsCopy);
         self.note_work();
@@ -277,10 +280,8 @@ impl Table {
         self.counters.copied_rows.store(bookmark.rows, Ordering::Relaxed);
         self.counters.key_bounds.set(bookmark.key_bounds.clone());
         self.track_keys(cx, position, earlier);
-        let earlier = Earlier { bookmark, not_before: cx.setup.present };
-        self.copy
-            .iter_mut()
-            .zip([earlier])
-            .for_each(|(copy, earlier)| copy.earlier = Some(Box::new(earlier)));
+        if let Some(copy) = &mut self.copy {
+            copy.earlier = Some(Box::new(Earlier { bookmark, not_before: cx.setup.present }));
+        }
     }
 }

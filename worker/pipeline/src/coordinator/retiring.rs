@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use tailrace_change::{Fault, Lsn, Merge, TableName};
-use tailrace_crds::Class;
 use tailrace_postgres::Selection;
 
 use super::Coordinator;
@@ -87,13 +86,7 @@ impl Coordinator {
     pub(super) fn forget_gone_tables(&mut self) {
         let is_drained = |table: &Table, gone_by: Lsn| {
             let is_settled = !table.commits.is_dirty && !table.commits.is_in_flight();
-            // Nothing that a copy of it lacks is worth holding a failed table for.
-            let is_given_up = table
-                .mapping
-                .as_ref()
-                .is_some_and(|mapping| !mapping.keeps_history() && !self.cx.is_immediate())
-                && table.shown_fault().is_some_and(|fault| fault.class == Class::Stall);
-            (table.has_reached(gone_by) && is_settled) || is_given_up || table.copy.is_some()
+            (table.has_reached(gone_by) && is_settled) || table.copy.is_some()
         };
         let gone = self.tables().filter_map(|table| {
             Some((table.id, table.gone_by.filter(|gone_by| is_drained(table, *gone_by))?))

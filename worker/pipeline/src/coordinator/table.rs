@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tailrace_capture::TableSchema;
 use tailrace_change::{Lsn, Merge, TableName};
-use tailrace_crds::TableEntry;
+use tailrace_crds::{OnUnrepresentable, TableEntry};
 
 use super::admission::Inheritance;
 use super::commits::Commits;
@@ -224,8 +224,8 @@ impl Table {
             _ if !mapping.record.partial && mapping.record.merge(mapping.plan()) == Merge::Replace => {
                 OnUnfilled::Copy
             }
-            tailrace_crds::OnUnrepresentable::Stall => OnUnfilled::Fail,
-            tailrace_crds::OnUnrepresentable::SetNull => OnUnfilled::SetNull,
+            OnUnrepresentable::Stall => OnUnfilled::Fail,
+            OnUnrepresentable::SetNull => OnUnfilled::SetNull,
         };
         let has_staged_gap = self.copy.as_ref().is_some_and(|copy| copy.keeps_gap && !copy.is_sent);
         Some(Apply {
@@ -234,6 +234,7 @@ impl Table {
             unfillable_from: mapping.succeeded_at.filter(|_| has_staged_gap),
             on_unfilled,
             must_be_exact: is_exact,
+            accepts_loss: self.copy.as_ref().is_some_and(|copy| copy.is_requested),
             pace: self.pace(),
         })
     }

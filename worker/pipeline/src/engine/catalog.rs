@@ -16,7 +16,7 @@ use super::{Engine, TICK};
 use crate::coordinator::Table;
 use crate::exclusions::StrayExclusions;
 use crate::plan::Plan;
-use crate::protocol::{Barrier, Catalog, Event, Finding, Loaded, Planned, TableId};
+use crate::protocol::{Barrier, Catalog, Ending, Event, Finding, Loaded, Planned, TableId};
 use crate::record::Record;
 
 /// For what the version does not show, such as DDL that waited for a synchronous standby.
@@ -180,7 +180,7 @@ impl Engine {
         while self.ended.is_none() && self.coordinator.tables().any(Table::is_loading) {
             tokio::select! {
                 biased;
-                () = stop.cancelled() => self.ended = Some(Ok(crate::protocol::Ending::Stopped)),
+                () = stop.cancelled() => self.ended = Some(Ok(Ending::Stopped)),
                 Some(event) = self.events.recv() => self.hear(event),
                 fault = &mut standing_by => return Err(fault),
                 () = tokio::time::sleep(TICK * 4) => {}

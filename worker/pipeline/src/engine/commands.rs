@@ -104,7 +104,7 @@ impl Engine {
                 let store = self.storing.store.clone();
                 self.spawn(async move { Event::Polled(store.resyncs().await) });
             }
-            Command::Count(fault) => self.status.count(fault.reason),
+            Command::Count(reason) => self.status.count(reason),
             Command::End(ending) => self.ended = Some(ending),
         }
         None

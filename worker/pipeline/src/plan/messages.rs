@@ -14,8 +14,16 @@ impl Plan {
         schema: TableSchema,
         target: TableName,
     ) -> Result<Self, Fault> {
-        let on_unrepresentable = entry.on_unrepresentable.or(Some(pipeline.spec.on_unrepresentable));
-        let entry = &TableEntry { on_unrepresentable, ..entry.clone() };
+        let on_unrepresentable = entry.on_unrepresentable.unwrap_or(pipeline.spec.on_unrepresentable);
+        Ok(Self { on_unrepresentable, ..Self::for_destination(pipeline, entry, schema, target)? })
+    }
+
+    fn for_destination(
+        pipeline: &CdcPipeline,
+        entry: &TableEntry,
+        schema: TableSchema,
+        target: TableName,
+    ) -> Result<Self, Fault> {
         let Some(broker) = &pipeline.spec.destination.rabbitmq else {
             return Self::new(entry, schema, target);
         };

@@ -52,7 +52,8 @@ impl Plan {
     }
 
     fn dropped_input(&self, column: &Retained, source: &SourceColumn) -> Input {
-        let mut value = if column.ty == ValueType::TEXT.ty { ValueType::TEXT } else { source.value };
+        let is_text = column.ty == ValueType::TEXT.ty || self.entry.text_columns.contains(&source.name);
+        let mut value = if is_text { ValueType::TEXT } else { source.value };
         // The catalog no longer says how it prints.
         value.kind = TextKind::Other;
         // Another table's number would be taken for one of this table's.

@@ -146,11 +146,9 @@ impl Reader {
 
     /// Where the keys go that change while the table is being copied.
     pub fn collect_keys(&mut self, id: TableId, touched: Option<Arc<Touched>>) {
-        self.tables
-            .get_mut(&id)
-            .into_iter()
-            .zip([touched])
-            .for_each(|(table, touched)| table.touched = touched);
+        if let Some(table) = self.tables.get_mut(&id) {
+            table.touched = touched;
+        }
     }
 
     pub fn take(&mut self, message: &Message) -> Result<(), Need> {

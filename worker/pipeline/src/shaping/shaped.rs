@@ -108,7 +108,10 @@ pub(super) fn unfit_fault(
         true => format!("add {name} to the table's textColumns to keep it as text"),
         false => format!("mend the row and resync {}, or add {name} to excludeColumns", plan.schema.name),
     };
-    let set_null =
-        if plan.key_inputs().contains(&input) { "" } else { ", or set spec.onUnrepresentable: SetNull" };
-    unrepresentable(plan, shaped, row, &format!("column {name}"), cause, keep + set_null)
+    let set_null = if plan.key_inputs().contains(&input) {
+        String::new()
+    } else {
+        format!(", or set {}", plan.set_null_field())
+    };
+    unrepresentable(plan, shaped, row, &format!("column {name}"), cause, keep + &set_null)
 }

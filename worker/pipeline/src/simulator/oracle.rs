@@ -72,6 +72,17 @@ pub fn commit_is_exact(database: &Database, stored: &Stored) -> Result<(), Strin
     exact().map_err(|what: String| format!("{name} ({:?}) at {}: {what}", table.mode, position.0))
 }
 
+/// Between two commits of a table whose history nobody has given up.
+pub fn history_is_kept(before: &Stored, after: &Stored) -> Result<(), String> {
+    let (table, record) =
+        (after.table.as_ref().unwrap(), Record::read(after.checkpoint.as_ref().unwrap()).unwrap());
+    let keeps_history = table.mode != Mode::Mirror || !record.applied_everything();
+    match keeps_history && !after.copies.starts_with(&before.copies) {
+        true => Err(format!("the history of {} was erased", table.target)),
+        false => Ok(()),
+    }
+}
+
 fn rows_match(table: &TableDef, stored: &Stored, source: &Table, keeps_deleted: bool) -> Result<(), String> {
     let live: BTreeMap<_, _> = stored
         .current

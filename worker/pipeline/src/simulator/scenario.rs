@@ -213,6 +213,7 @@ impl Scenario {
             90..92 => {
                 let discards = Vec::from_iter((choice == 90 && index == 0).then(|| name.clone()));
                 self.world.lock().say(format!("resync of {name}, discarding {discards:?}"));
+                self.world.lock().discarded.extend(discards.clone());
                 drop(request_resync(&self.world, std::slice::from_ref(&name), &discards).await);
                 self.disturbed.insert(name);
             }

@@ -181,6 +181,11 @@ impl FakeSink {
             if !self.sends {
                 world.require(oracle::commit_is_exact(&world.database, stored));
             }
+            if let Some(before) =
+                world.lake.get(target).filter(|_| !self.sends && !world.discarded.contains(target))
+            {
+                world.require(oracle::history_is_kept(before, stored));
+            }
             world.lake.insert(target.clone(), stored.clone());
             Ok(())
         })?

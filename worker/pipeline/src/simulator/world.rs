@@ -27,6 +27,8 @@ pub struct World {
     pub store_is_down: bool,
     /// A target whose commits hang.
     pub hung: Option<TableName>,
+    /// The targets whose history a person has given up.
+    pub discarded: Vec<TableName>,
     pub trace: Vec<String>,
     /// The first thing that an oracle found wrong.
     pub violation: Option<String>,
@@ -103,6 +105,7 @@ impl Shared {
             catalog_is_down: false,
             store_is_down: false,
             hung: None,
+            discarded: Vec::new(),
             trace,
             violation: None,
         })))

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use tailrace_capture::{self as capture, Frames, ReplicationConnection, ReplicationStream, TableSchema};
 use tailrace_change::{Fault, Lsn, TableName};
 use tailrace_crds::{CdcPipeline, Secrets};
-use tailrace_postgres::{Database, Selection};
+use tailrace_postgres::{Database, Selection, Slot};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -76,7 +76,7 @@ impl Postgres {
         replication.limit_read_ahead(self.read_ahead);
         replication.start_at(position);
         let deadline = Instant::now() + RELEASE_WAIT;
-        let is_sound = |slot: &tailrace_postgres::Slot| !slot.lost && slot.confirmed <= position;
+        let is_sound = |slot: &Slot| !slot.lost && slot.confirmed <= position;
         loop {
             let Some(slot) = in_time(&database, database.slot()).await?.filter(is_sound) else {
                 return Ok(false);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use tailrace_change::{Fault, Lsn, Reason, SpoolStore, TableName, failpoint};
+use tailrace_change::{Fault, Lsn, Reason, SpoolStore, TableName};
 use tailrace_crds::Size;
 
 use super::object::{Segment, decode_index, decode_segment, encode, json_end};
@@ -40,9 +40,9 @@ fn name(series: &str, object: u64) -> String {
 
 fn damaged(name: &str, how: &str) -> Fault {
     Fault::stall(
-        Reason::DestinationUnwritable,
+        Reason::StateLost,
         format!("the spool's object {name} {how}"),
-        "restore it; or resync the table, with --discard-history if it keeps history",
+        "restore it, or resync the tables that had changes in it",
     )
 }
 
@@ -78,7 +78,10 @@ impl Spool {
         if self.bytes() + size > self.max_size.get() {
             return Err(Fault::stall(
                 Reason::SpoolFull,
-                format!("the spool has reached its limit of {} bytes", self.max_size.get()),
+                format!(
+                    "the spool has no room for {size} more bytes within its limit of {}",
+                    self.max_size.get()
+                ),
                 "mend or resume the tables whose changes wait there, or raise spec.spool.maxSize",
             ));
         }
@@ -86,7 +89,6 @@ impl Spool {
         self.objects().insert((self.series.clone(), object), 0);
         self.store.put(&name(&self.series, object), bytes).await?;
         self.objects().insert((self.series.clone(), object), size);
-        failpoint("after-spool");
         Ok(drafts.into_iter().zip(locations).collect())
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use arrow::array::{RecordBatch, new_null_array};
 use futures::TryStreamExt;
 use tailrace_change::{
-    Changes, CopySink, Event as Change, Fault, Lsn, Op, TableDef, TableName, arrow_schema, failpoint,
+    Changes, CopySink, Event as Change, Fault, Lsn, Merge, Op, TableDef, TableName, arrow_schema, failpoint,
     internal,
 };
 use tokio::sync::{Notify, RwLock, Semaphore, mpsc, oneshot, watch};
@@ -242,7 +242,7 @@ impl Runner {
         Ok((copy, false))
     }
 
-    async fn finish_copy(&mut self, merge: tailrace_change::Merge, position: Lsn) -> Result<(), Fault> {
+    async fn finish_copy(&mut self, merge: Merge, position: Lsn) -> Result<(), Fault> {
         self.has_uncommitted = true;
         match self.shared.destination.tables() {
             Some(tables) => tables.finish_copy(&self.target, merge, position).await,

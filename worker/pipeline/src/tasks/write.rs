@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt};
 use tailrace_change::{Changes, Fault, Op, Reason, TableName, Written, internal};
 use tailrace_crds::resync_command;
 
@@ -62,8 +62,10 @@ impl Runner {
                 let (_turn, target) =
                     (shared.spool_readers.acquire().await.map_err(internal)?, self.target.clone());
                 let mut segments = shared.spool.replay(&target, Kind::Rows, &stretch, apply.commits.clone());
-                while let Some((schema, shaped)) = segments.try_next().await? {
-                    self.give(schema, shaped, apply, None).await?;
+                while let Some(segment) = segments.next().await {
+                    if let Some((schema, shaped)) = unless_lost(segment, apply)? {
+                        self.give(schema, shaped, apply, None).await?;
+                    }
                 }
                 return Ok(());
             }
@@ -79,8 +81,9 @@ impl Runner {
             Body::Spooled(location) => {
                 // The others of a group may hold every turn.
                 let _turn = if ticket.is_none() { Some(shared.spool_readers.acquire().await) } else { None };
-                let (schema, shaped) = shared.spool.load(&location).await?;
-                self.give(schema, shaped.retain(|event| is_wanted(mark(event)))?, apply, ticket).await?;
+                if let Some((schema, shaped)) = unless_lost(shared.spool.load(&location).await, apply)? {
+                    self.give(schema, shaped.retain(|event| is_wanted(mark(event)))?, apply, ticket).await?;
+                }
             }
             Body::Evicted => Err(internal("changes were asked for that the backlog has let go"))?,
         }
@@ -140,6 +143,22 @@ impl Runner {
                 Ok(())
             }
         }
+    }
+}
+
+/// `None` for a segment that is lost, if a person has accepted that.
+fn unless_lost<T>(segment: Result<T, Fault>, apply: &Apply) -> Result<Option<T>, Fault> {
+    let source = &apply.definition.plan.schema.name;
+    match segment {
+        Err(fault) if fault.reason == Reason::StateLost && apply.accepts_loss => {
+            tracing::warn!(table = %source, "{}; its changes are given up, and the copy closes the gap", fault.message);
+            Ok(None)
+        }
+        Err(fault) if fault.reason == Reason::StateLost => {
+            let fix = format!("restore it, or give up its changes with: {}", resync_command(source));
+            Err(Fault { fix, ..fault })
+        }
+        segment => segment.map(Some),
     }
 }
 

@@ -6,7 +6,7 @@ use tailrace_capture::pgoutput::{self, Message};
 use tailrace_capture::{Frame, ReplicationConnection};
 use tailrace_change::{Changes, Fault, Lsn, Op, TableDef};
 use tailrace_crds::CdcPipeline;
-use tailrace_postgres::Database;
+use tailrace_postgres::{Database, Endpoint};
 
 use super::tally::{Tally, fingerprints};
 use super::{NotCompared, Subject, awaits_worker};
@@ -45,7 +45,7 @@ pub struct SlotCopy {
 }
 
 impl SlotCopy {
-    pub async fn make(pipeline: &CdcPipeline, endpoint: &tailrace_postgres::Endpoint) -> Result<Self, Fault> {
+    pub async fn make(pipeline: &CdcPipeline, endpoint: &Endpoint) -> Result<Self, Fault> {
         let name = format!("tailrace_verify_{}", uuid::Uuid::new_v4().simple());
         let mut connection = ReplicationConnection::connect(endpoint).await?;
         connection.copy_slot(&pipeline.slot_name(), &name).await?;
