@@ -29,8 +29,6 @@ pub struct Schedule {
     awaited: Option<Lsn>,
     /// Where a copy goes a step further, which needs the catalog.
     awaited_by_copy: Option<Lsn>,
-    /// Whether a table was passed over because a commit was in flight.
-    has_deferred: bool,
     pub is_stopping: bool,
     /// Set while no more of the stream is wanted.
     pub ending: Option<Ending>,
@@ -49,7 +47,6 @@ impl Schedule {
             not_before: cx.now,
             awaited: None,
             awaited_by_copy: None,
-            has_deferred: false,
             is_stopping: false,
             ending: None,
             is_flushed: false,
@@ -114,7 +111,6 @@ impl Coordinator {
             std::mem::take(&mut self.cx.is_hurried) || is_awaited || started >= self.schedule.next;
         (self.cx.cut, self.cx.witness) = (position, witness);
         let (may_commit, is_ending) = (!self.awaits_group(), self.is_winding_down());
-        self.schedule.has_deferred = false;
         for table in self.tables.values_mut() {
             let cx = &mut self.cx;
             table.checkpoint(cx);
@@ -128,7 +124,7 @@ impl Coordinator {
             {
                 match may_commit && !table.commits.is_in_flight() {
                     true => table.commit(cx, table.commit_position(cx), false),
-                    false => self.schedule.has_deferred = true,
+                    false => table.commits.is_deferred = true,
                 }
             }
             table.prepare_copy(cx);
@@ -218,11 +214,13 @@ impl Coordinator {
             }
         });
         let own_interval = own_times.min();
-        let (goal, has_deferred) =
-            (self.goal(), self.schedule.has_deferred && cx.setup.delivery != Delivery::ByTable);
+        let goal = self.goal();
+        // Tables that commit together have all waited for the same commit.
+        let is_deferred = |table: &Table| table.commits.is_deferred && cx.setup.delivery != Delivery::ByTable;
         let lags =
             |table: &Table| is_ending || goal.is_some_and(|goal| goal <= cx.cut && !table.has_reached(goal));
-        let is_overdue = |table: &Table| has_deferred || table.commits.last_ordered.is_none() || lags(table);
+        let is_overdue =
+            |table: &Table| is_deferred(table) || table.commits.last_ordered.is_none() || lags(table);
         let awaited_by_copy =
             self.tables.values().filter(is_free).filter_map(|table| table.copy_awaits(cx)).min();
         let may_prepare = self.tables().any(|table| table.awaits_sink());
@@ -312,7 +310,10 @@ impl Table {
     }
 
     fn commit_is_due(&self, cx: &Context, is_for_all: bool, is_ending: bool) -> bool {
-        let is_urgent = is_ending || !matches!(self.state, TableState::Streaming) || self.failure.is_some();
+        let is_urgent = is_ending
+            || self.commits.is_deferred
+            || !matches!(self.state, TableState::Streaming)
+            || self.failure.is_some();
         is_urgent || self.own_commit_time(cx).map_or(is_for_all, |time| time <= cx.now)
     }
 

@@ -24,6 +24,8 @@ pub struct Commits {
     pub has_backlog: bool,
     /// Whether the commit in flight has taken so long that the slot is not to wait for it.
     pub is_late: bool,
+    /// Whether a commit that was due had to wait for one in flight.
+    pub is_deferred: bool,
     pub is_purging: bool,
     /// Whether the task has confirmed a commit since the target was loaded.
     pub has_committed: bool,
@@ -71,6 +73,7 @@ impl Commits {
             task_has_uncommitted: false,
             has_backlog: false,
             is_late: false,
+            is_deferred: false,
             is_purging: false,
             has_committed: false,
             known: Known::Anything,
@@ -141,6 +144,7 @@ impl Table {
         let (source, table) = (cx.setup.history.source.clone(), mapping.plan().schema.name.to_string());
         let checkpoint = Checkpoint { source, table, position, detail };
         let then_purges = self.copy.is_none() && record.purge.as_ref().is_some_and(|purge| !purge.done);
+        self.commits.is_deferred = false;
         let pace = self.pace();
         self.commits.attempt =
             Some(Attempt { checkpoint: checkpoint.clone(), record, in_flight: Some((cx.now, pace)) });

@@ -195,6 +195,8 @@ impl Engine {
             }
             if self.checkpoint_is_due() {
                 self.checkpoint().await?;
+                // One that had nothing to ask the source has let nothing else run.
+                tokio::task::yield_now().await;
                 continue;
             }
             if is_between && self.coordinator.next_restart().is_some_and(|at| at <= self.reader.position()) {
