@@ -88,10 +88,8 @@ impl Table {
         let spooled = self.inheritance.spooled();
         let Some(loaded) = &self.loaded else {
             // While the target cannot be opened, the spool says enough to go on spooling.
-            let rows =
-                spooled?.rows.as_deref().filter(|rows| rows.landing.is_none() && self.failure.is_some())?;
-            let listed = self.inheritance.listed.as_ref()?;
-            let is_continued = self.inheritance.continues_from.is_some() && listed.vouches_for(rows.from);
+            let rows = self.inheritance.listed.as_ref()?.spoolable_rows()?;
+            let is_continued = self.inheritance.continues_from.is_some() && self.failure.is_some();
             return Some(Base::with_spool(rows, rows.from, spooled?.through)).filter(|_| is_continued);
         };
         let (position, record) = (loaded.checkpoint()?.position, loaded.record.as_ref()?);

@@ -231,7 +231,8 @@ impl Table {
         }
         // No copy of a table that is gone can land.
         self.takes_changes &= copy.keeps_gap || self.gone_by.is_none();
-        self.copy = Some(copy).filter(|copy| self.gone_by.is_none() || !copy.keeps_gap);
+        let has_last_changes = copy.keeps_gap || self.prelude.is_some();
+        self.copy = (self.gone_by.is_none() || !has_last_changes).then_some(copy);
     }
 
     pub(super) fn purged(&mut self, cx: &mut Context) {

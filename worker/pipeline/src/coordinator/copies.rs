@@ -44,7 +44,8 @@ impl Coordinator {
             && self.bookmarks_are_recorded()
             && !self.schedule.is_stopping;
         let is_ready = |table: &Table| table.is_ready_to_copy(&self.cx, is_express);
-        (may_start && !self.tables().any(is_coming) && self.tables().any(is_ready)).then_some(is_express)
+        let is_gathered = !self.tables().any(is_coming) && self.tables().any(is_ready);
+        (may_start && is_gathered && self.copies_are_recorded()).then_some(is_express)
     }
 
     /// `server` is the end of the log.

@@ -150,6 +150,17 @@ impl Coordinator {
         !self.cx.streams() || places(self.bookmarks()) == self.acknowledger.bookmarked
     }
 
+    /// Progress that does not know of a copy would let a later worker spool for the table as it was before that.
+    pub(super) fn copies_are_recorded(&self) -> bool {
+        let Acknowledger { recording, recorded, is_in_doubt, .. } = &self.acknowledger;
+        let stored = recording.iter().map(|(progress, ..)| progress).chain(recorded);
+        let mut spoolable =
+            stored.flat_map(|progress| &progress.tables).filter(|listed| listed.spoolable_rows().is_some());
+        let is_due =
+            |target: &TableName| self.tables().any(|table| table.copy.is_some() && table.target == *target);
+        !is_in_doubt && !spoolable.any(|listed| is_due(&listed.target))
+    }
+
     pub(super) fn acknowledge(&mut self) {
         let (now, patience) = (self.cx.now, self.interval().max(LEAST_PATIENCE));
         // Events that are spooled would lose their order across tables, so the slot waits for the broker.
@@ -235,6 +246,11 @@ impl Coordinator {
             self.acknowledger.spooling = Some(tables);
         }
         self.acknowledger.spooling.is_some()
+    }
+
+    /// The tables whose changes need not stay in memory once their task has them.
+    pub fn evictable(&self) -> impl Iterator<Item = &Table> {
+        self.tables().filter(|table| table.commits_soon() || (self.cx.spool_is_full && table.may_commit()))
     }
 
     /// Frees memory. That makes nothing durable, since the stream may be inside a transaction.

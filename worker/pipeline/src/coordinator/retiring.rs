@@ -194,7 +194,11 @@ impl Table {
         tracing::warn!(table = %self.source, "it is no longer followed; {} keeps its rows", self.target);
         self.forget_copy_so_far(cx);
         if self.copy.as_ref().is_some_and(|copy| !copy.keeps_gap) {
-            return false;
+            if self.prelude.is_none() {
+                return false;
+            }
+            // The stream does not continue what the spool has, so that is the last of it.
+            self.takes_changes = false;
         }
         // Its copy will never land, so what waited for that is its last history.
         let awaited_copy = self.copy.take().is_some();

@@ -69,7 +69,7 @@ impl TableState {
         match (self, trigger) {
             (_, Trigger::Fail) => Failed,
             (_, Trigger::Reopen) => Opening,
-            (Opening | Queued | Streaming | CatchingUp, Trigger::Suspend) => Suspended,
+            (Opening | Queued | Copying(_) | Streaming | CatchingUp, Trigger::Suspend) => Suspended,
             (Opening, Trigger::Opened { is_gone: true, .. }) => Draining(Leaving::Dropped),
             (Opening, Trigger::Opened { needs_copy: true, .. }) => Queued,
             (Opening, Trigger::Opened { has_backlog: true, .. }) => CatchingUp,

@@ -65,10 +65,10 @@ impl Engine {
 
     /// Lets go of changes that their task has applied, the largest first. If the commit then fails, the slot sends them again.
     fn evict(&mut self) {
-        let prompt = self.coordinator.tables().filter(|table| table.commits_soon());
+        let evictable = self.coordinator.evictable();
         let size = |id| Some((self.tables.get(&id)?.rows.bytes(), id));
         let mut sizes: Vec<_> =
-            prompt.filter_map(|table| size(table.id)).filter(|(bytes, _)| *bytes > 0).collect();
+            evictable.filter_map(|table| size(table.id)).filter(|(bytes, _)| *bytes > 0).collect();
         sizes.sort();
         while let Some((_, id)) = sizes.pop().filter(|_| self.gauge.bytes() > self.batch_bytes / 2) {
             if let Some(commit) = self.tables.get_mut(&id).and_then(|table| table.rows.evict()) {

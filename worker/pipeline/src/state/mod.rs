@@ -11,7 +11,7 @@ use tailrace_crds::ResyncRequest;
 
 use crate::exclusions::{Exclusion, Withheld};
 use crate::handover::{Hold, Waiting};
-use crate::spool::Spooled;
+use crate::spool::{Spooled, SpooledRows};
 use crate::witness::Witness;
 
 const VERSION: u32 = 1;
@@ -70,6 +70,13 @@ impl ListedTable {
     /// Whether a checkpoint at `position` lacks no change but those in the spool.
     pub fn vouches_for(&self, position: Lsn) -> bool {
         self.committed.is_some_and(|committed| committed <= position)
+    }
+
+    /// What a worker that cannot open the target may go on spooling from. A copy may have landed on any other.
+    pub fn spoolable_rows(&self) -> Option<&SpooledRows> {
+        let rows = self.spooled.as_ref()?.rows.as_deref()?;
+        let has_no_copy = rows.landing.is_none() && rows.record.needs_resync.is_none();
+        (has_no_copy && self.vouches_for(rows.from)).then_some(rows)
     }
 }
 
