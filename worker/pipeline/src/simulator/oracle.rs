@@ -138,8 +138,18 @@ fn history_is_whole(
             log.iter().find(|row| row.mark == Some(mark)).ok_or(format!("the change {mark:?} is lost"))?;
         // A column that the source has dropped since keeps its past, under whatever name.
         let mut extras = change.values.iter().filter(|(attnum, _)| **attnum > 6 && !may_repeat);
-        let was_known =
-            |attnum: i16| stored.known_columns.contains(&crate::plan::origin(change.schema.oid, attnum));
+        // Once the table is dropped, nothing says which column had a name that the worker never saw.
+        let is_dropped = !database.tables.contains_key(&change.schema.oid);
+        let was_known = |attnum: i16| {
+            let origin = crate::plan::origin(change.schema.oid, attnum);
+            let has_name = |name: &String| {
+                change.schema.columns.iter().any(|it| (it.attnum, &it.name) == (attnum, name))
+            };
+            stored
+                .known_columns
+                .iter()
+                .any(|(known, name)| *known == origin && (!is_dropped || has_name(name)))
+        };
         if let Some((_, value)) = extras
             .find(|(attnum, value)| was_known(**attnum) && row.cells.values().all(|cell| cell != *value))
         {

@@ -42,8 +42,8 @@ pub struct Stored {
     /// The oid and position of each copy since its history was last discarded.
     pub copies: Vec<(u32, Lsn)>,
     pub landings: u32,
-    /// The origins of all columns that it has had.
-    pub known_columns: std::collections::BTreeSet<String>,
+    /// The origins and names of all columns that it has had.
+    pub known_columns: std::collections::BTreeSet<(String, String)>,
 }
 
 struct Working {
@@ -73,7 +73,8 @@ impl Stored {
     /// Like a lake, it finds a column by its origin, or else by its name.
     fn define(&mut self, table: &TableDef) -> bool {
         let old = self.table.replace(table.clone()).map_or(Vec::new(), |old| old.columns);
-        self.known_columns.extend(table.columns.iter().map(|column| column.origin.clone()));
+        self.known_columns
+            .extend(table.columns.iter().map(|column| (column.origin.clone(), column.name.clone())));
         let is_free = |old: &&Column| table.columns.iter().all(|new| new.origin != old.origin);
         let before = |new: &Column| {
             old.iter()
