@@ -86,7 +86,7 @@ def test_check_reports_every_bad_transform_and_only_the_sound_table_moves(source
     for name in bad:
         assert f"InvalidTransform: the transform of public.{name}" in checked.stdout + checked.stderr
     pipeline.run_to_stall("InvalidTransform")
-    assert [table.name for table in lake.tables()] == ["notes"]
+    assert [name.table for name in lake.tables()] == ["notes"]
 
 
 def test_a_transform_must_keep_the_key_unless_the_mode_needs_none(source, lake, pipeline):

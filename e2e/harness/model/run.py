@@ -171,6 +171,8 @@ class Run(ABC):
         """The data folder goes back to a copy that lacks what the destination has."""
         data, backup = self.server.home / "data", self.server.home / "backup"
         self.while_postgres_is_down(lambda: shutil.copytree(data, backup))
+        # A copy that is still due would take the change in, and what rests on a copy alone is copied again unasked.
+        self.check()
         self.transact(ddl_share=0)
         self.change_for_certain()
         self.check()

@@ -75,8 +75,8 @@ pub fn plan(pipeline: &CdcPipeline, seen: &Observed, settings: &Settings) -> Pla
     }
     let may_start = seen.source.checked && blockers(pipeline, seen).is_empty();
     // Only the worker knows whether a slot that was made for it still has the backlog of every table to give.
-    let awaits_a_table =
-        !pipeline.creates_slot() && !(seen.source.unfit.is_empty() && seen.source.missing.is_empty());
+    let lacks_a_table = !seen.source.unfit.is_empty() || !seen.source.missing.is_empty();
+    let awaits_a_table = lacks_a_table && !pipeline.creates_slot();
     let provision = may_start
         && !awaits_a_table
         && !pipeline.spec.suspend

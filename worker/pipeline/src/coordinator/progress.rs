@@ -21,6 +21,9 @@ const IDLE_TIME: Duration = Duration::from_secs(10);
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 const SHORTEST_SPOOL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The position of each bookmark, by target.
+type Places = Vec<(TableName, Lsn)>;
+
 pub struct Acknowledger {
     /// Since when a checkpoint waits to be acknowledged.
     requested: Option<Instant>,
@@ -30,13 +33,13 @@ pub struct Acknowledger {
     spooling: Option<Vec<(TableId, Epoch, Option<Lsn>)>>,
     last_spooled: Option<Instant>,
     /// The progress that is being written, the position that it allows, and its bookmarks.
-    recording: Option<(Progress, Lsn, Vec<(TableName, Lsn)>)>,
+    recording: Option<(Progress, Lsn, Places)>,
     /// What is stored, if that still holds, less its stretches.
     recorded: Option<Progress>,
     /// Whether a write has failed, so that it is unknown what is stored.
     is_in_doubt: bool,
     last_recorded: Instant,
-    bookmarked: Vec<(TableName, Lsn)>,
+    bookmarked: Places,
     /// The checkpoint at which the resync requests are being read.
     polling: Option<Lsn>,
     /// No request that was made before this is unanswered.
@@ -133,7 +136,7 @@ impl Acknowledger {
     }
 }
 
-fn places<'a>(bookmarks: impl Iterator<Item = &'a Bookmark>) -> Vec<(TableName, Lsn)> {
+fn places<'a>(bookmarks: impl Iterator<Item = &'a Bookmark>) -> Places {
     let mut places =
         Vec::from_iter(bookmarks.map(|bookmark| (bookmark.target.clone(), bookmark.place.position)));
     places.sort();

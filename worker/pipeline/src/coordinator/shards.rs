@@ -13,6 +13,9 @@ use super::table::Table;
 use crate::handover::{Hold, Step, Waiting, step};
 use crate::protocol::{Barrier, TableId};
 
+/// What shards have of one table, each with its number.
+type Holds = Vec<(u32, Hold)>;
+
 /// Checkpoints come quickly for this long after a table has made a step, since the other shard's is then due.
 const HURRY: Duration = Duration::from_secs(30);
 
@@ -121,7 +124,7 @@ impl Coordinator {
     }
 
     /// The tables that are not simply followed: each with its own shard, and what this shard has of it.
-    fn unsettled<'a>(&self, tables: &'a [Selected]) -> BTreeMap<&'a TableName, (u32, Vec<(u32, Hold)>)> {
+    fn unsettled<'a>(&self, tables: &'a [Selected]) -> BTreeMap<&'a TableName, (u32, Holds)> {
         let (pipeline, own) = (&self.cx.setup.pipeline, self.cx.setup.pipeline.shard());
         let followed: HashSet<&TableName> = self.followed_targets().collect();
         let mut unsettled = BTreeMap::new();
