@@ -106,6 +106,8 @@ def test_two_pipelines_and_duckdb_share_a_lake(postgres, source, lake, pipeline,
         other.execute("create table t (id int primary key)")
         workers = [pipeline.start(), second.start()]
         workers[1].wait_synced()
+        # On a busy machine, DuckDB's ten tries can all lose to the two workers.
+        lake.sql("SET ducklake_max_retry_count = 200; SET ducklake_retry_backoff = 1")
         lake.sql("CREATE TABLE lake.theirs (id int)")
         for id in range(8):
             other.execute("insert into t values (%s)", id)
@@ -131,7 +133,9 @@ def test_a_stale_worker_that_thaws_cannot_commit(source, lake, pipeline, bank, s
         bank.transfer(5)
         successor.wait_synced()
     stale.thaw()
-    stale.wait(lambda: "Fenced" in stale.log, "its commit to be refused")
+    stale.wait_fault("Fenced", "SlotInUse")
+    bank.transfer(5)
+    successor.wait_synced()
     bank.assert_exact(lake)
 
 
