@@ -299,8 +299,10 @@ impl Engine {
             }
             self.hear_all();
         }
-        tracing::info!(position = %self.reader.position(), "reconnected");
-        self.step(Event::Reconnected);
+        if self.ended.is_none() {
+            tracing::info!(position = %self.reader.position(), "reconnected");
+            self.step(Event::Reconnected);
+        }
         Ok(())
     }
 
