@@ -189,6 +189,10 @@ impl Table {
         }
         self.positions.committed = if is_stored { Some(position) } else { self.positions.committed };
         self.positions.note_committed(position, cx.cut);
+        // The stream may have gone back while the outcome was unknown, and no later commit may stand before this one.
+        if position > cx.cut {
+            self.positions.skip_below = self.positions.skip_below.max(position);
+        }
         (self.empty_start, self.prelude, self.forgets) = (None, None, false);
         cx.command(Command::Backlog(self.id, BacklogCommand::Release(Kind::Rows, position)));
     }

@@ -55,3 +55,11 @@ fn a_seed_replays_exactly() {
         assert_eq!(first, run(seed), "seed {seed}");
     }
 }
+
+/// A second copy soon after a swap, and a commit that is found to have landed after the stream has gone back.
+#[test]
+fn rare_seeds_beyond_the_usual_ones_stay_exact() {
+    for seed in [2364, 3053, 3529] {
+        assert_eq!(run(seed).err(), None, "seed {seed}");
+    }
+}
